@@ -1,0 +1,60 @@
+"""The graph: nodes that read buffers and define new ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from gradloom.graph.device import Device
+from gradloom.graph.dtypes import DType
+from gradloom.graph.spec import Spec
+
+
+class Buffer:
+    """A flat array. In a graph each buffer is written once, by one node."""
+
+    __slots__ = ("device", "dtype", "holders", "literal", "memory", "replaces", "size")
+
+    def __init__(
+        self,
+        device: Device,
+        dtype: DType,
+        size: int,
+        memory: Any = None,
+        replaces: Buffer | None = None,
+    ) -> None:
+        self.device = device
+        self.dtype = dtype
+        self.size = size
+        # The backend's allocation; None while the buffer is only a name in a graph.
+        self.memory = memory
+        # An update in place: this buffer starts with that one's contents, and may take its memory.
+        self.replaces = replaces
+        # The number that a one-element constant holds, for the compiler to fold.
+        self.literal: float | None = None
+        # How many cells share this buffer. A write to a shared buffer copies it first.
+        self.holders = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Ref(NamedTuple):
+    """A strided view of a buffer."""
+
+    buffer: Buffer
+    spec: Spec
+    offset: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One operation. `op` is its lowering in `kernels/`; None marks an absent operand."""
+
+    op: Any
+    attributes: tuple[Any, ...]
+    inputs: tuple[Ref | None, ...]
+    outputs: tuple[Ref | None, ...]
+    # What the user called, for `explain()` and the profiler.
+    label: str

@@ -1,0 +1,1 @@
+"""The kernel language, and every kernel, written once for all devices."""

@@ -1,0 +1,29 @@
+"""Matrix products. Thin and integer ones are reductions; the rest go to the device's tile."""
+
+from gradloom.graph.scalar import cast
+from gradloom.kernels.launch import Launcher, lowering
+from gradloom.kernels.operand import Operand, combined
+from gradloom.kernels.pointwise import copy
+from gradloom.kernels.reduce import lower_reduce
+
+
+@lowering(loads=[2], stores=[0])
+def lower_matmul(
+    plan: Launcher, a: Operand, b: Operand, addend: Operand | None, out: Operand
+) -> None:
+    """`out = a @ b + addend`, all with the same leading axes. `a` and `b` are plain."""
+    if addend is not None:
+        out = out.storing(lambda product, term: product + term, addend)
+    rank = len(out.shape)
+    a, b, out = (x.grouped(range(rank - 2), rank - 2, rank - 1) for x in (a, b, out))
+    (_, rows, depth), columns = a.shape, b.shape[2]
+    if min(rows, columns, depth) > 1 and out.numel and a.dtype.is_floating_point:
+        plan.target.matmul(plan, a, b, out)
+        return
+    dtype = out.dtype.compute
+    pairs = a.repeated(3, columns), b.repeated(1, rows)
+    terms = combined(lambda x, y: cast(x, dtype) * cast(y, dtype), dtype, *pairs)
+    if depth == 1:
+        copy(plan, terms.select(2, 0), out)
+    else:
+        lower_reduce(plan, terms, out, "add", (2,))

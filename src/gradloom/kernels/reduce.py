@@ -1,0 +1,107 @@
+"""Sums, products and extremes over any axes.
+
+A long reduction is cut into parts by its shape alone, and the parts are reduced in turn. That keeps
+rounding errors small and the result independent of the thread count.
+"""
+
+from collections.abc import Sequence
+from math import gcd
+from typing import Any
+
+from gradloom.graph.scalar import apply, ceil_div, isnan, maximum, minimum, where
+from gradloom.kernels.access import Access
+from gradloom.kernels.ir import Value
+from gradloom.kernels.language import Program, identity
+from gradloom.kernels.launch import Launcher, lowering
+from gradloom.kernels.operand import Operand
+from gradloom.kernels.pointwise import fill
+
+_PART_VECTORS = 512
+_PART_ROWS = 64
+_COLUMN_BLOCK = 1024
+
+
+def _combine(op: str, total: Any, term: Any) -> Any:
+    if op in ("max", "min"):
+        return (maximum if op == "max" else minimum)(total, term)
+    return apply(op, total, term)
+
+
+def reduce_rows(
+    k: Program, x: Access, out: Access, op: str, count: Value, height: Value, width: Value
+) -> None:
+    """`out[kept, i, j]` reduces block (i, j) of the matrix `x[kept]`, with lanes along its rows."""
+    block, part_row, part_column = k.position
+    dtype = x.dtype.compute
+    for kept in k.range(*k.span(block, count, x.shape[0])):
+        total = k.variable(identity(op, dtype), dtype)
+        for row in k.range(*k.span(part_row, height, x.shape[1])):
+            for column in k.lanes(*k.span(part_column, width, x.shape[2])):
+                total.set(_combine(op, total, x[kept, row, column]))
+        result = k.across(op, total)
+        if op in ("max", "min") and dtype.is_floating_point:
+            result = where(k.across("max", isnan(total)), float("nan"), result)
+        out[kept, part_row, part_column] = result
+
+
+def reduce_columns(k: Program, x: Access, out: Access, op: str, height: Value) -> None:
+    """`out[part, outer]` reduces `height` rows of `x[:, outer]`, with a lane for each column."""
+    part, outer, block = k.position
+    dtype = x.dtype.compute
+    first, last = k.span(block, _COLUMN_BLOCK, x.shape[2])
+    totals = k.scratch(1, _COLUMN_BLOCK, dtype)
+    for column in k.lanes(last - first):
+        totals[0, column] = identity(op, dtype)
+    for row in k.range(*k.span(part, height, x.shape[0])):
+        for column in k.lanes(last - first):
+            totals[0, column] = _combine(op, totals[0, column], x[row, outer, first + column])
+    for column in k.lanes(last - first):
+        out[part, outer, first + column] = totals[0, column]
+
+
+@lowering(loads=[0], stores=[0])
+def lower_reduce(plan: Launcher, x: Operand, out: Operand, op: str, axes: Sequence[int]) -> None:
+    """`out` has the shape of `x` without `axes`."""
+    if not x.numel:
+        fill(plan, out, identity(op, out.dtype))
+        return
+    others = [axis for axis in range(len(x.shape)) if axis not in axes]
+    kept = x.in_memory_order(others)
+    out = out.grouped([others.index(axis) for axis in kept])
+    x = x.grouped(kept, x.in_memory_order(axes))
+    columns = gcd(x.straight_run(0), out.straight_run(0))
+    kept_stride, reduced_stride = (stride or x.numel for stride in x.strides)
+    short_rows = x.straight_run(1) < min(columns, plan.target.lanes // 2)
+    if columns > 1 and (kept_stride < reduced_stride or short_rows):
+        _by_columns(plan, x, out, op, columns)
+    else:
+        _by_rows(plan, x, out, op)
+
+
+def _by_rows(plan: Launcher, x: Operand, out: Operand, op: str) -> None:
+    kept, columns = x.shape[0], x.straight_run(1)
+    rows = x.shape[1] // columns
+    part = _PART_VECTORS * plan.target.lanes
+    width = min(columns, part)
+    height = min(rows, max(part // max(width, plan.target.lanes), 1))
+    count = max(plan.target.grain // (height * width), 1)
+    parts = (ceil_div(rows, height), ceil_div(columns, width))
+    whole = parts == (1, 1)
+    partial = out.split(0, kept, 1, 1) if whole else plan.temporary((kept, *parts), x.dtype.compute)
+    grid = (ceil_div(kept, count), *parts)
+    plan.launch(reduce_rows, grid, x.split(1, rows, columns), partial, op, count, height, width)
+    if not whole:
+        lower_reduce(plan, partial, out, op, (1, 2))
+
+
+def _by_columns(plan: Launcher, x: Operand, out: Operand, op: str, columns: int) -> None:
+    kept, rows = x.shape
+    parts, outer = ceil_div(rows, _PART_ROWS), kept // columns
+    partial = (
+        out.split(0, 1, kept) if parts == 1 else plan.temporary((parts, kept), x.dtype.compute)
+    )
+    grid = (parts, outer, ceil_div(columns, _COLUMN_BLOCK))
+    x = x.grouped(1, 0).split(1, outer, columns)
+    plan.launch(reduce_columns, grid, x, partial.split(1, outer, columns), op, _PART_ROWS)
+    if parts > 1:
+        lower_reduce(plan, partial, out, op, (0,))

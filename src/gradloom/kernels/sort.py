@@ -1,0 +1,66 @@
+"""A stable merge sort of integer keys, in which every lane merges its own stretch of the output."""
+
+from gradloom.graph.dtypes import int32, int64
+from gradloom.graph.scalar import at_least, at_most, ceil_div, where
+from gradloom.kernels.access import Access
+from gradloom.kernels.ir import Value
+from gradloom.kernels.language import Program
+from gradloom.kernels.launch import Launcher, lowering
+from gradloom.kernels.operand import Operand
+
+_STRETCH = 32
+_STRETCHES_PER_PROGRAM = 64
+
+
+def merge_runs(
+    k: Program,
+    source: tuple[Access, Access | None],
+    merged: tuple[Access, Access],
+    run_bits: Value,
+    stretch: Value,
+) -> None:
+    """Merge neighbouring sorted runs of `2 ** run_bits` keys, and their places with them."""
+    (keys, places), (merged_keys, merged_places) = source, merged
+    row, block = k.position
+    length = keys.shape[1]
+    run = 1 << run_bits
+    for number in k.lanes(*k.span(block, _STRETCHES_PER_PROGRAM, ceil_div(length, stretch))):
+        start = number * stretch
+        first = start & -(2 * run)
+        middle, last = at_most(first + run, length), at_most(first + 2 * run, length)
+        # The outputs before `start` take a prefix of each run; bisect for the left one's end.
+        ends = start + middle
+        split = k.search(
+            at_least(ends - last, first),
+            at_most(start, middle),
+            run_bits + 1,
+            lambda left, ends=ends: keys[row, left] <= keys[row, ends - left - 1],  # type: ignore[misc]
+        )
+        left = k.variable(split)
+        for step in k.range(stretch):
+            with k.when(start + step < length):
+                right = ends + step - left
+                left_key, right_key = (keys[row, at_most(at, last - 1)] for at in (left, right))
+                from_left = (left < middle) & ((right >= last) | (left_key <= right_key))
+                taken = where(from_left, left, right)
+                merged_keys[row, start + step] = where(from_left, left_key, right_key)
+                merged_places[row, start + step] = taken if places is None else places[row, taken]
+                left += from_left
+
+
+@lowering()
+def lower_sort(plan: Launcher, keys: Operand, ordered: Operand | None, places: Operand) -> None:
+    """Sort the last axis of `keys`; `places` gets where each sorted key came from."""
+    keys = keys.rows()
+    rows, length = keys.shape
+    passes = max((length - 1).bit_length(), 1)
+    place_type = int32 if length < 2**31 else int64
+    source: tuple[Operand, Operand | None] = keys, None
+    for run_bits in range(passes):
+        merged = plan.temporary(keys.shape, keys.dtype), plan.temporary(keys.shape, place_type)
+        if run_bits == passes - 1:
+            merged = (merged[0] if ordered is None else ordered.rows()), places.rows()
+        stretch = min(_STRETCH, 2 << run_bits)
+        grid = (rows, ceil_div(length, stretch * _STRETCHES_PER_PROGRAM))
+        plan.launch(merge_runs, grid, source, merged, run_bits, stretch, cycles=10 * keys.numel)
+        source = merged

@@ -1,0 +1,50 @@
+"""What kernels may ask of the device they are traced for."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from gradloom.graph.dtypes import DType
+
+if TYPE_CHECKING:
+    from gradloom.kernels.ir import Value
+    from gradloom.kernels.language import Program
+    from gradloom.kernels.launch import Launcher
+    from gradloom.kernels.operand import Operand
+    from gradloom.kernels.tile import Tile
+
+
+class Target(ABC):
+    lanes: int
+    # The integer type of offsets and extents.
+    index: DType
+    # The column count of one panel of a packed tile: a multiple of `lanes`.
+    panel: int
+    # The most scratch memory that one program may take.
+    scratch_bytes: int
+    # How many elements make a worthwhile program for a simple kernel.
+    grain: int
+    # How many programs run at once. It may shape a grid, but never the order of a sum.
+    parallelism: int
+
+    def expand(self, op: str, args: tuple[Value, ...]) -> Value | None:
+        """`op` in terms of simpler operations, or None if the printer has it."""
+        return None
+
+    @abstractmethod
+    def dot(
+        self, k: Program, out: Tile, a: Tile, b: Tile, extents: tuple[Any, Any, Any], add: Any
+    ) -> None:
+        """See `Program.dot`."""
+
+    @abstractmethod
+    def copy(self, k: Program, out: Tile, source: Tile, extents: tuple[Any, Any]) -> None:
+        """See `Program.copy`."""
+
+    @abstractmethod
+    def matmul(self, plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
+        """`out[batch, m, n] = a[batch, m, k] @ b[batch, k, n]` for floating types.
+
+        No extent is zero. `a` and `b` are plain; `out` may carry a fused epilogue.
+        """
