@@ -1,0 +1,1 @@
+"""The CPU backend: LLVM through llvmlite, explicit vectors and one thread pool."""

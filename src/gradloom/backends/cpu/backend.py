@@ -1,0 +1,165 @@
+"""Runs launches on the host, from a table that native code replays."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gradloom.backends.base import Backend, Counters, Executable, Place
+from gradloom.backends.cpu.allocator import Allocator, Block
+from gradloom.backends.cpu.code_cache import CodeCache, default_directory
+from gradloom.backends.cpu.jit import Jit
+from gradloom.backends.cpu.machine import Machine, usable_cores
+from gradloom.backends.cpu.pool import MAX_THREADS, Pool
+from gradloom.backends.cpu.printer import ENTRY, print_kernel, print_routine
+from gradloom.backends.cpu.target import CpuTarget
+from gradloom.graph.dtypes import DType
+from gradloom.graph.nodes import Buffer
+from gradloom.kernels.ir import Function
+from gradloom.kernels.launch import Launch, Pointer
+
+# Less work than this is not worth handing to another thread.
+_CHUNK_CYCLES = 6_000
+# A replay returns to Python after about this much work, so that Ctrl-C gets through.
+_SLICE_CYCLES = 300_000_000
+_SHORT_CYCLES = 500_000
+_LAUNCH_WORDS = 4
+
+
+class CpuBackend(Backend):
+    target: CpuTarget
+
+    def __init__(self, lanes: int | None = None) -> None:
+        machine, threads = Machine.host(), min(usable_cores(), MAX_THREADS)
+        self.target = CpuTarget(machine, threads, lanes)
+        self.counters = Counters()
+        self.allocator = Allocator(self.counters)
+        self.jit = Jit(machine, CodeCache(default_directory()))
+        # Scratch tiles are each aligned, which takes a little more than their sizes.
+        self.pool = Pool(self.jit, threads, self.target.scratch_bytes + 4096)
+        self._addresses: WeakKeyDictionary[Function, int] = WeakKeyDictionary()
+        self._routines: dict[Function, str] = {}
+        self._symbols: dict[str, int] = {}
+
+    def set_threads(self, threads: int) -> None:
+        if not 1 <= threads <= MAX_THREADS:
+            raise ValueError(f"set_num_threads: expected 1 to {MAX_THREADS}, got {threads}")
+        self.pool.threads = self.target.parallelism = threads
+
+    def allocate(self, nbytes: int) -> Block:
+        return self.allocator.allocate(nbytes)
+
+    def upload(self, array: np.ndarray) -> Block:
+        block = self.allocate(array.nbytes)
+        np.ndarray(array.shape, array.dtype, block.bytes)[...] = array
+        self.counters.uploaded_bytes += array.nbytes
+        return block
+
+    def download(self, memory: Block, dtype: DType, start: int, count: int) -> np.ndarray:
+        self.counters.downloaded_bytes += count * dtype.itemsize
+        return memory.bytes.view(dtype.numpy)[start : start + count].copy()
+
+    def build(
+        self, launches: Sequence[Launch], places: Mapping[Buffer, Place], slots: int
+    ) -> Executable:
+        return CpuExecutable(self, launches, places, slots)
+
+    def synchronize(self) -> None:
+        """A launch has finished by the time it returns."""
+
+    def describe(self) -> dict[str, str]:
+        machine = self.target.machine
+        return {
+            "processor": f"{machine.cpu} ({machine.triple.partition('-')[0]})",
+            "threads": str(self.pool.threads),
+            "vectors": f"{machine.vector_bytes * 8} bits, {machine.vector_registers} registers",
+            "code cache": str(self.jit.cache.directory),
+        }
+
+    def address(self, kernel: Function) -> int:
+        if kernel not in self._addresses:
+            source = print_kernel(kernel, self.target.lanes, self._symbol)
+            self._addresses[kernel] = self._load(source)
+        return self._addresses[kernel]
+
+    def _symbol(self, routine: Function) -> str:
+        if routine not in self._routines:
+            source = print_routine(routine, self.target.lanes, self._symbol)
+            name = f"{routine.name}_{self.jit.key(source)[:16]}"
+            self._symbols[name] = self._load(source)
+            self._routines[routine] = name
+        return self._routines[routine]
+
+    def _load(self, source: str) -> int:
+        machine = self.target.machine
+        if machine.is_x86 and " half" in source and not machine.has("f16c"):
+            raise NotImplementedError("float16 needs a processor with F16C; bfloat16 does not")
+        imports = {name: at for name, at in list(self._symbols.items()) if name in source}
+        return self.jit.load(source, [ENTRY], imports)[0]
+
+
+def _words(launch: Launch, places: Mapping[Buffer, Place]) -> list[int]:
+    words: list[int] = []
+    for argument in launch.arguments:
+        if isinstance(argument, Pointer):
+            slot, start = places[argument.buffer]
+            words += slot + 1, start + argument.offset * argument.buffer.dtype.itemsize
+        elif isinstance(argument, float):
+            words += struct.unpack("q", struct.pack("d", argument))
+        else:
+            words.append(argument)
+    return words
+
+
+class CpuExecutable(Executable):
+    def __init__(
+        self,
+        backend: CpuBackend,
+        launches: Sequence[Launch],
+        places: Mapping[Buffer, Place],
+        slots: int,
+    ) -> None:
+        self.pool, self.counters, self.launches = backend.pool, backend.counters, launches
+        self.pack = struct.Struct(f"{slots + 1}Q").pack
+        arguments = [_words(launch, places) for launch in launches]
+        # The launch records, then their arguments, then the two words that a failure fills.
+        used = _LAUNCH_WORDS * len(launches)
+        self.table = np.zeros(used + sum(map(len, arguments)) + 2, np.int64)
+        start = self.table.ctypes.data
+        self.status = start + self.table.nbytes - 16
+        self.is_parallel = False
+        # Each slice is the address of its first record, its length and that record's number.
+        self.slices: list[list[int]] = []
+        cycles = _SLICE_CYCLES
+        for number, (launch, words) in enumerate(zip(launches, arguments)):
+            pieces = max(min(launch.programs, launch.cycles // _CHUNK_CYCLES), 1)
+            self.is_parallel |= pieces > 1
+            at = number * _LAUNCH_WORDS
+            record = backend.address(launch.function), start + 8 * used, launch.programs, pieces
+            self.table[at : at + _LAUNCH_WORDS] = record
+            self.table[used : used + len(words)] = words
+            used += len(words)
+            if cycles >= _SLICE_CYCLES:
+                self.slices.append([start + 8 * at, 0, number])
+                cycles = 0
+            self.slices[-1][1] += 1
+            cycles += launch.cycles
+        short = sum(launch.cycles for launch in launches) < _SHORT_CYCLES
+        self.replay = self.pool.replay_keeping_gil if short else self.pool.replay
+
+    def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
+        pool = self.pool
+        slots = self.pack(self.status, *[m.address + at for m, at in zip(memories, offsets)])
+        self.counters.launches += len(self.launches)
+        with pool.lock:
+            if self.is_parallel:
+                pool.staff()
+            for first, count, number in self.slices:
+                failed = self.replay(pool.address, first, count, slots)
+                if failed >= 0:
+                    error = self.launches[number + failed].error
+                    assert error is not None
+                    raise error(int(self.table[-1]))

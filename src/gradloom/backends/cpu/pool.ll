@@ -1,0 +1,235 @@
+; The thread pool and the replay loop.
+;
+; A launch is cut into chunks, and each thread's seat gets a consecutive share, so a thread tends to
+; meet the data that it left in its cache. A share is one word, `next << 32 | end`. Its owner claims
+; from the front and the others from the back, by compare-and-swap. A thread reads the launch only
+; after a claim, when the launch cannot end without it, so one that wakes late harms nothing.
+; `pool.py` lays out the same structures.
+
+%Launch = type { ptr, ptr, i64, i64 }                  ; kernel, arguments, programs, pieces
+%Seat = type { i64, i64, ptr, ptr, [12 x i64] }        ; share, asleep, lock, scratch
+%Pool = type {
+  ptr, ptr, i64, i64, [12 x i64],                      ; launch, slots, chunks, threads
+  i64, [15 x i64],                                     ; chunks done
+  [0 x %Seat]
+}
+
+declare i32 @acquire_lock(ptr, i32)
+declare void @release_lock(ptr)
+declare i32 @yield_thread()
+PAUSE_DECLARATION
+
+define internal ptr @seat(ptr %pool, i64 %thread) nounwind {
+  %seat = getelementptr %Pool, ptr %pool, i64 0, i32 7, i64 %thread
+  ret ptr %seat
+}
+
+; Waits a moment. Yielding now and then lets processes that share the cores make progress.
+define internal void @relax(i64 %spins) nounwind {
+  PAUSE_CALL
+  %low = and i64 %spins, 63
+  %due = icmp eq i64 %low, 63
+  br i1 %due, label %yield, label %end
+yield:
+  call i32 @yield_thread()
+  br label %end
+end:
+  ret void
+}
+
+; A chunk of the seat's share, or -1.
+define internal i64 @claim(ptr %seat, i1 %owner) nounwind {
+entry:
+  br label %try
+try:
+  %share = load atomic i64, ptr %seat acquire, align 8
+  %next = lshr i64 %share, 32
+  %end = and i64 %share, 4294967295
+  %some = icmp ult i64 %next, %end
+  br i1 %some, label %swap, label %none
+swap:
+  %change = select i1 %owner, i64 4294967296, i64 -1
+  %rest = add i64 %share, %change
+  %outcome = cmpxchg ptr %seat, i64 %share, i64 %rest acq_rel acquire
+  %won = extractvalue { i64, i1 } %outcome, 1
+  br i1 %won, label %got, label %try
+got:
+  %back = sub i64 %end, 1
+  %chunk = select i1 %owner, i64 %next, i64 %back
+  ret i64 %chunk
+none:
+  ret i64 -1
+}
+
+define internal void @run_chunk(
+    ptr %launch, ptr %slots, i64 %chunk, i64 %chunks, ptr %seat) nounwind {
+  %fields = load %Launch, ptr %launch
+  %kernel = extractvalue %Launch %fields, 0
+  %arguments = extractvalue %Launch %fields, 1
+  %programs = extractvalue %Launch %fields, 2
+  %before = mul i64 %programs, %chunk
+  %through = add i64 %before, %programs
+  %first = udiv i64 %before, %chunks
+  %last = udiv i64 %through, %chunks
+  %scratch_at = getelementptr %Seat, ptr %seat, i64 0, i32 3
+  %scratch = load ptr, ptr %scratch_at
+  call void %kernel(ptr %arguments, ptr %slots, i64 %first, i64 %last, ptr %scratch)
+  ret void
+}
+
+; Runs this thread's share and then whatever the others have left.
+define internal void @drain(ptr %pool, i64 %thread) nounwind {
+entry:
+  %own = call ptr @seat(ptr %pool, i64 %thread)
+  %threads_at = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %threads = load atomic i64, ptr %threads_at monotonic, align 8
+  br label %try
+try:
+  %distance = phi i64 [0, %entry], [%distance, %work], [%further, %move]
+  %count = phi i64 [0, %entry], [%more, %work], [%count, %move]
+  %around = add i64 %thread, %distance
+  %other = urem i64 %around, %threads
+  %seat = call ptr @seat(ptr %pool, i64 %other)
+  %owner = icmp eq i64 %distance, 0
+  %chunk = call i64 @claim(ptr %seat, i1 %owner)
+  %got = icmp sge i64 %chunk, 0
+  br i1 %got, label %work, label %move
+work:
+  %launch = load ptr, ptr %pool
+  %slots_at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %slots = load ptr, ptr %slots_at
+  %chunks_at = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %chunks = load i64, ptr %chunks_at
+  call void @run_chunk(ptr %launch, ptr %slots, i64 %chunk, i64 %chunks, ptr %own)
+  %more = add i64 %count, 1
+  br label %try
+move:
+  %further = add i64 %distance, 1
+  %others = icmp ult i64 %further, %threads
+  br i1 %others, label %try, label %end
+end:
+  %done = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  atomicrmw add ptr %done, i64 %count release
+  ret void
+}
+
+define void @work(ptr %pool, i64 %thread, i64 %patience) nounwind {
+entry:
+  %seat = call ptr @seat(ptr %pool, i64 %thread)
+  br label %watch
+watch:
+  %spins = phi i64 [0, %entry], [0, %help], [%spun, %idle], [0, %sleep]
+  %share = load atomic i64, ptr %seat monotonic, align 8
+  %next = lshr i64 %share, 32
+  %end = and i64 %share, 4294967295
+  %some = icmp ult i64 %next, %end
+  br i1 %some, label %help, label %idle
+help:
+  call void @drain(ptr %pool, i64 %thread)
+  br label %watch
+idle:
+  call void @relax(i64 %spins)
+  %spun = add i64 %spins, 1
+  %patient = icmp ult i64 %spun, %patience
+  br i1 %patient, label %watch, label %sleep
+sleep:
+  %asleep = getelementptr %Seat, ptr %seat, i64 0, i32 1
+  store atomic i64 1, ptr %asleep seq_cst, align 8
+  %lock_at = getelementptr %Seat, ptr %seat, i64 0, i32 2
+  %lock = load ptr, ptr %lock_at
+  call i32 @acquire_lock(ptr %lock, i32 1)
+  br label %watch
+}
+
+define internal void @share_out(
+    ptr %pool, ptr %launch, ptr %slots, i64 %chunks, i64 %threads) nounwind {
+entry:
+  store ptr %launch, ptr %pool
+  %slots_at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  store ptr %slots, ptr %slots_at
+  %chunks_at = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  store i64 %chunks, ptr %chunks_at
+  %done = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  %done_before = load atomic i64, ptr %done monotonic, align 8
+  %goal = add i64 %done_before, %chunks
+  %enough = icmp ult i64 %chunks, %threads
+  %takers = select i1 %enough, i64 %chunks, i64 %threads
+  br label %deal
+deal:
+  %thread = phi i64 [0, %entry], [%following, %dealt]
+  %start = phi i64 [0, %entry], [%end, %dealt]
+  %following = add i64 %thread, 1
+  %through = mul i64 %following, %chunks
+  %end = udiv i64 %through, %takers
+  %front = shl i64 %start, 32
+  %share = or i64 %front, %end
+  %seat = call ptr @seat(ptr %pool, i64 %thread)
+  store atomic i64 %share, ptr %seat release, align 8
+  %asleep_at = getelementptr %Seat, ptr %seat, i64 0, i32 1
+  %asleep = atomicrmw xchg ptr %asleep_at, i64 0 seq_cst
+  %parked = icmp ne i64 %asleep, 0
+  br i1 %parked, label %wake, label %dealt
+wake:
+  %lock_at = getelementptr %Seat, ptr %seat, i64 0, i32 2
+  %lock = load ptr, ptr %lock_at
+  call void @release_lock(ptr %lock)
+  br label %dealt
+dealt:
+  %others = icmp ult i64 %following, %takers
+  br i1 %others, label %deal, label %join
+join:
+  call void @drain(ptr %pool, i64 0)
+  br label %check
+check:
+  %spins = phi i64 [0, %join], [%spun, %wait]
+  %finished = load atomic i64, ptr %done acquire, align 8
+  %all = icmp eq i64 %finished, %goal
+  br i1 %all, label %return, label %wait
+wait:
+  call void @relax(i64 %spins)
+  %spun = add i64 %spins, 1
+  br label %check
+return:
+  ret void
+}
+
+; Runs `count` launches, at least one. Returns the number of the one that failed, or -1.
+define i64 @replay(ptr %pool, ptr %launches, i64 %count, ptr %slots) nounwind {
+entry:
+  %own = call ptr @seat(ptr %pool, i64 0)
+  %status = load ptr, ptr %slots
+  store i64 0, ptr %status
+  %threads_at = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %threads = load i64, ptr %threads_at
+  %alone = icmp eq i64 %threads, 1
+  %spread = mul i64 %threads, 16
+  %most = select i1 %alone, i64 1, i64 %spread
+  br label %start
+start:
+  %number = phi i64 [0, %entry], [%following, %passed]
+  %launch = getelementptr %Launch, ptr %launches, i64 %number
+  %pieces_at = getelementptr %Launch, ptr %launch, i64 0, i32 3
+  %pieces = load i64, ptr %pieces_at
+  %few = icmp ult i64 %pieces, %most
+  %chunks = select i1 %few, i64 %pieces, i64 %most
+  %small = icmp eq i64 %chunks, 1
+  br i1 %small, label %inline, label %parallel
+inline:
+  call void @run_chunk(ptr %launch, ptr %slots, i64 0, i64 1, ptr %own)
+  br label %ran
+parallel:
+  call void @share_out(ptr %pool, ptr %launch, ptr %slots, i64 %chunks, i64 %threads)
+  br label %ran
+ran:
+  %flag = load i64, ptr %status
+  %fine = icmp eq i64 %flag, 0
+  br i1 %fine, label %passed, label %failed
+passed:
+  %following = add i64 %number, 1
+  %more = icmp ult i64 %following, %count
+  br i1 %more, label %start, label %end
+failed:
+  ret i64 %number
+end:
+  ret i64 -1
+}

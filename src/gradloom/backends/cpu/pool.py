@@ -1,0 +1,97 @@
+"""The thread pool's Python side. Its workers live in the native loop of `pool.ll`."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import sys
+import threading
+from ctypes import c_char_p, c_int, c_int64, c_void_p
+from importlib.resources import files
+
+import numpy as np
+
+from gradloom.backends.cpu.allocator import aligned_bytes
+from gradloom.backends.cpu.jit import Jit, keep_forever
+from gradloom.backends.cpu.machine import Machine
+
+MAX_THREADS = 1024
+# About half a millisecond: long enough to bridge the Python between two eager ops.
+_SPINS_BEFORE_SLEEP = 16384
+# Offsets, in words, into `%Pool` and `%Seat`.
+_THREADS, _SEATS, _SEAT_WORDS, _LOCK, _SCRATCH = 3, 32, 16, 2, 3
+
+
+def pool_source(machine: Machine) -> str:
+    pause, argument = ("x86.sse2.pause", "") if machine.is_x86 else ("aarch64.hint", "i32 1")
+    source = files(__package__).joinpath("pool.ll").read_text()
+    source = source.replace("PAUSE_DECLARATION", f"declare void @llvm.{pause}({argument[:3]})")
+    return source.replace("PAUSE_CALL", f"call void @llvm.{pause}({argument})")
+
+
+def _system_functions() -> dict[str, int]:
+    if sys.platform == "win32":
+        yield_thread = ctypes.windll.kernel32.SwitchToThread
+    else:
+        yield_thread = ctypes.CDLL(None).sched_yield
+    # CPython's own locks are portable, and native code may use them without the GIL.
+    functions = {
+        "acquire_lock": ctypes.pythonapi.PyThread_acquire_lock,
+        "release_lock": ctypes.pythonapi.PyThread_release_lock,
+        "yield_thread": yield_thread,
+    }
+    return {name: ctypes.cast(each, c_void_p).value or 0 for name, each in functions.items()}
+
+
+def _held_lock() -> int:
+    api = ctypes.pythonapi
+    lock = ctypes.PYFUNCTYPE(c_void_p)(("PyThread_allocate_lock", api))()
+    ctypes.PYFUNCTYPE(c_int, c_void_p, c_int)(("PyThread_acquire_lock", api))(lock, 0)
+    return lock
+
+
+class Pool:
+    """Whoever calls `replay` holds `lock`, and works as thread 0."""
+
+    def __init__(self, jit: Jit, threads: int, scratch_bytes: int) -> None:
+        replay, work = jit.load(pool_source(jit.machine), ("replay", "work"), _system_functions())
+        signature = c_int64, c_void_p, c_void_p, c_int64, c_char_p
+        self.replay = ctypes.CFUNCTYPE(*signature)(replay)
+        # For short work: winning the GIL back from a busy thread takes milliseconds.
+        self.replay_keeping_gil = ctypes.PYFUNCTYPE(*signature)(replay)
+        self._work = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_int64)(work)
+        self._scratch_bytes = scratch_bytes
+        self.threads = threads
+        self._start_afresh()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_afresh)
+        # Memory must not be torn down under a replay that a daemon thread is still in.
+        atexit.register(lambda: self.lock.acquire(timeout=10))
+
+    def _start_afresh(self) -> None:
+        self.lock = threading.RLock()
+        self._words = aligned_bytes(8 * (_SEATS + MAX_THREADS * _SEAT_WORDS)).view(np.int64)
+        self._words[:] = 0
+        keep_forever(self._words)
+        self.address = self._words.ctypes.data
+        self._words[_THREADS] = 1
+        self._seated = 0
+        self._add_seat()
+
+    def _add_seat(self) -> None:
+        scratch = aligned_bytes(self._scratch_bytes)
+        keep_forever(scratch)
+        seat = self._words[_SEATS + self._seated * _SEAT_WORDS :]
+        seat[_LOCK], seat[_SCRATCH] = _held_lock(), scratch.ctypes.data
+        self._seated += 1
+
+    def staff(self) -> None:
+        """Bring the workers to `threads`. They start only when there is work to share."""
+        if self._words[_THREADS] == self.threads:
+            return
+        while (thread := self._seated) < self.threads:
+            self._add_seat()
+            arguments = self.address, thread, _SPINS_BEFORE_SLEEP
+            threading.Thread(None, self._work, f"gradloom-{thread}", arguments, daemon=True).start()
+        self._words[_THREADS] = self.threads

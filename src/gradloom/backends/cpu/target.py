@@ -1,0 +1,59 @@
+"""The CPU as kernels see it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from gradloom.backends.cpu import tile, vector_math
+from gradloom.backends.cpu.machine import Machine
+from gradloom.backends.cpu.matmul import lower_matmul
+from gradloom.graph.dtypes import DType, float32, int64
+from gradloom.kernels.ir import Value
+from gradloom.kernels.language import Program
+from gradloom.kernels.launch import Launcher
+from gradloom.kernels.operand import Operand
+from gradloom.kernels.target import Target
+from gradloom.kernels.tile import Tile
+
+
+def _is_one(stride: Any) -> bool:
+    return type(stride) is int and stride == 1
+
+
+class CpuTarget(Target):
+    index = int64
+    scratch_bytes = 3 << 20
+    grain = 4096
+
+    def __init__(self, machine: Machine, threads: int, lanes: int | None = None) -> None:
+        self.machine = machine
+        self.lanes = lanes or machine.vector_bytes // float32.itemsize
+        self.panel = self.tile_vectors(float32) * self.lanes
+        self.parallelism = threads
+
+    def tile_vectors(self, dtype: DType) -> int:
+        """The width of the register tile: its sums and one row of `b` must fit in registers."""
+        registers_each = max(self.lanes * dtype.itemsize // self.machine.vector_bytes, 1)
+        return max(self.machine.vector_registers // (tile.TILE_ROWS + 2) // registers_each, 1)
+
+    def expand(self, op: str, args: tuple[Value, ...]) -> Value | None:
+        function = vector_math.FUNCTIONS.get(op)
+        return function(*args) if function else None
+
+    def dot(
+        self, k: Program, out: Tile, a: Tile, b: Tile, extents: tuple[Any, Any, Any], add: Any
+    ) -> None:
+        assert out.dtype is a.dtype is b.dtype and _is_one(out.column_stride)
+        # With every stride a value, one routine serves all layouts.
+        out, a, b = (replace(t, row_stride=k.value(t.row_stride)) for t in (out, a, b))
+        a = replace(a, column_stride=k.value(a.column_stride))
+        tile.call(k, tile.multiply, (out, a, tile.with_panels(b)), *extents, add)
+
+    def copy(self, k: Program, out: Tile, source: Tile, extents: tuple[Any, Any]) -> None:
+        turns = _is_one(source.row_stride) and not _is_one(source.column_stride)
+        routine = tile.copy_transposing if turns else tile.copy_rows
+        tile.call(k, routine, (tile.with_panels(out), source), *extents)
+
+    def matmul(self, plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
+        lower_matmul(plan, self, a, b, out)

@@ -1,0 +1,138 @@
+"""The register tile and the packing copy: routines that are compiled once and that kernels call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from gradloom.graph.scalar import at_most, ceil_div, fma, where
+from gradloom.kernels import ir
+from gradloom.kernels.ir import Value
+from gradloom.kernels.language import Program
+from gradloom.kernels.tile import Tile
+
+if TYPE_CHECKING:
+    from gradloom.backends.cpu.target import CpuTarget
+
+TILE_ROWS = 6
+_STRIDES = ("row_stride", "column_stride", "panel_stride")
+
+
+def call(k: Program, routine: Callable[..., None], tiles: tuple[Tile, ...], *numbers: Any) -> None:
+    """Run `routine(k, *tiles, *numbers)` out of line, specialised on types and unit strides."""
+    forms, args = [], list[Any]()
+    for tile in tiles:
+        strides = [getattr(tile, name) for name in _STRIDES]
+        known = tuple(s if s is None or (type(s) is int and s == 1) else ... for s in strides)
+        forms.append((tile.dtype, known))
+        args.append((tile.memory, k.value(tile.offset, k.target.index)))
+        args += [k.value(s, k.target.index) for s, kind in zip(strides, known) if kind is ...]
+    args += [k.value(number, k.target.index) for number in numbers]
+    tiles[0].memory.written = True
+    k.emit(ir.Call(_traced(routine, k.target, tuple(forms), len(numbers)), tuple(args)))
+
+
+@cache
+def _traced(routine: Callable[..., None], target: CpuTarget, forms: Any, count: int) -> ir.Function:
+    k, tiles = Program(target), []
+    for dtype, known in forms:
+        memory = k.memory_parameter(dtype)
+        tiles.append(
+            Tile(k, memory, 0, *(k.parameter(target.index) if s is ... else s for s in known))
+        )
+    routine(k, *tiles, *(k.parameter(target.index) for _ in range(count)))
+    return k.finish(routine.__name__)
+
+
+def with_panels(tile: Tile) -> Tile:
+    """A tile of adjacent columns is a packed tile whose panels follow one another in each row."""
+    assert type(tile.column_stride) is int and tile.column_stride == 1, "columns must be adjacent"
+    return replace(tile, panel_stride=tile.k.target.panel) if tile.panel_stride is None else tile
+
+
+def _strips(k: Program, rows: Value) -> Iterator[tuple[Value, Value]]:
+    """Cut `rows` into near-equal strips, since a thin last one would wait on its own sums."""
+    count = ceil_div(rows, TILE_ROWS)
+    height, taller = rows // count, rows % count
+    for strip in k.range(count):
+        yield strip * height + at_most(strip, taller), height + (strip < taller)
+
+
+def multiply(
+    k: Program, out: Tile, a: Tile, b: Tile, rows: Value, columns: Value, depth: Value, add: Value
+) -> None:
+    """A strip of `a` stays in the first-level cache while the panels of `b` stream past."""
+    widest = k.target.tile_vectors(out.dtype)  # type: ignore[attr-defined]
+    for row, height in _strips(k, rows):
+        for column in k.range(0, columns, widest * k.width):
+            vectors = at_most(ceil_div(columns - column, k.width), widest)
+            tiles = out.at(row, column), a.at(row, 0), replace(b.at(0, column), panel_stride=None)
+            for fixed_vectors in range(widest, 0, -1):
+                with k.when(vectors == fixed_vectors):
+                    for fixed_height in range(TILE_ROWS, 0, -1):
+                        with k.when(height == fixed_height):
+                            _register_tile(k, *tiles, fixed_height, fixed_vectors, depth, add)
+
+
+def _register_tile(
+    k: Program, out: Tile, a: Tile, b: Tile, rows: int, vectors: int, depth: Value, add: Value
+) -> None:
+    columns = [k.lane + vector * k.width for vector in range(vectors)]
+    sums = {(row, column): k.variable(0, out.dtype) for row in range(rows) for column in columns}
+    for step in k.range(depth):
+        right = {column: b[step, column] for column in columns}
+        for row in range(rows):
+            left = a[row, step]
+            for column in columns:
+                sums[row, column].set(fma(left, right[column], sums[row, column]))
+    with k.when(add != 0):
+        for at, total in sums.items():
+            total.set(total + out[at])
+    for at, total in sums.items():
+        out[at] = total
+
+
+def copy_rows(k: Program, out: Tile, source: Tile, rows: Value, columns: Value) -> None:
+    """Stale lanes past the last column become zero: a denormal there could slow the product."""
+    panel = k.target.panel
+    whole = columns - columns % panel
+    for row in k.range(rows):
+        for column in k.range(0, whole, panel):
+            to = replace(out.at(row, column), panel_stride=None)
+            for lanes in (k.lane + offset for offset in range(0, panel, k.width)):
+                to[0, lanes] = source[row, column + lanes]
+        for column in k.range(whole, columns, k.width):
+            value = k.variable(0, source.dtype.compute)
+            with k.when(column + k.lane < columns):
+                value.set(source[row, column + k.lane])
+            replace(out.at(row, column), panel_stride=None)[0, k.lane] = value
+
+
+def copy_transposing(k: Program, out: Tile, source: Tile, rows: Value, columns: Value) -> None:
+    """For a source whose rows are adjacent: square blocks are turned in registers."""
+    for column in k.range(0, columns, k.width):
+        to = replace(out.at(0, column), panel_stride=None)
+        starts = [source.at(0, at_most(column + i, columns - 1)) for i in range(k.width)]
+        whole = rows - rows % k.width
+        for row in k.range(0, whole, k.width):
+            for i, vector in enumerate(_transposed(k, [s[row + k.lane, 0] for s in starts])):
+                to[row + i, k.lane] = vector
+        for row in k.range(whole, rows):
+            to[row, k.lane] = source[row, where(column + k.lane < columns, column + k.lane, column)]
+
+
+def _transposed(k: Program, vectors: list[Value]) -> list[Value]:
+    """Each round swaps one bit of the vector's number with the same bit of the lane's."""
+    width, bit = len(vectors), 1
+    while bit < width:
+        low = tuple(width + lane - bit if lane & bit else lane for lane in range(width))
+        high = tuple(width + lane if lane & bit else lane + bit for lane in range(width))
+        pairs = [(vectors[i & ~bit], vectors[i | bit]) for i in range(width)]
+        vectors = [
+            k.pure("shuffle", pair, high if i & bit else low, pair[0].dtype)
+            for i, pair in enumerate(pairs)
+        ]
+        bit *= 2
+    return vectors
