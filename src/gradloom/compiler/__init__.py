@@ -1,0 +1,1 @@
+"""Graph in, plan out: simplify, fuse, lower and plan memory."""
