@@ -1,0 +1,1 @@
+"""`Tensor`, autograd, `compile` and the ops."""

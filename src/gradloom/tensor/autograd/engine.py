@@ -1,0 +1,247 @@
+"""Walks the backward graph, without recursion, newest node first."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from gradloom.graph.spec import ShapeError, Spec
+from gradloom.tensor.autograd.graph import Edge, GradNode, Leaf, edge_of
+from gradloom.tensor.core import Tensor, require_tensor
+from gradloom.tensor.mode import mode, switched
+from gradloom.tensor.ops.writes import arranged_like, filled
+
+
+def reachable(roots: Iterable[GradNode], floor: int = 0) -> list[GradNode]:
+    """The nodes under `roots`, oldest first. Those numbered below `floor` are not looked into."""
+    found = set(roots)
+    stack = list(found)
+    while stack:
+        node = stack.pop()
+        for edge in node.edges if node.number >= floor else ():
+            if edge is not None and edge[0] not in found:
+                found.add(edge[0])
+                stack.append(edge[0])
+    return sorted(found, key=lambda node: node.number)
+
+
+def _wanted_edges(nodes: list[GradNode], targets: set[Edge], floor: int) -> dict[GradNode, Any]:
+    """For each node that leads to a target, which of its edges do."""
+    needs: dict[GradNode, Any] = {}
+    for node in nodes:
+        if node.number >= floor:
+            flags = tuple(
+                edge is not None and (edge in targets or edge[0] in needs) for edge in node.edges
+            )
+            if any(flags):
+                needs[node] = flags
+    return needs
+
+
+def propagate(
+    seeds: Sequence[tuple[Edge, Tensor]],
+    targets: Sequence[Edge] | None,
+    deliver: Callable[[Edge, Tensor], None],
+    retain_graph: bool,
+    create_graph: bool,
+    floor: int | None = None,
+) -> None:
+    """Hand `deliver` the gradient of each of `targets`, or of every leaf, as soon as it is whole.
+
+    With a `floor`, older nodes belong to the caller: they are neither run nor are their hooks.
+    """
+    boundary = floor if floor is not None else mode.trace.first_node if mode.trace else 0
+    nodes = reachable((node for (node, _), _ in seeds), boundary)
+    wanted = {(node, 0) for node in nodes if type(node) is Leaf} if targets is None else {*targets}
+    if mode.trace is not None and floor is None:
+        ends = {node for node, _ in wanted}
+        if any(n.number < boundary and type(n) is not Leaf and n not in ends for n in nodes):
+            mode.trace.refuse("backward reaches a graph that was built outside; detach the input")
+    needs = _wanted_edges(nodes, wanted, boundary)
+    waiting = dict.fromkeys(nodes, 0)
+    for node, flags in needs.items():
+        for edge, needed in zip(node.edges, flags):
+            if needed and edge:
+                waiting[edge[0]] += 1
+    pending: dict[GradNode, list[Any]] = {}
+
+    def add(edge: Edge, grad: Tensor) -> None:
+        node, slot = edge
+        grads = pending.setdefault(node, [None] * len(node.specs))
+        grads[slot] = grad if grads[slot] is None else grads[slot] + grad
+
+    with switched(grad_enabled=create_graph, autocast=None):
+        for edge, seed in seeds:
+            add(edge, _fitted("backward", seed, edge))
+        ready = [(-node.number, node) for node in pending if not waiting[node]]
+        heapq.heapify(ready)
+        del nodes
+        while ready:
+            _, node = heapq.heappop(ready)
+            grads = pending.pop(node, None)
+            if grads is not None:
+                if node.hooks and (floor is None or node.number >= floor):
+                    _run_hooks(node, grads)
+                for slot, grad in enumerate(grads):
+                    if grad is not None and (node, slot) in wanted:
+                        deliver((node, slot), grad)
+            if node not in needs:
+                continue
+            results = _run_rule(node, grads, needs[node], retain_graph)
+            for edge, needed, result in zip(node.edges, needs[node], results):
+                if not needed or edge is None:
+                    continue
+                if result is not None:
+                    add(edge, _fitted(node.label, result, edge))
+                waiting[parent := edge[0]] -= 1
+                if not waiting[parent]:
+                    # A leaf goes first, so that its gradient is not kept waiting.
+                    rank = parent.number + (1 << 62) * (type(parent) is Leaf)
+                    heapq.heappush(ready, (-rank, parent))
+            grads = results = result = grad = None  # type: ignore[assignment]
+
+
+def _run_hooks(node: GradNode, grads: list[Any]) -> None:
+    for slot, hook in list((node.hooks or {}).values()):
+        if grads[slot] is not None and (changed := hook(grads[slot])) is not None:
+            grads[slot] = _fitted("hook", changed, (node, slot))
+
+
+def _run_rule(node: GradNode, grads: Any, needs: tuple[bool, ...], retain: bool) -> Sequence[Any]:
+    if grads is None:
+        return [None] * len(needs)
+    if node.saved is None:
+        raise RuntimeError(
+            f"backward: the tensors that {node.label} saved were freed by an earlier backward; "
+            "pass retain_graph=True to that one, or detach what is carried between steps"
+        )
+    assert node.rule is not None
+    saved = [None if each is None else each.unpack(node) for each in node.saved]
+    if saved and not retain:
+        node.saved = None
+    return node.rule(grads if node.several else grads[0], needs, *saved)
+
+
+def _spec_of(edge: Edge) -> Spec:
+    node, slot = edge
+    # A parameter may have changed type or device since its leaf was made.
+    tensor = node.tensor() if type(node) is Leaf else None
+    return node.specs[slot] if tensor is None else tensor._spec
+
+
+def _fitted(label: str, grad: Tensor, edge: Edge) -> Tensor:
+    spec = _spec_of(edge)
+    if grad._spec.shape != spec.shape:
+        pairs = zip(reversed(spec.shape), reversed(grad._spec.shape))
+        if grad.ndim < len(spec.shape) or any(size not in (1, has) for size, has in pairs):
+            raise ShapeError(
+                f"{label}: expected a gradient of shape {list(spec.shape)}, got {list(grad.shape)}"
+            )
+        grad = grad.sum_to_size(spec.shape)
+    return grad if grad._spec.dtype is spec.dtype else grad.to(spec.dtype)
+
+
+def accumulate(tensor: Tensor, grad: Tensor) -> None:
+    if mode.trace is not None:
+        tensor = mode.trace.stand_in(tensor)
+    if (total := tensor.grad) is None:
+        tensor.grad = arranged_like(grad, tensor)
+    elif mode.grad_enabled:
+        tensor.grad = total + grad
+    else:
+        total.add_(grad)
+
+
+def _as_tuple(op: str, tensors: Any) -> tuple[Tensor, ...]:
+    tensors = (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
+    require_tensor(op, *tensors)
+    return tensors
+
+
+def _edges(op: str, role: str, tensors: Sequence[Tensor]) -> list[Edge]:
+    edges = []
+    for number, tensor in enumerate(tensors):
+        if mode.trace is not None:
+            mode.trace.cell(tensor)
+        if (edge := edge_of(tensor)) is None:
+            raise RuntimeError(f"{op}: {role} {number} does not require grad")
+        edges.append(edge)
+    return edges
+
+
+def _seeds(op: str, outputs: Any, grads: Any) -> list[tuple[Edge, Tensor]]:
+    outputs = _as_tuple(op, outputs)
+    grads = (
+        [None] * len(outputs) if grads is None else [grads] if isinstance(grads, Tensor) else grads
+    )
+    if len(grads) != len(outputs):
+        raise RuntimeError(f"{op}: expected {len(outputs)} gradients, got {len(grads)}")
+    seeds = []
+    for edge, output, grad in zip(_edges(op, "output", outputs), outputs, grads):
+        if grad is None and output.numel() != 1:
+            raise RuntimeError(
+                f"{op}: expected a scalar output or a gradient for it, "
+                f"got shape {list(output.shape)}"
+            )
+        if grad is not None and grad.shape != output.shape:
+            raise ShapeError(
+                f"{op}: expected a gradient of shape {list(output.shape)}, got {list(grad.shape)}"
+            )
+        seeds.append((edge, filled(output._spec.like(), 1) if grad is None else grad))
+    return seeds
+
+
+def backward(
+    tensors: Any,
+    grad_tensors: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Any = None,
+) -> None:
+    """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
+    seeds = _seeds("backward", tensors, grad_tensors)
+    owners = None
+    if inputs is not None:
+        inputs = _as_tuple("backward", inputs)
+        owners = dict(zip(_edges("backward", "input", inputs), inputs))
+
+    def deliver(edge: Edge, grad: Tensor) -> None:
+        tensor = edge[0].tensor() if owners is None else owners[edge]  # type: ignore[attr-defined]
+        if tensor is not None and tensor._node is not None:
+            accumulate(tensor, grad)
+
+    retain = create_graph if retain_graph is None else retain_graph
+    propagate(seeds, None if owners is None else list(owners), deliver, retain, create_graph)
+
+
+def grad(
+    outputs: Any,
+    inputs: Any,
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes.
+
+    With `create_graph=True` the results can be differentiated in turn, to any order.
+    """
+    if not only_inputs:
+        raise ValueError("grad: only_inputs=False is not supported; use backward()")
+    seeds, inputs = _seeds("grad", outputs, grad_outputs), _as_tuple("grad", inputs)
+    targets = _edges("grad", "input", inputs)
+    found: dict[Edge, Tensor] = {}
+    retain = create_graph if retain_graph is None else retain_graph
+    propagate(seeds, targets, found.__setitem__, retain, create_graph)
+    for number, (edge, tensor) in enumerate(zip(targets, inputs)):
+        if edge not in found and materialize_grads:
+            found[edge] = filled(tensor._spec.packed(), 0).requires_grad_(create_graph)
+        elif edge not in found and not allow_unused:
+            raise RuntimeError(
+                f"grad: the outputs do not depend on input {number}; "
+                "pass allow_unused=True to get None for it"
+            )
+    return tuple(found.get(edge) for edge in targets)

@@ -1,0 +1,161 @@
+"""The autograd side of `Tensor`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from gradloom.graph.spec import ShapeError
+from gradloom.tensor.autograd import engine
+from gradloom.tensor.autograd.graph import GradNode, Leaf, node_of
+from gradloom.tensor.compile.trace import invalidate_traces
+from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
+from gradloom.tensor.dispatch import cell_of
+from gradloom.tensor.mode import mode
+
+
+class RemovableHandle:
+    """Takes a hook off again."""
+
+    def __init__(self, hooks: dict[Any, Any], on_change: Callable[[], None] = lambda: None) -> None:
+        self._hooks, self._on_change = hooks, on_change
+        on_change()
+
+    def remove(self) -> None:
+        self._hooks.pop(self, None)
+        self._on_change()
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+@method
+def detach(input: Tensor) -> Tensor:
+    """The same elements, shared, without history."""
+    return wrap(cell_of(input), input._spec, input._offset)
+
+
+@method
+def detach_(self: Tensor) -> Tensor:
+    if not self.is_leaf:
+        if mode.trace is not None:
+            mode.trace.before_history_change(self)
+        self._node = self._base = None
+    return self.requires_grad_(False)
+
+
+@method
+def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    if mode.trace is not None:
+        mode.trace.cell(self)
+    node = node_of(self)
+    if node is None and requires_grad:
+        if not self.is_floating_point():
+            raise DTypeError(f"requires_grad: expected a floating type, got {self.dtype}")
+        # The same leaf again, so that its hooks survive a spell of being frozen.
+        self._node = vars(self).pop("_frozen_leaf", None) or Leaf(self)
+        self._slot, self._base = 0, None
+    elif node is not None and not requires_grad:
+        if type(node) is not Leaf:
+            raise RuntimeError("requires_grad: only a leaf's flag can change; use detach()")
+        self._node, self._frozen_leaf = None, node
+    return self
+
+
+@method
+def backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Any = None,
+) -> None:
+    """Add this tensor's gradient to the `.grad` of each leaf that it depends on."""
+    engine.backward(self, gradient, retain_graph, create_graph, inputs)
+
+
+@method
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call `hook` with this tensor's gradient; what it returns, if anything, replaces that."""
+    if (node := node_of(self)) is None:
+        raise RuntimeError("register_hook: the tensor does not require grad")
+    if mode.trace is not None and node.number < mode.trace.first_node:
+        mode.trace.refuse("register_hook changes a tensor from outside; register the hook outside")
+    if node.hooks is None:
+        node.hooks = {}
+    lasting = type(node) is Leaf and mode.trace is None
+    handle = RemovableHandle(node.hooks, *[invalidate_traces] * lasting)
+    node.hooks[handle] = self._slot, hook
+    return handle
+
+
+@method
+def retain_grad(self: Tensor) -> None:
+    """Let backward fill this tensor's `.grad` although it is no leaf."""
+    if type(node_of(self)) is Leaf or vars(self).get("_retains_grad"):
+        return
+    reference = weakref.ref(self)
+
+    def keep(grad: Tensor) -> None:
+        if (tensor := reference()) is not None:
+            engine.accumulate(tensor, grad)
+
+    self.register_hook(keep)
+    self._retains_grad = True
+
+
+def _requires_grad(self: Tensor) -> bool:
+    if mode.trace is not None:
+        mode.trace.cell(self)
+    return node_of(self) is not None
+
+
+def _grad_fn(self: Tensor) -> GradNode | None:
+    node = node_of(self)
+    return None if type(node) is Leaf else node
+
+
+def _grad(self: Tensor) -> Tensor | None:
+    return self._grad if mode.trace is None else mode.trace.read_grad(self)
+
+
+def _set_grad(self: Tensor, grad: Tensor | None) -> None:
+    if grad is not None:
+        require_tensor("grad", grad)
+        if grad._spec[:3] != self._spec[:3]:
+            raise ShapeError(
+                f"grad: expected {list(self.shape)} of {self.dtype} on {self.device}, "
+                f"got {list(grad.shape)} of {grad.dtype} on {grad.device}"
+            )
+    if mode.trace is None:
+        self._grad = grad
+    else:
+        mode.trace.write_grad(self, grad)
+
+
+def _set_data(self: Tensor, data: Tensor) -> None:
+    require_tensor("data", data)
+    if self._node is not None and not data.is_floating_point():
+        raise DTypeError(
+            f"data: a tensor that requires grad needs a floating type, got {data.dtype}"
+        )
+    if mode.trace is not None and mode.trace.is_input(self):
+        if data._spec[:3] != self._spec[:3]:
+            mode.trace.refuse("assigning .data changes a tensor's shape, type or device")
+        self.detach().copy_(data.detach())
+        return
+    self._cell, self._spec, self._offset, self._base = cell_of(data), data._spec, data._offset, None
+
+
+for name, attribute in {
+    "requires_grad": property(_requires_grad, requires_grad_),  # type: ignore[arg-type]
+    "grad": property(_grad, _set_grad, lambda self: _set_grad(self, None)),
+    "data": property(detach, _set_data),
+    "grad_fn": property(_grad_fn),
+    "is_leaf": property(lambda self: _grad_fn(self) is None),
+}.items():
+    setattr(Tensor, name, attribute)

@@ -1,0 +1,1 @@
+"""`gl.compile`: trace a function once, then replay it from native code."""

@@ -1,0 +1,140 @@
+"""`gl.compile`: the cache of recordings around a function."""
+
+from __future__ import annotations
+
+import functools
+import types
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gradloom.compiler.explain import explain
+from gradloom.tensor.compile import hazards
+from gradloom.tensor.compile.outer_backward import OuterBackward
+from gradloom.tensor.compile.recording import Recording
+from gradloom.tensor.compile.trace import Epoch, Trace
+from gradloom.tensor.compile.tree import flatten, others, unflatten
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.mode import mode, switched
+
+_MAX_RECORDINGS = 32
+_MISSES_BEFORE_WARNING = 8
+
+
+@dataclass(eq=False)
+class _Entry:
+    key: tuple[Any, ...]
+    recording: Recording
+    structure: Any
+    result_count: int
+    backward: OuterBackward
+
+
+class CompiledFunction:
+    """A function that is traced once for each kind of call, and replayed after that."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        # The most recently used first.
+        self._entries: list[_Entry] = []
+        self._misses = 0
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if mode.trace is not None:
+            return self._function(*args, **kwargs)
+        arguments: list[Tensor] = []
+        structure = flatten((args, kwargs), arguments)
+        key = structure, mode.grad_enabled, mode.autocast, Epoch.number
+        entry, inputs = self._find(key, arguments)
+        tensors = entry.recording.replay(inputs)
+        results = tensors[: entry.result_count]
+        entry.backward.attach(inputs, results, tensors[entry.result_count :])
+        return unflatten(entry.structure, results)
+
+    def explain(self) -> str:
+        """Print, and return, the kernels, fusions, device splits and memory of the latest call."""
+        if not self._entries:
+            raise RuntimeError("explain: call the compiled function first")
+        recording = self._entries[0].recording
+        print(text := explain(recording.plan, recording.node_count))
+        return text
+
+    def _find(self, key: tuple[Any, ...], arguments: list[Tensor]) -> tuple[_Entry, list[Tensor]]:
+        cause = None
+        for place, entry in enumerate(self._entries):
+            if entry.key == key:
+                inputs = entry.recording.bind(arguments)
+                if not isinstance(inputs, str):
+                    if place:
+                        self._entries.insert(0, self._entries.pop(place))
+                    return entry, inputs
+                cause = cause or inputs
+        if self._entries:
+            self._count_miss(cause or _key_difference(self._entries[0].key, key))
+        entry, inputs = self._trace(key, arguments)
+        self._entries = [entry, *self._entries[: _MAX_RECORDINGS - 1]]
+        return entry, inputs
+
+    def _count_miss(self, cause: str) -> None:
+        self._misses += 1
+        if self._misses == _MISSES_BEFORE_WARNING:
+            name = getattr(self._function, "__name__", type(self._function).__name__)
+            warnings.warn(
+                f"gl.compile: {name} has been traced {self._misses + 1} times, "
+                f"most recently because {cause}",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+
+    def _run_traced(self, trace: Trace, structure: Any, arguments: list[Tensor]) -> Any:
+        with switched(trace=trace):
+            args, kwargs = unflatten(structure, [trace.argument(each) for each in arguments])
+            result = self._function(*args, **kwargs)
+            if flatten((args, kwargs), [each.seen for each in trace.inputs]) != structure:
+                trace.refuse("the function changes a list, dict or dataclass that it was passed")
+        return result
+
+    def _trace(self, key: tuple[Any, ...], arguments: list[Tensor]) -> tuple[_Entry, list[Tensor]]:
+        trace, random_state = Trace(), hazards.host_random_state()
+        results: list[Tensor] = []
+        structure = flatten(self._run_traced(trace, key[0], arguments), results)
+        hazards.refuse_host_draws(
+            random_state, lambda: self._run_traced(Trace(), key[0], arguments)
+        )
+        backward = OuterBackward(trace, results, CompiledFunction)
+        recording = Recording(trace, len(arguments), results + backward.take_saved())
+        entry = _Entry(key, recording, structure, len(results), backward)
+        inputs, cells = [each.real for each in trace.inputs], trace.cells
+        del trace, results
+        hazards.refuse_escapes(cells)
+        return entry, inputs
+
+
+def _key_difference(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
+    for before, now in zip(others(old[0]), others(new[0])):
+        if before != now:
+            return f"a Python argument went from {before} to {now}; pass a tensor instead"
+    parts = ("the structure of the arguments", "grad mode", "autocast", "a hook")
+    return next(f"{part} changed" for part, a, b in zip(parts, old, new) if a != b)
+
+
+@functools.singledispatch
+def compiled(function: Any) -> Any:
+    """What `compile` makes of `function`. Modules register their own wrapper."""
+    if not callable(function):
+        raise TypeError(f"gl.compile: expected a function or module, got {type(function).__name__}")
+    return CompiledFunction(function)
+
+
+def compile(function: Any = None) -> Any:
+    """Trace `function`, or a module, on its first call; fuse and plan it; replay it from then on.
+
+    Forward, backward and the optimizer's update may all be inside. The result equals the eager
+    function's up to rounding, or `CompileError` names the line that cannot be replayed.
+    """
+    return compile if function is None else compiled(function)

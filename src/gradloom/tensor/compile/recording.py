@@ -1,0 +1,157 @@
+"""A finished trace: the guards that say when it applies, and its replay."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gradloom.compiler.plan import compile_graph
+from gradloom.graph.device import CPU
+from gradloom.graph.nodes import Buffer
+from gradloom.graph.spec import Spec
+from gradloom.tensor.autograd.graph import node_of
+from gradloom.tensor.compile.trace import Trace
+from gradloom.tensor.core import Cell, Tensor, wrap
+from gradloom.tensor.dispatch import allocate, common_device, make_exclusive
+
+
+class _Result(NamedTuple):
+    """A tensor to build after a replay. Cells are numbered: those of the inputs come first."""
+
+    cell: int
+    spec: Spec
+    offset: int
+
+
+def _signature(tensor: Tensor) -> tuple[Spec, type]:
+    return tensor._spec, type(tensor._node if tensor._base is None else node_of(tensor))
+
+
+class Recording:
+    """Holds no traced tensor, so that any which are still alive afterwards have escaped."""
+
+    def __init__(self, trace: Trace, argument_count: int, results: Sequence[Tensor]) -> None:
+        grads = {
+            owner: grad
+            for owner, grad in trace.grads.items()
+            if grad is None or (n := trace.number(grad)) is None or trace.inputs[n].grad_of != owner
+        }
+        produced = [*results, *(grad for grad in grads.values() if grad is not None)]
+        numbers = [trace.number(tensor) for tensor in produced]
+        self._describe_inputs(trace, argument_count)
+        self.guards, self.preparations = list(trace.guards.values()), list(trace.preparations)
+        self.node_count = len(trace.nodes)
+
+        shadows = [shadow for shadow, _ in trace.shadows.values()]
+        initial = [buffer for _, buffer in trace.shadows.values()]
+        cells = {
+            cell: n for n, cell in enumerate(dict.fromkeys([*shadows, *map(trace.cell, produced)]))
+        }
+        # An input is handed back as itself; anything else is built anew.
+        self.results = [
+            _Result(cells[trace.cell(tensor)], tensor._spec, tensor._offset) if n is None else n
+            for tensor, n in zip(produced, numbers)
+        ]
+        self.result_count = len(results)
+        self.grad_owners = [owner for owner, grad in grads.items() if grad is not None]
+        self.dropped_grads = [n for n, g in grads.items() if g is None or n not in trace.grads_read]
+
+        specs = [ref.spec for node in trace.nodes for ref in node.inputs + node.outputs if ref]
+        device = common_device("gl.compile", specs) if specs else CPU
+        self.plan = compile_graph(device, trace.nodes, initial, [cell.buffer for cell in cells])
+        self.constants = [home for home in self.plan.homes if home.memory is not None]
+        order = {b: n for n, b in enumerate([*initial, *self.plan.fresh, *self.constants])}
+        homes = [order[home] for home in self.plan.homes]
+        self.new_cells = homes[len(shadows) :]
+        self.moves = [(n, home) for n, home in enumerate(homes[: len(shadows)]) if home != n]
+        self.overwritten = [order[buffer] for buffer in self.plan.overwritten]
+        # A cell that is only read may hold its tensors anywhere, as a batch sliced from data does.
+        exact = {*self.overwritten, *(n for move in self.moves for n in move if n < len(initial))}
+        self.exact = [(n, initial[n].size) for n in exact]
+
+    def _describe_inputs(self, trace: Trace, argument_count: int) -> None:
+        inputs = trace.inputs
+        # After the arguments: a captured tensor, or the number of the input whose `.grad` it is.
+        self.sources = [i.real if i.grad_of is None else i.grad_of for i in inputs[argument_count:]]
+        self.signatures = [(i.real._spec, type(i.edge and i.edge[0])) for i in inputs]
+        self.offsets = [i.real._offset for i in inputs]
+        read = {i.grad_of for i in inputs}
+        self.absent_grads = [owner for owner in trace.grads_read if owner not in read]
+        self.flag_changes = [
+            (n, node_of(i.seen) is not None)
+            for n, i in enumerate(inputs)
+            if (node_of(i.seen) is None) != (i.edge is None)
+        ]
+        first: dict[Cell, int] = {}
+        leaders = [first.setdefault(i.real._cell, n) for n, i in enumerate(inputs)]
+        self.leaders = [first[real] for real in trace.shadows]
+        self.aliases = [(n, leader) for n, leader in enumerate(leaders) if n != leader]
+
+    def bind(self, arguments: list[Tensor]) -> list[Tensor] | str:
+        """All the inputs for a replay, or the reason why this recording does not apply."""
+        for owner, cause, read, expected in self.guards:
+            if read(owner) != expected:
+                return f"{cause} changed"
+        inputs = list(arguments)
+        for source in self.sources:
+            if type(source) is int and (source := inputs[source]._grad) is None:  # type: ignore[assignment]
+                return "a .grad that existed is None"
+            inputs.append(source)  # type: ignore[arg-type]
+        if any(inputs[owner]._grad is not None for owner in self.absent_grads):
+            return "a .grad that was None exists"
+        signatures = [_signature(tensor) for tensor in inputs]
+        if signatures != self.signatures:
+            return _difference(self.signatures, signatures, len(arguments))
+        shifts = [tensor._offset - offset for tensor, offset in zip(inputs, self.offsets)]
+        if len({tensor._cell for tensor in inputs}) != len(self.leaders) or any(
+            inputs[n]._cell is not inputs[leader]._cell or shifts[n] != shifts[leader]
+            for n, leader in self.aliases
+        ):
+            return "the tensors share memory in another way"
+        for n, size in self.exact:
+            leader = self.leaders[n]
+            if shifts[leader] or inputs[leader]._cell.buffer.size != size:
+                return "a tensor that is written lies elsewhere in its storage"
+        return inputs
+
+    def replay(self, inputs: list[Tensor]) -> list[Tensor]:
+        for prepare in self.preparations:
+            prepare()
+        for n, requires_grad in self.flag_changes:
+            inputs[n].requires_grad_(requires_grad)
+        # First, so that the new gradients can take the memory of the old.
+        for owner in self.dropped_grads:
+            inputs[owner]._grad = None
+        cells = [inputs[n]._cell for n in self.leaders]
+        for n in self.overwritten:
+            make_exclusive(cells[n])
+        buffers: list[Buffer] = [cell.buffer for cell in cells]
+        shifts = [inputs[n]._offset - self.offsets[n] for n in self.leaders]
+        starts = [shift * buffer.dtype.itemsize for shift, buffer in zip(shifts, buffers)]
+        buffers += [allocate(each.device, each.dtype, each.size) for each in self.plan.fresh]
+        self.plan.run([buffer.memory for buffer in buffers], starts)
+
+        buffers += self.constants
+        for n, home in self.moves:
+            cells[n].hold(buffers[home])
+        shifts += [shifts[home] if home < len(cells) else 0 for home in self.new_cells]
+        cells += [Cell(buffers[home]) for home in self.new_cells]
+        tensors = [
+            inputs[r]
+            if isinstance(r, int)
+            else wrap(cells[r.cell], r.spec, r.offset + shifts[r.cell])
+            for r in self.results
+        ]
+        for owner, grad in zip(self.grad_owners, tensors[self.result_count :]):
+            inputs[owner]._grad = grad
+        return tensors[: self.result_count]
+
+
+def _difference(expected: list[Any], found: list[Any], argument_count: int) -> str:
+    number = next(n for n, pair in enumerate(zip(expected, found)) if pair[0] != pair[1])
+    (old, _), (new, _) = expected[number], found[number]
+    which = f"tensor argument {number}" if number < argument_count else "a captured tensor"
+    for name, before, now in zip(Spec._fields, old, new):
+        if before != now:
+            return f"the {name} of {which} went from {before} to {now}"
+    return f"requires_grad of {which} changed"

@@ -1,0 +1,197 @@
+"""The one path from an op to a device: a node that runs at once, or that a trace collects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradloom.backends import backends
+from gradloom.compiler.plan import Plan
+from gradloom.compiler.steps import step_of
+from gradloom.graph.device import Device
+from gradloom.graph.dtypes import DType, position
+from gradloom.graph.expr import argument
+from gradloom.graph.nodes import Buffer, Node, Ref
+from gradloom.graph.spec import Shape, Spec, dense
+from gradloom.kernels.launch import Lowering
+from gradloom.kernels.pointwise import lower_map
+from gradloom.tensor.core import Cell, Tensor, wrap
+from gradloom.tensor.mode import mode
+
+COPY = (argument(0),)
+
+
+def cell_of(tensor: Tensor) -> Cell:
+    """The tensor's cell or, in a trace, the one that stands in for it."""
+    return tensor._cell if mode.trace is None else mode.trace.cell(tensor)
+
+
+def new_cell(buffer: Buffer) -> Cell:
+    return Cell(buffer) if mode.trace is None else mode.trace.new_cell(buffer)
+
+
+def allocate(device: Device, dtype: DType, size: int) -> Buffer:
+    return Buffer(device, dtype, size, backends[device].allocate(size * dtype.itemsize))
+
+
+def empty(spec: Spec) -> Tensor:
+    """An uninitialised tensor of a dense `spec`."""
+    device, dtype, shape, _ = spec
+    if mode.trace is None:
+        return wrap(Cell(allocate(device, dtype, prod(shape))), spec)
+    return wrap(mode.trace.new_cell(Buffer(device, dtype, prod(shape))), spec)
+
+
+def snapshot(tensor: Tensor) -> Tensor:
+    """The tensor's present value, without history. Nothing is copied until either is written."""
+    return wrap(new_cell(cell_of(tensor).buffer), tensor._spec, tensor._offset)
+
+
+def launch(
+    label: str,
+    op: Lowering,
+    attributes: tuple[Any, ...],
+    inputs: Sequence[Tensor | None],
+    specs: Sequence[Spec | None],
+) -> list[Any]:
+    """Run `op` and return its outputs, which have the dense `specs`.
+
+    `attributes` are hashable. None stands for an absent input or an output that is not wanted.
+    """
+    outputs = [spec and empty(spec) for spec in specs]
+    if mode.trace is None:
+        _run(label, op, attributes, inputs, outputs)
+    else:
+        mode.trace.add(label, op, attributes, inputs, outputs)
+    return outputs
+
+
+def update(
+    label: str,
+    op: Lowering,
+    attributes: tuple[Any, ...],
+    inputs: Sequence[Tensor | None],
+    targets: Sequence[Tensor],
+) -> None:
+    """As `launch`, but store in `targets`, behind autograd's back. They may be inputs too."""
+    if mode.trace is not None:
+        mode.trace.add(label, op, attributes, inputs, targets, in_place=True)
+        return
+    inputs = list(inputs)
+    for place, tensor in enumerate(inputs):
+        # A snapshot sends the write to a copy, so that the kernel cannot read what it has written.
+        if tensor is not None and any(_overlap_unevenly(tensor, target) for target in targets):
+            inputs[place] = snapshot(tensor)
+    for target in targets:
+        make_exclusive(target._cell)
+    _run(label, op, attributes, inputs, targets)
+
+
+def _overlap_unevenly(a: Tensor, b: Tensor) -> bool:
+    if a._cell is not b._cell or (a._offset == b._offset and a._spec == b._spec):
+        return False
+    return a._offset < b._offset + b._spec.span and b._offset < a._offset + a._spec.span
+
+
+def make_exclusive(cell: Cell) -> None:
+    """Give `cell` a buffer of its own, so that it can be written."""
+    if (shared := cell.buffer).holders > 1:
+        spec = dense(shared.device, shared.dtype, (shared.size,))
+        (copy,) = launch("copy", lower_map, COPY, [wrap(cell, spec)], [spec])
+        cell.hold(copy._cell.buffer)
+
+
+def _run(
+    label: str,
+    op: Lowering,
+    attributes: tuple[Any, ...],
+    inputs: Sequence[Tensor | None],
+    outputs: Sequence[Tensor | None],
+) -> None:
+    specs, memories, offsets = list[Spec | None](), [], []
+    for tensor in (*inputs, *outputs):
+        if tensor is None:
+            specs.append(None)
+        else:
+            specs.append(spec := tensor._spec)
+            memories.append(tensor._cell.buffer.memory)
+            offsets.append(tensor._offset * spec[1].itemsize)
+    if None in memories:
+        raise escaped_error(label)
+    _plan(label, op, attributes, len(inputs), *specs).run(memories, offsets)
+
+
+@lru_cache(maxsize=4096)
+def _plan(label: str, op: Lowering, attributes: tuple[Any, ...], count: int, *specs: Any) -> Plan:
+    refs = tuple(spec and Ref(Buffer(spec.device, spec.dtype, spec.span), spec) for spec in specs)
+    step = step_of(Node(op, attributes, refs[:count], refs[count:], label))
+    return Plan(common_device(label, specs), [step], [ref.buffer for ref in refs if ref], [])
+
+
+def common_device(op: str, specs: Sequence[Spec | None]) -> Device:
+    device, *others = dict.fromkeys(spec.device for spec in specs if spec)
+    if others:
+        raise RuntimeError(f"{op}: expected tensors on one device, got {device} and {others[0]}")
+    return device
+
+
+def escaped_error(op: str) -> RuntimeError:
+    return RuntimeError(f"{op}: got a tensor that was made inside gl.compile and has no value")
+
+
+def from_host(array: np.ndarray, dtype: DType, device: Device) -> Tensor:
+    """A contiguous copy of `array`, whose NumPy type is that of `dtype`."""
+    buffer = Buffer(device, dtype, array.size, backends[device].upload(array))
+    # In a trace it is a constant that every replay starts from.
+    buffer.holders += mode.trace is not None
+    return wrap(new_cell(buffer), dense(device, dtype, array.shape))
+
+
+def to_host(op: str, tensor: Tensor) -> np.ndarray:
+    if mode.trace is not None:
+        mode.trace.refuse(f"{op} reads a tensor's value; return the tensor and read it outside")
+    if tensor._cell.buffer.memory is None:
+        raise escaped_error(op)
+    if not tensor._spec.is_contiguous:
+        (tensor,) = launch(op, lower_map, COPY, [tensor], [tensor._spec.like()])
+    device, dtype, shape, _ = tensor._spec
+    memory = tensor._cell.buffer.memory
+    return backends[device].download(memory, dtype, tensor._offset, prod(shape)).reshape(shape)
+
+
+def constant(number: float, dtype: DType, device: Device) -> Tensor:
+    """A read-only scalar. Eager kernels load it, so a new one compiles nothing; plans fold it."""
+    return _constant(number, number == 0 and repr(number), dtype, device)
+
+
+@lru_cache(maxsize=1024)
+def _constant(number: float, zero: object, dtype: DType, device: Device) -> Tensor:
+    with np.errstate(over="ignore"):
+        array = np.array(number, dtype.numpy)
+    buffer = Buffer(device, dtype, 1, backends[device].upload(array))
+    buffer.literal = array.item()
+    buffer.holders += 1
+    return wrap(_ConstantCell(buffer), dense(device, dtype, ()))
+
+
+def positions(device: Device, shape: Shape, strides: Shape | None = None) -> Tensor:
+    """An operand for formulas only: each element is its own offset, and takes no memory."""
+    spec = dense(device, position, shape)
+    return wrap(_positions_cell(device), spec if strides is None else spec.viewed(shape, strides))
+
+
+@lru_cache
+def _positions_cell(device: Device) -> Cell:
+    return _ConstantCell(Buffer(device, position, 0, backends[device].allocate(0)))
+
+
+class _ConstantCell(Cell):
+    __slots__ = ()
+
+
+def is_constant(cell: Cell) -> bool:
+    return type(cell) is _ConstantCell

@@ -1,0 +1,115 @@
+"""The switches that change what an op does. Each thread has its own."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gradloom.graph.dtypes import DType
+    from gradloom.tensor.compile.trace import Trace
+
+
+class Mode(threading.local):
+    grad_enabled = True
+    autocast: DType | None = None
+    trace: Trace | None = None
+
+
+mode = Mode()
+
+
+@contextmanager
+def switched(**settings: Any) -> Iterator[None]:
+    before = {name: getattr(mode, name) for name in settings}
+    vars(mode).update(settings)
+    try:
+        yield
+    finally:
+        vars(mode).update(before)
+
+
+def untraced() -> Any:
+    """Run eagerly even inside `compile`: for state that is created once, outside the graph."""
+    return switched(trace=None)
+
+
+class _GradMode:
+    """A context manager and a decorator, with or without parentheses."""
+
+    enabled: bool
+
+    def __new__(cls, function: Any = None) -> Any:
+        instance = super().__new__(cls)
+        instance._outer = []
+        return instance(function) if callable(function) else instance
+
+    _outer: list[bool]
+
+    def __enter__(self) -> None:
+        self._outer.append(mode.grad_enabled)
+        mode.grad_enabled = self.enabled
+
+    def __exit__(self, *exception: object) -> None:
+        mode.grad_enabled = self._outer.pop()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with switched(grad_enabled=self.enabled):
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            generator, reply = function(*args, **kwargs), None
+            while True:
+                try:
+                    with switched(grad_enabled=self.enabled):
+                        item = generator.send(reply)
+                except StopIteration as stop:
+                    return stop.value
+                reply = yield item
+
+        return generate if inspect.isgeneratorfunction(function) else call
+
+
+class no_grad(_GradMode):
+    """Record no gradients inside."""
+
+    enabled = False
+
+
+class enable_grad(_GradMode):
+    """Record gradients inside, even under `no_grad`."""
+
+    enabled = True
+
+
+class inference_mode(_GradMode):
+    """The same as `no_grad`."""
+
+    def __init__(self, mode: bool = True) -> None:
+        self.enabled = is_grad_enabled() and not mode
+
+
+class set_grad_enabled(_GradMode):
+    """Switch gradient recording now; as a context manager, switch it back at the end."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+        return super().__call__(function)
+
+
+def is_grad_enabled() -> bool:
+    return mode.grad_enabled

@@ -1,0 +1,1 @@
+"""Each op's checks, shape rule, gradient and portable definition."""

@@ -1,0 +1,119 @@
+"""Random numbers: Philox 2x32-10 of each element's logical position, keyed by a counter.
+
+The counter is a tensor that each draw advances, so a compiled step draws anew at every replay.
+"""
+
+from __future__ import annotations
+
+import os
+from math import pi
+from typing import Any
+
+import numpy as np
+
+from gradloom.graph import scalar as s
+from gradloom.graph.device import CPU, Device
+from gradloom.graph.dtypes import DType, float64, int32, int64, uint32
+from gradloom.graph.expr import Expr
+from gradloom.graph.spec import Shape
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.dispatch import from_host, positions, snapshot
+from gradloom.tensor.mode import untraced
+
+__all__ = ["Generator", "default_generator", "manual_seed"]
+
+_MULTIPLIER, _KEY_STEP = 0xD256D193, 0x9E3779B9
+_WORD = (1 << 64) - 1
+
+
+def philox(first: Any, second: Any, key: Any) -> tuple[Any, Any]:
+    """Two random uint32 words from a two-word counter and a key."""
+    for _ in range(10):
+        first, second = s.multiply_high(first, _MULTIPLIER) ^ key ^ second, first * _MULTIPLIER
+        key = key + _KEY_STEP
+    return first, second
+
+
+def random_bits(position: Expr, counter: Expr) -> tuple[Expr, Expr]:
+    """The formula behind every draw. Its arguments are the pair that `draw` returns."""
+    key = s.cast(counter >> 32, uint32)
+    return philox(s.cast(position, uint32), s.cast(counter, uint32), key)
+
+
+def unit_interval(high: Expr, low: Expr, dtype: DType) -> Expr:
+    """Uniform in [0, 1), with as many bits as `dtype` holds exactly."""
+    if dtype is float64:
+        return s.cast(s.cast(high, int64) << 21 | s.cast(low >> 11, int64), float64) * 2.0**-53
+    bits = {"float32": 24, "float16": 11, "bfloat16": 8}[dtype.name]
+    return s.cast(s.cast(high >> 32 - bits, int32), dtype.compute) * 2.0**-bits
+
+
+def standard_normal(high: Expr, low: Expr, dtype: DType) -> Expr:
+    """By Box and Muller's method."""
+    radius, turn = (s.cast(s.cast(word >> 1, int32), dtype.compute) for word in (high, low))
+    return s.sqrt(-2 * s.log((radius + 0.5) * 2.0**-31)) * s.cos(turn * (2 * pi * 2.0**-31))
+
+
+def _scrambled(seed: int) -> int:
+    """Spread seeds over the counter's range, so that the streams of close seeds do not meet."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        seed = (seed ^ seed >> shift) * factor & _WORD
+    return seed ^ seed >> 31
+
+
+class Generator:
+    """A stream of random numbers."""
+
+    def __init__(self, device: Any = "cpu") -> None:
+        self.device = Device(device)
+        self._seed = 0
+        self._counter: Tensor | None = None
+
+    def _start(self) -> Tensor:
+        return from_host(np.array(_scrambled(self._seed), np.uint64).view(np.int64), int64, CPU)
+
+    def _state(self) -> Tensor:
+        if self._counter is None:
+            with untraced():
+                self._counter = self._start()
+        return self._counter
+
+    def manual_seed(self, seed: int) -> Generator:
+        state = self._state()
+        self._seed = int(seed) & _WORD
+        state.copy_(self._start())
+        return self
+
+    def seed(self) -> int:
+        """Seed from the operating system, and return that seed."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        return self._state().clone()
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        if not isinstance(new_state, Tensor) or new_state.dtype is not int64 or new_state.ndim:
+            raise TypeError("set_state: expected what get_state() returned")
+        self._state().copy_(new_state)
+        return self
+
+    def _draw(self, device: Device, shape: Shape) -> tuple[Tensor, Tensor]:
+        counter = snapshot(self._state())
+        self._state().add_(1)
+        return positions(device, shape), counter
+
+
+default_generator = Generator()
+default_generator._seed = int.from_bytes(os.urandom(8))
+
+
+def draw(device: Device, shape: Shape, generator: Generator | None = None) -> tuple[Tensor, Tensor]:
+    """The operands of `random_bits` for one new draw of `shape`."""
+    return (generator or default_generator)._draw(device, shape)
+
+
+def manual_seed(seed: int) -> Generator:
+    return default_generator.manual_seed(seed)

@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import gradloom as gl
+
+# Test processes already fill the cores, and an oracle needs no speed.
+torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run every case, not a covering sample")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: too long for the default run; needs --full")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    gl.manual_seed(0)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The acceptance data, which is no part of the repository."""
+    folder = Path(os.environ.get("GRADLOOM_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no acceptance data at {folder}; set GRADLOOM_DATA")
+    return folder

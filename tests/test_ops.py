@@ -1,0 +1,158 @@
+"""Runs the case table: values, types, and first and second gradients, against PyTorch.
+
+PyTorch computes in float64 from the same rounded inputs. By default each case runs on a few
+variants that between them take in both modes and every layout; `--full` runs the whole product.
+"""
+
+import itertools
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from cases import N, all_cases
+from oracle import TOLERANCE, as_numpy, assert_close, type_name
+
+import gradloom as gl
+
+
+def variants(case):
+    layouts = ["contiguous", "strided", *["empty"] * case.can_be_empty]
+    modes = ["eager", *["compiled"] * case.compiles]
+    turn = zlib.crc32(case.name.encode())
+    others = case.dtypes[1:] or case.dtypes
+    sample = {
+        (case.dtypes[0], "contiguous", modes[turn % len(modes)]),
+        (others[turn // 2 % len(others)], "strided", modes[(turn + 1) % len(modes)]),
+        (case.dtypes[0], "empty", modes[turn // 16 % len(modes)]),
+    }
+    for variant in itertools.product(case.dtypes, layouts, modes):
+        marks = () if variant in sample else pytest.mark.full
+        yield pytest.param(case, *variant, id="-".join((case.name, *variant)), marks=marks)
+
+
+def draw(rng, spec, dtype, layout):
+    shape = tuple(0 if size is N and layout == "empty" else int(size) for size in spec.shape)
+    dtype, count = spec.dtype or dtype, int(np.prod(shape))
+    if dtype == "bool":
+        values = rng.random(shape) < 0.5
+    elif spec.distinct:
+        values = rng.permutation(count).reshape(shape)
+        values = values / 16 - 2 if dtype in TOLERANCE else values
+    elif dtype in TOLERANCE:
+        values = rng.uniform(spec.low, spec.high, shape)
+    else:
+        low, high = (spec.low, spec.high) if spec.dtype else (spec.low * 3, spec.high * 3)
+        values = rng.integers(int(np.ceil(max(low, 0) if dtype == "uint8" else low)), high, shape)
+    return as_numpy(torch.tensor(np.asarray(values)).to(getattr(torch, dtype)))
+
+
+def ours(array, layout, grad=False):
+    if layout != "strided" or not array.ndim:
+        return gl.tensor(array, requires_grad=grad)
+    # Axes reversed in memory, with gaps between the elements and an offset.
+    padded = np.ones((*array.shape[::-1], 2), array.dtype)
+    padded[..., 1] = array.T
+    return gl.tensor(padded)[..., 1].permute([*range(array.ndim)][::-1]).requires_grad_(grad)
+
+
+def theirs(array, grad=False):
+    wide = array.astype(np.float64) if array.dtype.name in TOLERANCE else array
+    return torch.tensor(wide, requires_grad=grad)
+
+
+def outputs_of(call, lib, inputs):
+    result = call(lib, *inputs)
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def pull_back(lib, outputs, leaves, cotangents, **options):
+    pairs = [pair for pair in zip(outputs, cotangents) if pair[0].requires_grad]
+    if not pairs:
+        return [leaf.detach() * 0 for leaf in leaves]
+    outputs, cotangents = zip(*pairs)
+    return list(lib.autograd.grad(outputs, leaves, cotangents, materialize_grads=True, **options))
+
+
+def evaluate(call, lib, inputs, cotangents, directions):
+    """Outputs, gradients, and the gradients' own gradients along `directions`."""
+    outputs = outputs_of(call, lib, inputs)
+    leaves = [each for each in inputs if each.requires_grad]
+    if not leaves:
+        return outputs, [], []
+    first, second = pull_back(lib, outputs, leaves, cotangents, retain_graph=True), []
+    if directions is not None:
+        nested = pull_back(lib, outputs, leaves, cotangents, create_graph=True)
+        varied = leaves + [each for each in cotangents if each.requires_grad]
+        second = nested + pull_back(lib, nested, varied, directions)
+    return [[each.detach() for each in part] for part in (outputs, first, second)]
+
+
+def by_finite_differences(call, inputs, cotangents, directions, step=1e-5):
+    def at(shift):
+        along = iter(directions)
+        moved = [
+            (each + shift * next(along)).detach().requires_grad_() if each.requires_grad else each
+            for each in inputs
+        ]
+        outputs, first, _ = evaluate(call, torch, moved, cotangents, None)
+        return first + [y for y, dy in zip(outputs, cotangents) if dy.requires_grad]
+
+    outputs, first, _ = evaluate(call, torch, inputs, cotangents, None)
+    return outputs, first, first + [(a - b) / (2 * step) for a, b in zip(at(step), at(-step))]
+
+
+def expected_types(call, arrays):
+    """PyTorch's result types, or None where it has no kernel for these inputs."""
+    inputs = [theirs(array).to(getattr(torch, array.dtype.name)) for array in arrays]
+    try:
+        return [type_name(output) for output in outputs_of(call, torch, inputs)]
+    except NotImplementedError:
+        return None
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype", "layout", "mode"), [each for case in all_cases() for each in variants(case)]
+)
+def test_op(case, dtype, layout, mode):
+    rng, reference = np.random.default_rng(0), case.reference or case.call
+    arrays = [draw(rng, spec, dtype, layout) for spec in case.inputs]
+    flags = [s.grad and array.dtype.name in TOLERANCE for s, array in zip(case.inputs, arrays)]
+    inputs = [ours(array, layout, flag) for array, flag in zip(arrays, flags)]
+    wide = [theirs(array, flag) for array, flag in zip(arrays, flags)]
+
+    def noise(like):
+        # Multiples of 1/16, which every floating type holds exactly.
+        return np.asarray(rng.integers(-16, 17, tuple(like.shape)) / 16)
+
+    probes = outputs_of(reference, torch, wide)
+    cotangents = [(noise(y), y.requires_grad) for y in probes]
+    directions = [noise(each) for each in wide if each.requires_grad]
+    seeds = [theirs(*each) for each in cotangents], [*map(theirs, directions)]
+    if case.second_in_torch:
+        expected = evaluate(reference, torch, wide, *seeds)
+    else:
+        expected = by_finite_differences(reference, wide, *seeds)
+
+    def run(*args):
+        return evaluate(case.call, gl, *args)
+
+    precision = dtype if dtype in TOLERANCE else "float32"
+    numpy_type = getattr(gl, precision).numpy
+    actual = (gl.compile(run) if mode == "compiled" else run)(
+        inputs,
+        [ours(array.astype(numpy_type), layout, flag) for array, flag in cotangents],
+        [gl.tensor(array.astype(numpy_type)) for array in directions],
+    )
+
+    types = expected_types(reference, arrays)
+    assert types is None or [type_name(output) for output in actual[0]] == types
+    for order, (found, wanted) in enumerate(zip(actual, expected)):
+        assert len(found) == len(wanted)
+        for number, (a, b) in enumerate(zip(found, wanted)):
+            tolerance = TOLERANCE.get(type_name(a))
+            if tolerance:
+                # Each derivative passes through more roundings; differences have their own error.
+                tolerance = max(tolerance, TOLERANCE[precision]) * (1 + order)
+                tolerance = max(tolerance, 1e-6 * (order == 2 and not case.second_in_torch))
+            assert_close(a, b, tolerance, f"derivative {order}, result {number}")
