@@ -4,14 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradloom.graph.dtypes import bool_
+from gradloom.graph.dtypes import bool_, float32
 from gradloom.graph.spec import ShapeError, Spec, broadcast, broadcast_shapes, dense
 from gradloom.kernels.matmul import lower_matmul
 from gradloom.tensor.autograd.graph import record, tracks
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of, launch
+from gradloom.tensor.mode import mode
 
 __all__ = ["matmul"]
+
+
+def autocast(*tensors: Any) -> tuple[Any, ...]:
+    """The operands of matrix work, in the type that `gl.autocast` asks for. Float64 stays."""
+    if (dtype := mode.autocast) is None:
+        return tensors
+    return tuple(
+        x.to(dtype) if isinstance(x, Tensor) and x.dtype.compute is float32 else x for x in tensors
+    )
 
 
 def _seen_as(x: Tensor, spec: Spec) -> Tensor:
@@ -85,6 +95,7 @@ def _rows_times(label: str, x: Tensor, matrix: Tensor, addend: Tensor | None = N
 @method
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product over the last two dimensions, with the others broadcast."""
+    input, other = autocast(input, other)
     check_factors("matmul", input, other, -2)
     if other.ndim == 1:
         return _rows_times("matmul", input, other.unsqueeze(1)).squeeze(-1)
@@ -100,6 +111,7 @@ method(matmul, "__matmul__")
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for `input` of `[..., in]` and `weight` of `[out, in]`."""
+    input, weight, bias = autocast(input, weight, bias)
     check_factors("linear", input, weight, -1)
     if weight.ndim > 2:
         raise ShapeError(f"linear: expected a weight of [out, in], got {list(weight.shape)}")
