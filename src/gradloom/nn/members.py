@@ -1,0 +1,160 @@
+"""The parameters, buffers and children of a module, and the guards that follow their changes."""
+
+from __future__ import annotations
+
+from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from gradloom.nn.hooks import Hook
+from gradloom.nn.parameter import Parameter
+from gradloom.tensor.compile.trace import before_replay, guard, refuse_in_trace
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.mode import mode
+
+if TYPE_CHECKING:
+    from gradloom.nn.module import Module
+
+_TABLES = ("_parameters", "_modules", "_buffers")
+_ABSENT = object()
+
+
+def _same(old: Any, new: Any) -> bool:
+    if old is new:
+        return True
+    if type(old) is not type(new):
+        return False
+    if isinstance(new, tuple):
+        return len(old) == len(new) and all(map(_same, old, new))
+    return isinstance(new, int | float | str) and repr(old) == repr(new)
+
+
+def _structure(module: Members) -> tuple[Any, ...]:
+    return module._revision, *module._hooks
+
+
+class Members:
+    """The attribute protocol of `Module`."""
+
+    def __init__(self) -> None:
+        vars(self).update({table: {} for table in _TABLES})
+        vars(self).update(_hooks={}, _non_persistent_buffers_set=set(), _training=True, _revision=0)
+
+    _parameters: dict[str, Parameter | None]
+    _buffers: dict[str, Tensor | None]
+    _modules: dict[str, Module | None]
+    _non_persistent_buffers_set: set[str]
+    _hooks: dict[object, Hook]
+    _training: bool
+    # Counts the times that a member or a plain attribute was really replaced.
+    _revision: int
+
+    def _guard(self) -> None:
+        """Make the trace in progress, if any, depend on this module being as it is."""
+        if mode.trace is not None and "_revision" in vars(self):
+            guard(self, f"an attribute or hook of {type(self).__name__}", _structure)
+
+    def _before_change(self) -> None:
+        self._guard()
+        if "_revision" in (attributes := vars(self)):
+            attributes["_revision"] += 1
+
+    @property
+    def training(self) -> bool:
+        if mode.trace is not None:
+            guard(self, f"the training flag of {type(self).__name__}", attrgetter("_training"))
+        return self._training
+
+    @training.setter
+    def training(self, training: bool) -> None:
+        if mode.trace is not None:
+            _ = self.training
+            before_replay(partial(vars(self).update, _training=training))
+        vars(self)["_training"] = training
+
+    def __getattr__(self, name: str) -> Any:
+        attributes = self.__dict__
+        if "_revision" in attributes:
+            if mode.trace is not None:
+                self._guard()
+            for table in _TABLES:
+                if name in (members := attributes[table]):
+                    return members[name]
+        elif name in ("_hooks", "_training", *_TABLES):
+            raise AttributeError(f"{type(self).__name__}: call super().__init__() first")
+        if isinstance(descriptor := getattr(type(self), name, None), property):
+            # The property itself raised an AttributeError, which says more than ours would.
+            return descriptor.__get__(self)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _table_of(self, name: str) -> str | None:
+        return next((table for table in _TABLES if name in vars(self).get(table, ())), None)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        table = self._table_of(name)
+        if isinstance(value, Parameter | Members):
+            self._store("_modules" if isinstance(value, Members) else "_parameters", name, value)
+        elif table is not None:
+            self._store(table, name, value)
+        elif hasattr(getattr(type(self), name, None), "__set__"):
+            object.__setattr__(self, name, value)
+        else:
+            self._guard()
+            if not _same(vars(self).get(name, _ABSENT), value):
+                self._before_change()
+            vars(self)[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        self._before_change()
+        if (table := self._table_of(name)) is None:
+            object.__delattr__(self, name)
+        else:
+            del vars(self)[table][name]
+            self._non_persistent_buffers_set.discard(name)
+
+    def __dir__(self) -> list[str]:
+        members = [name for table in _TABLES for name in getattr(self, table)]
+        return sorted({*super().__dir__(), *filter(str.isidentifier, members)})
+
+    def _store(self, table: str, name: str, value: Any) -> None:
+        kind = {"_parameters": Parameter, "_modules": Members, "_buffers": Tensor}[table]
+        if value is not None and not isinstance(value, kind):
+            expected = "Module" if kind is Members else kind.__name__
+            raise TypeError(
+                f"{type(self).__name__}.{name}: expected a {expected} or None, "
+                f"got {type(value).__name__}"
+            )
+        if not name or "." in name:
+            raise KeyError(f"{type(self).__name__}: expected a name without a dot, got {name!r}")
+        members = getattr(self, table)
+        self._guard()
+        if members.get(name, _ABSENT) is value:
+            return
+        if table == "_buffers" and members.get(name) is not None:
+            refuse_in_trace(f"this replaces the buffer {name!r}; copy_() into it instead")
+        if name in vars(self) or self._table_of(name) not in (None, table):
+            delattr(self, name)
+        self._before_change()
+        members[name] = value
+
+    def _register(self, table: str, name: str, value: Any) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"{type(self).__name__}: expected a string as name, got {name!r}")
+        if name not in getattr(self, table) and hasattr(self, name):
+            raise KeyError(f"{type(self).__name__}: the attribute {name!r} already exists")
+        self._store(table, name, value)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register("_parameters", name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add state that is not trained. It is in `state_dict()` if `persistent`."""
+        self._register("_buffers", name, tensor)
+        self._non_persistent_buffers_set.discard(name)
+        if not persistent:
+            self._non_persistent_buffers_set.add(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register("_modules", name, module)
+
+    register_module = add_module

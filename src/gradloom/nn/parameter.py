@@ -1,0 +1,47 @@
+"""Tensors that a module registers when they are assigned to it."""
+
+from __future__ import annotations
+
+from operator import index
+from typing import Any
+
+from gradloom.graph.device import CPU, Device
+from gradloom.graph.dtypes import DType, float32
+from gradloom.graph.spec import dense
+from gradloom.tensor.core import Tensor, require_tensor, wrap
+from gradloom.tensor.dispatch import cell_of, empty
+
+__all__ = ["Parameter"]
+
+
+class Parameter(Tensor):
+    """A leaf that a `Module` trains. It shares the elements of `data`."""
+
+    __slots__ = ()
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+        if data is None:
+            data = empty(dense(CPU, float32, (0,)))
+        require_tensor("Parameter", data)
+        return wrap(cell_of(data), data._spec, data._offset, cls).requires_grad_(requires_grad)
+
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        pass
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        return Parameter.__new__(type(self), self.detach().clone(), self.requires_grad)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+
+def new_parameter(
+    layer: str, shape: tuple[int, ...], device: Any, dtype: DType | None
+) -> Parameter:
+    """An uninitialised parameter, from a layer's sizes and its `device` and `dtype` arguments."""
+    if not all(hasattr(size, "__index__") for size in shape):
+        raise TypeError(f"{layer}: expected integer sizes, got {list(shape)}")
+    if any(size < 0 for size in shape):
+        raise ValueError(f"{layer}: expected sizes of at least 0, got {list(shape)}")
+    spec = dense(Device(device or CPU), dtype or float32, tuple(map(index, shape)))
+    return Parameter(empty(spec))
