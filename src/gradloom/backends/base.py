@@ -27,6 +27,14 @@ class Counters:
     peak_bytes: int = 0
 
 
+class Event(NamedTuple):
+    """A launch as it ran, in nanoseconds."""
+
+    launch: Launch
+    start: int
+    duration: int
+
+
 class Place(NamedTuple):
     """Where a buffer is while an executable runs: bytes into one of the memories it is given."""
 
@@ -43,6 +51,8 @@ class Executable(ABC):
 class Backend(ABC):
     target: Target
     counters: Counters
+    # While it is a list, launches are timed one by one and added to it.
+    timeline: list[Event] | None = None
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gradloom.backends.base import Backend, Counters, Executable, Place
+from gradloom.backends.base import Backend, Counters, Event, Executable, Place
 from gradloom.backends.cpu.allocator import Allocator, Block
 from gradloom.backends.cpu.code_cache import CodeCache, default_directory
 from gradloom.backends.cpu.jit import Jit
@@ -122,7 +123,7 @@ class CpuExecutable(Executable):
         places: Mapping[Buffer, Place],
         slots: int,
     ) -> None:
-        self.pool, self.counters, self.launches = backend.pool, backend.counters, launches
+        self.backend, self.pool, self.launches = backend, backend.pool, launches
         self.pack = struct.Struct(f"{slots + 1}Q").pack
         arguments = [_words(launch, places) for launch in launches]
         # The launch records, then their arguments, then the two words that a failure fills.
@@ -153,13 +154,22 @@ class CpuExecutable(Executable):
     def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
         pool = self.pool
         slots = self.pack(self.status, *[m.address + at for m, at in zip(memories, offsets)])
-        self.counters.launches += len(self.launches)
+        self.backend.counters.launches += len(self.launches)
         with pool.lock:
             if self.is_parallel:
                 pool.staff()
-            for first, count, number in self.slices:
+            timeline = self.backend.timeline
+            for first, count, number in self.slices if timeline is None else self._timed(timeline):
                 failed = self.replay(pool.address, first, count, slots)
                 if failed >= 0:
                     error = self.launches[number + failed].error
                     assert error is not None
                     raise error(int(self.table[-1]))
+
+    def _timed(self, timeline: list[Event]) -> Iterator[list[int]]:
+        """A slice for each launch, timed until the next is asked for."""
+        for number, launch in enumerate(self.launches):
+            record = [self.slices[0][0] + 8 * _LAUNCH_WORDS * number, 1, number]
+            start = time.perf_counter_ns()
+            yield record
+            timeline.append(Event(launch, start, time.perf_counter_ns() - start))

@@ -23,11 +23,15 @@ _ELEMENTS = {
 }
 _FLOAT = {
     **{op: f"f{op}" for op in ("add", "sub", "mul", "div", "rem")},
-    "lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une",
+    "lt": "fcmp olt",
+    "le": "fcmp ole",
+    "eq": "fcmp oeq",
+    "ne": "fcmp une",
 }
 _INTEGER = {
     **{op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl", "udiv", "urem")},
-    "eq": "icmp eq", "ne": "icmp ne",
+    "eq": "icmp eq",
+    "ne": "icmp ne",
 }
 _SIGNED = {**_INTEGER, "lt": "icmp slt", "le": "icmp sle", "shr": "ashr"}
 _UNSIGNED = {**_INTEGER, "lt": "icmp ult", "le": "icmp ule", "shr": "lshr"}
@@ -35,7 +39,9 @@ _INTRINSICS = {
     **{op: op for op in ("sqrt", "floor", "ceil", "trunc", "copysign")},
     # These become one call to the C library for each lane.
     **{op: op for op in ("pow", "sin", "cos", "atan2")},
-    "abs": "fabs", "round": "roundeven", "fma": "fmuladd",
+    "abs": "fabs",
+    "round": "roundeven",
+    "fma": "fmuladd",
 }
 
 

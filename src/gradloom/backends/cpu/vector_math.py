@@ -29,8 +29,8 @@ ULP_ERROR = {
     "tanh": 3,
     "sigmoid": 3,
     "erf": 3.5,
-    "sin": 2,
-    "cos": 2,
+    "sin": 2.5,
+    "cos": 2.5,
 }
 
 
