@@ -1,160 +1,233 @@
-"""Arithmetic, comparisons and selection, element by element."""
+"""Arithmetic, extremes and selection, element by element."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from gradloom.graph import scalar as s
 from gradloom.graph.derivative import with_derivative
 from gradloom.graph.dtypes import bool_
 from gradloom.graph.expr import Expr
-from gradloom.tensor.core import DTypeError, Tensor, method
-from gradloom.tensor.ops.pointwise import Elementwise, elementwise
-from gradloom.tensor.ops.writes import in_place
+from gradloom.graph.spec import ShapeError
+from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
+from gradloom.tensor.dispatch import constant
+from gradloom.tensor.ops.operators import NUMERIC, as_operator, binary, published, unary
+from gradloom.tensor.ops.pointwise import Elementwise, as_number, elementwise
 
 __all__ = [
-    "abs",
-    "add",
-    "div",
-    "eq",
-    "exp",
-    "ge",
-    "gt",
-    "le",
-    "log",
-    "lt",
-    "mul",
-    "ne",
-    "neg",
-    "relu",
-    "sigmoid",
-    "sqrt",
-    "sub",
-    "tanh",
-    "where",
+    *("abs", "add", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "clip", "div"),
+    *("lerp", "masked_fill", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "rsqrt"),
+    *("sqrt", "square", "sub", "where"),
 ]
-
-NUMERIC = ("int", "float")
-
-
-def unary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Callable[..., Tensor]:
-    """A function of one tensor, with its method and its in-place method."""
-    op = Elementwise(name, formula, *args, **options)
-
-    def function(input: Tensor) -> Tensor:
-        return op(input)
-
-    return _published(function, name, doc)
-
-
-def binary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Callable[..., Tensor]:
-    op = Elementwise(name, formula, *args, **options)
-
-    def function(input: Any, other: Any) -> Tensor:
-        return op(input, other)
-
-    return _published(function, name, doc)
-
-
-def _published(function: Callable[..., Tensor], name: str, doc: str) -> Callable[..., Tensor]:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    in_place(method(function))
-    return function
-
-
-def as_operator(name: str, function: Callable[..., Tensor], reflects: bool = True) -> None:
-    """Attach `__name__`, `__rname__` and `__iname__`."""
-
-    def operand(self: Tensor, other: Any) -> Any:
-        if isinstance(other, np.ndarray):
-            return self.new_tensor(other, dtype=None)
-        return other if isinstance(other, int | float | np.generic) else NotImplemented
-
-    def forward(self: Tensor, other: Any) -> Any:
-        other = other if isinstance(other, Tensor) else operand(self, other)
-        return other if other is NotImplemented else function(self, other)
-
-    def reflected(self: Tensor, other: Any) -> Any:
-        other = operand(self, other)
-        return other if other is NotImplemented else function(other, self)
-
-    method(forward, f"__{name}__")
-    if reflects:
-        method(reflected, f"__r{name}__")
-        in_place(function, f"__i{name}__")
-
 
 _add = Elementwise("add", operator.add)
 _sub = Elementwise("sub", operator.sub, kinds=NUMERIC)
 _add_scaled = Elementwise("add", lambda a, b, alpha: s.fma(b, alpha, a), kinds=NUMERIC)
 
 
-@method
+def _is_one(alpha: Any) -> bool:
+    return not isinstance(alpha, Tensor) and alpha == 1
+
+
+@published
 def add(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
     """`input + alpha * other`."""
-    return _add(input, other) if alpha == 1 else _add_scaled(input, other, alpha)
+    return _add(input, other) if _is_one(alpha) else _add_scaled(input, other, alpha)
 
 
-@method
+@published
 def sub(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
     """`input - alpha * other`."""
-    return _sub(input, other) if alpha == 1 else _add_scaled(input, other, -alpha)
+    return _sub(input, other) if _is_one(alpha) else _add_scaled(input, other, -alpha)
 
 
 mul = binary("mul", operator.mul, "`input * other`.")
-_divide = Elementwise("div", operator.truediv, "float")
-
-
-@method
-def div(input: Any, other: Any) -> Tensor:
-    """`input / other`."""
-    return _divide(input, other)
-
-
+div = binary("div", operator.truediv, "`input / other`.", "float")
 neg = unary("neg", operator.neg, "`-input`.", kinds=NUMERIC)
-abs = unary("abs", operator.abs, "The absolute value.")
+abs = unary("abs", operator.abs, "The absolute value.", kinds=NUMERIC)
+
+_addcmul = Elementwise("addcmul", lambda x, a, b, value: s.fma(value * a, b, x), kinds=NUMERIC)
+_addcdiv = Elementwise("addcdiv", lambda x, a, b, value: x + value * a / b, kinds=["float"])
+
+
+@published
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return _addcmul(input, tensor1, tensor2, value)
+
+
+@published
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    return _addcdiv(input, tensor1, tensor2, value)
+
+
+@elementwise(kinds=["float"])
+def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
+    # From the nearer end, so that weights of 0 and 1 are exact.
+    near = weight < 0.5
+    value = s.fma(s.where(near, weight, weight - 1), end - start, s.where(near, start, end))
+    return value
+
+
+@published
+def lerp(input: Tensor, end: Tensor, weight: Any) -> Tensor:
+    """`input + weight * (end - input)`."""
+    return _lerp(input, end, weight)
+
+
+def _square(x: Expr) -> Expr:
+    return with_derivative(x * x, (x, lambda d: d * (x + x)))
+
+
+def _reciprocal(x: Expr) -> Expr:
+    y = 1 / x
+    return with_derivative(y, (x, lambda d: -d * (y * y)))
+
+
+def _rsqrt(x: Expr) -> Expr:
+    y = 1 / s.sqrt(x)
+    return with_derivative(y, (x, lambda d: -0.5 * d * (y * y * y)))
+
+
+square = unary("square", _square, "`input ** 2`.", kinds=NUMERIC)
+reciprocal = unary("reciprocal", _reciprocal, "`1 / input`.", "float")
 sqrt = unary("sqrt", s.sqrt, "The square root.", "float")
-exp = unary("exp", s.exp, "`e ** input`.", "float")
-log = unary("log", s.log, "The natural logarithm.", "float")
-tanh = unary("tanh", s.tanh, "The hyperbolic tangent.", "float")
-sigmoid = unary("sigmoid", s.sigmoid, "`1 / (1 + exp(-input))`.", "float")
+rsqrt = unary("rsqrt", _rsqrt, "`1 / sqrt(input)`.", "float")
+
+_POWERS: dict[float, Any] = {
+    1: lambda x: x * 1,
+    2: _square,
+    3: lambda x: with_derivative(x * x * x, (x, lambda d: d * (3 * (x * x)))),
+    4: lambda x: _square(_square(x)),
+    0.5: s.sqrt,
+    -0.5: _rsqrt,
+    -1: _reciprocal,
+    -2: lambda x: _reciprocal(_square(x)),
+}
 
 
-def _relu(x: Expr) -> Expr:
-    y = s.at_least(x, 0)
-    return with_derivative(y, (x, lambda d: s.where(y <= 0, 0, d)))
+def _whole_power(base: Expr, exponent: Expr) -> Expr:
+    """By squaring. Higher bits of the exponent matter only where the result overflows."""
+    result, factor = s.where((exponent & 1) == 1, base, 1), base
+    for bit in range(1, 6):
+        factor = factor * factor
+        result = result * s.where((exponent >> bit & 1) == 1, factor, 1)
+    vanishes = ((exponent < 0) & (operator.abs(base) != 1)) | ((base == 0) & (exponent != 0))
+    return s.where(vanishes, 0, result)
 
 
-relu = unary("relu", _relu, "`max(input, 0)`.", kinds=NUMERIC)
+# The exponent is an operand of the fixed powers too, since it takes part in type promotion.
+_fixed_powers = {
+    exponent: Elementwise("pow", lambda x, _, formula=formula: formula(x), kinds=NUMERIC)
+    for exponent, formula in _POWERS.items()
+}
+_float_power = Elementwise("pow", operator.pow)
+_integer_power = Elementwise("pow", _whole_power, kinds=NUMERIC)
 
 
-@elementwise(exempt=[0])
-def _where(condition: Expr, yes: Expr, no: Expr) -> Expr:
-    return s.where(condition, yes, no)
+def is_floating(*operands: Any) -> bool:
+    """Whether these tensors and numbers promote to a floating type."""
+    return any(
+        x.is_floating_point() if isinstance(x, Tensor) else type(as_number("promote", x)) is float
+        for x in operands
+    )
 
 
-def where(condition: Tensor, input: Any, other: Any) -> Tensor:
-    """`input` where `condition` holds, and `other` elsewhere."""
-    if condition.dtype is not bool_:
-        raise DTypeError(f"where: expected a condition of bool, got {condition.dtype}")
+@published
+def pow(input: Any, exponent: Any) -> Tensor:
+    """`input ** exponent`. Either may be a number."""
+    if not isinstance(exponent, Tensor):
+        exponent = as_number("pow", exponent)
+        if exponent < 0 and not is_floating(input, exponent):
+            raise ValueError(f"pow: integers cannot take the negative integer power {exponent}")
+        if exponent in _fixed_powers:
+            return _fixed_powers[exponent](input, exponent)
+    return (_float_power if is_floating(input, exponent) else _integer_power)(input, exponent)
+
+
+def _extreme(value: Expr, a: Expr, b: Expr, beaten: Any) -> Expr:
+    """A tie shares the gradient."""
+
+    def share(x: Expr, other: Expr) -> Any:
+        return x, lambda d: s.where(beaten(x, other), 0, s.where(x == other, 0.5 * d, d))
+
+    return with_derivative(value, share(a, b), share(b, a))
+
+
+maximum = binary(
+    "maximum",
+    lambda a, b: _extreme(s.maximum(a, b), a, b, operator.lt),
+    "The larger of each pair, or NaN if either is.",
+)
+minimum = binary(
+    "minimum",
+    lambda a, b: _extreme(s.minimum(a, b), a, b, operator.gt),
+    "The smaller of each pair, or NaN if either is.",
+)
+
+_at_least = Elementwise("clamp", s.maximum)
+_at_most = Elementwise("clamp", s.minimum)
+_between = Elementwise("clamp", lambda x, low, high: s.minimum(s.maximum(x, low), high))
+
+
+def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """`input` limited to [`min`, `max`], which are numbers, tensors or None."""
+    if min is None and max is None:
+        raise ValueError("clamp: expected at least one of min and max, got neither")
+    if max is None:
+        return _at_least(input, min)
+    return _at_most(input, max) if min is None else _between(input, min, max)
+
+
+clip = published(clamp, "clip")
+
+
+@published
+def clamp_min(input: Tensor, min: Any) -> Tensor:
+    return _at_least(input, min)
+
+
+@published
+def clamp_max(input: Tensor, max: Any) -> Tensor:
+    return _at_most(input, max)
+
+
+_where = Elementwise("where", s.where, exempt=[0])
+_masked_fill = Elementwise("masked_fill", lambda x, mask, v: s.where(mask, v, x), exempt=[1])
+
+
+def _require_mask(op: str, mask: Tensor) -> None:
+    require_tensor(op, mask)
+    if mask.dtype is not bool_:
+        raise DTypeError(f"{op}: expected a mask of bool, got {mask.dtype}")
+
+
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
+    """`input` where `condition` holds, and `other` elsewhere. Alone, the indices where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    _require_mask("where", condition)
     return _where(condition, input, other)
 
 
-eq = binary("eq", operator.eq, "`input == other`.", "bool")
-ne = binary("ne", operator.ne, "`input != other`.", "bool")
-lt = binary("lt", operator.lt, "`input < other`.", "bool")
-le = binary("le", operator.le, "`input <= other`.", "bool")
-gt = binary("gt", operator.gt, "`input > other`.", "bool")
-ge = binary("ge", operator.ge, "`input >= other`.", "bool")
+method(lambda self, condition, other: where(condition, self, other), "where")
 
-for _name, _function in {"add": add, "sub": sub, "mul": mul, "truediv": div}.items():
+
+@published
+def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    """`input` with `value`, a number or a 0-d tensor, wherever `mask` holds."""
+    _require_mask("masked_fill", mask)
+    if not isinstance(value, Tensor):
+        value = constant(as_number("masked_fill", value), input.dtype, input.device)
+    elif value.ndim:
+        raise ShapeError(f"masked_fill: expected a 0-d value, got shape {list(value.shape)}")
+    return _masked_fill(input, mask, value.to(input.dtype))
+
+
+for _name, _function in {"add": add, "sub": sub, "mul": mul, "truediv": div, "pow": pow}.items():
     as_operator(_name, _function)
-for _function in (eq, ne, lt, le, gt, ge):
-    as_operator(_function.__name__, _function, reflects=False)
 method(neg, "__neg__")
 method(abs, "__abs__")
+method(lambda self: self, "__pos__")

@@ -1,56 +1,193 @@
-"""Copies from and to Python, NumPy and other libraries, and between types and devices."""
+"""Copies from and to Python, NumPy and other libraries."""
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
 
-from gradloom.graph.device import CPU, Device
+from gradloom.graph.device import Device
 from gradloom.graph.dtypes import TENSOR_TYPES, DType, float32, float64
-from gradloom.tensor.core import DTypeError, Tensor, method
-from gradloom.tensor.dispatch import from_host, to_host
-from gradloom.tensor.ops.writes import converted
+from gradloom.graph.spec import ShapeError
+from gradloom.tensor.core import DTypeError, Tensor, method, wrap
+from gradloom.tensor.dispatch import cell_of, from_host, new_cell, to_host
+from gradloom.tensor.ops.conversion import checked_type, device_named
 
-__all__ = ["from_numpy", "tensor"]
+__all__ = ["as_tensor", "from_dlpack", "from_numpy", "is_tensor", "tensor"]
 
 _FROM_NUMPY = {dtype.numpy: dtype for dtype in TENSOR_TYPES}
+_DLPACK_CPU = (1, 0)
+
+
+def _has_own_type(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return hasattr(data, "dtype") or hasattr(data, "__array__")
+
+
+def _inferred_type(data: Any, array: np.ndarray) -> DType:
+    dtype = _FROM_NUMPY.get(
+        array.dtype.newbyteorder("=") if not array.dtype.isnative else array.dtype
+    )
+    if dtype is None:
+        raise DTypeError(f"tensor: no tensor type holds NumPy's {array.dtype}; pass dtype=")
+    return float32 if dtype is float64 and not _has_own_type(data) else dtype
 
 
 def tensor(
-    data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+    data: Any,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> Tensor:
     """A copy of an array or of nested lists. Python floats become float32 and integers int64."""
     if isinstance(data, Tensor):
         return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
-    array = np.asarray(data)
-    if dtype is None:
-        dtype = _FROM_NUMPY.get(array.dtype)
-        if dtype is None:
-            raise DTypeError(f"tensor: no tensor type holds NumPy's {array.dtype}; pass dtype=")
-        if dtype is float64 and not isinstance(data, np.ndarray | np.generic):
-            dtype = float32
-    result = from_host(array.astype(dtype.numpy, copy=False), dtype, Device(device or CPU))
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"tensor: expected sequences of equal length ({error})") from None
+    if array.dtype.kind not in "biuf" and array.dtype not in _FROM_NUMPY:
+        raise DTypeError(f"tensor: expected real numbers of at most 64 bits, got {array.dtype}")
+    dtype = _inferred_type(data, array) if dtype is None else checked_type("tensor", dtype)
+    if dtype.kind == "int" and array.dtype != dtype.numpy and not _has_own_type(data):
+        # From the numbers themselves, so that one out of range raises and does not wrap.
+        array = np.array(data, dtype.numpy)
+    with np.errstate(over="ignore"):
+        result = from_host(array.astype(dtype.numpy, copy=False), dtype, device_named(device))
     return result.requires_grad_() if requires_grad else result
 
 
+def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
+    """As `tensor`, but a tensor keeps its history, and is itself if nothing has to change."""
+    if isinstance(data, Tensor):
+        return data.to(device=device, dtype=dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
 def from_numpy(ndarray: np.ndarray) -> Tensor:
+    """A copy of a NumPy array, in the same type."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, got {type(ndarray).__name__}")
     return tensor(ndarray)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A copy of another library's array, which has `__dlpack__` and is in host memory."""
+    return tensor(np.from_dlpack(ext_tensor))
+
+
+def is_tensor(obj: Any) -> bool:
+    return isinstance(obj, Tensor)
 
 
 @method
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
+    """A copy as a NumPy array."""
     return to_host("numpy()", self)
 
 
 @method
-def item(self: Tensor) -> Any:
-    return to_host("item()", self).item()
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return to_host("tolist()", self).tolist()
+
+
+def _only_element(op: str, x: Tensor) -> Any:
+    if x.numel() != 1:
+        raise ShapeError(f"{op}: expected a tensor of one element, got shape {list(x.shape)}")
+    return to_host(op, x).item()
 
 
 @method
-def to(self: Tensor, dtype: Any = None, device: Any = None, copy: bool = False) -> Tensor:
-    dtype = dtype or self.dtype
-    if dtype is self.dtype and not copy:
-        return self
-    return converted("to", self, self._spec.packed(dtype))
+def item(self: Tensor) -> Any:
+    """The only element, as a Python number."""
+    return _only_element("item()", self)
+
+
+@method
+def __bool__(self: Tensor) -> bool:
+    return bool(_only_element("bool()", self))
+
+
+@method
+def __int__(self: Tensor) -> int:
+    return int(_only_element("int()", self))
+
+
+@method
+def __float__(self: Tensor) -> float:
+    return float(_only_element("float()", self))
+
+
+@method
+def __index__(self: Tensor) -> int:
+    if self.is_floating_point() or self.numel() != 1:
+        raise TypeError(f"index: expected one integer, got {list(self.shape)} of {self.dtype}")
+    return int(_only_element("using it as an index", self))
+
+
+@method
+def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    if copy is False:
+        raise ValueError("asarray: a tensor cannot share its memory with NumPy; allow a copy")
+    array = to_host("asarray()", self)
+    return array if dtype is None else array.astype(dtype, copy=False)
+
+
+@method
+def __dlpack__(self: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
+    if copy is False:
+        raise BufferError("__dlpack__: a tensor cannot share its memory; allow a copy")
+    return to_host("__dlpack__()", self).__dlpack__(**options)
+
+
+@method
+def __dlpack_device__(self: Tensor) -> tuple[int, int]:
+    return _DLPACK_CPU
+
+
+def _state(op: str, x: Tensor) -> dict[str, Any]:
+    """What a copy takes along besides the elements: `.grad` and the user's attributes."""
+    if not x.is_leaf:
+        raise RuntimeError(f"{op}: expected a tensor without history; detach() it first")
+    attributes = {name: value for name, value in vars(x).items() if name != "_frozen_leaf"}
+    return {"requires_grad": x.requires_grad, "grad": x.grad, **attributes}
+
+
+@method
+def __setstate__(self: Tensor, state: dict[str, Any]) -> None:
+    for name, value in state.items():
+        setattr(self, name, value)
+
+
+@method
+def __copy__(self: Tensor) -> Tensor:
+    alias = wrap(cell_of(self), self._spec, self._offset, type(self))
+    alias.__setstate__(_state("copy", self))
+    return alias
+
+
+@method
+def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    state, cell = _state("deepcopy", self), cell_of(self)
+    # Through the memo, so that the copies of aliases alias each other.
+    if id(cell) not in memo:
+        memo[id(cell)] = new_cell(cell.buffer)
+    twin = memo[id(self)] = wrap(memo[id(cell)], self._spec, self._offset, type(self))
+    twin.__setstate__(copy.deepcopy(state, memo))
+    return twin
+
+
+def _unpickled(kind: type[Tensor], array: np.ndarray, dtype: DType, device: Device) -> Tensor:
+    plain = from_host(array, dtype, device)
+    return wrap(plain._cell, plain._spec, 0, kind)
+
+
+@method
+def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
+    parts = type(self), to_host("pickle", self), self.dtype, self.device
+    return _unpickled, parts, _state("pickle", self)

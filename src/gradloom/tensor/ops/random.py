@@ -6,21 +6,24 @@ The counter is a tensor that each draw advances, so a compiled step draws anew a
 from __future__ import annotations
 
 import os
-from math import pi
+from math import pi, prod
 from typing import Any
 
 import numpy as np
 
 from gradloom.graph import scalar as s
 from gradloom.graph.device import CPU, Device
-from gradloom.graph.dtypes import DType, float64, int32, int64, uint32
+from gradloom.graph.dtypes import DType, float32, float64, int32, int64, uint32
 from gradloom.graph.expr import Expr
-from gradloom.graph.spec import Shape
+from gradloom.graph.spec import Shape, ShapeError
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import from_host, positions, snapshot
 from gradloom.tensor.mode import untraced
 
-__all__ = ["Generator", "default_generator", "manual_seed"]
+__all__ = [
+    *("Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed"),
+    "set_rng_state",
+]
 
 _MULTIPLIER, _KEY_STEP = 0xD256D193, 0x9E3779B9
 _WORD = (1 << 64) - 1
@@ -52,6 +55,11 @@ def standard_normal(high: Expr, low: Expr, dtype: DType) -> Expr:
     """By Box and Muller's method."""
     radius, turn = (s.cast(s.cast(word >> 1, int32), dtype.compute) for word in (high, low))
     return s.sqrt(-2 * s.log((radius + 0.5) * 2.0**-31)) * s.cos(turn * (2 * pi * 2.0**-31))
+
+
+def keeps(position: Expr, counter: Expr, p: Any) -> Expr:
+    """Dropout's mask: false with probability `p`. It traces in formulas and in kernels alike."""
+    return unit_interval(*random_bits(position, counter), float32) >= p
 
 
 def _scrambled(seed: int) -> int:
@@ -101,6 +109,8 @@ class Generator:
         return self
 
     def _draw(self, device: Device, shape: Shape) -> tuple[Tensor, Tensor]:
+        if prod(shape) > 1 << 32:
+            raise ShapeError(f"random: expected at most 2**32 elements a draw, got {list(shape)}")
         counter = snapshot(self._state())
         self._state().add_(1)
         return positions(device, shape), counter
@@ -116,4 +126,14 @@ def draw(device: Device, shape: Shape, generator: Generator | None = None) -> tu
 
 
 def manual_seed(seed: int) -> Generator:
+    """Restart the default generator from `seed`."""
     return default_generator.manual_seed(seed)
+
+
+seed, initial_seed = default_generator.seed, default_generator.initial_seed
+get_rng_state = default_generator.get_state
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Put the default generator back to where `get_rng_state` found it."""
+    default_generator.set_state(new_state)

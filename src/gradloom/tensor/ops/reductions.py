@@ -7,17 +7,17 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-from gradloom.graph.dtypes import DType, int64
+from gradloom.graph.dtypes import DType, bool_, int64, uint8
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.scalar import cast
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast_shapes
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.tensor.autograd.graph import record
-from gradloom.tensor.core import DTypeError, Tensor, axis_of, method
+from gradloom.tensor.core import DTypeError, Tensor, axis_of, method, require_tensor
 from gradloom.tensor.dispatch import launch
 from gradloom.tensor.ops.views import integers
 
-__all__ = ["mean", "sum"]
+__all__ = ["all", "any", "count_nonzero", "mean", "sum"]
 
 Dims = int | Sequence[int] | None
 
@@ -67,6 +67,7 @@ def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The sum over `dim`, added up in at least float32. Integers and booleans give int64."""
+    require_tensor("sum", input)
     shape, axes = input._spec.shape, reduced_axes("sum", dim, input.ndim)
     dtype = dtype or (input.dtype if input.is_floating_point() else int64)
     out = reduce_formula("sum", "add", cast_to(dtype), [input], axes, keepdim)
@@ -82,6 +83,8 @@ def sum(
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
+    """The average over `dim`, added up in at least float32."""
+    require_tensor("mean", input)
     dtype = dtype or input.dtype
     if not dtype.is_floating_point:
         raise DTypeError(f"mean: expected a floating type, got {dtype}")
@@ -98,3 +101,29 @@ def sum_to_size(self: Tensor, *size: Any) -> Tensor:
     padded = (1,) * (len(has) - len(shape)) + shape
     axes = [axis for axis, (want, now) in enumerate(zip(padded, has)) if want != now]
     return (sum(self, axes, dtype=self.dtype) if axes else self).view(shape)
+
+
+def _truth(label: str, op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    require_tensor(label, x)
+    out = reduce_formula(label, op, cast_to(bool_), [x], reduced_axes(label, dim, x.ndim), keepdim)
+    return out.to(uint8) if x.dtype is uint8 else out
+
+
+@method
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether any element over `dim` is not zero."""
+    return _truth("any", "max", input, dim, keepdim)
+
+
+@method
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether no element over `dim` is zero."""
+    return _truth("all", "min", input, dim, keepdim)
+
+
+@method
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements over `dim` are not zero."""
+    require_tensor("count_nonzero", input)
+    axes = reduced_axes("count_nonzero", dim, input.ndim)
+    return reduce_formula("count_nonzero", "add", cast(cast_to(bool_), int64), [input], axes, False)

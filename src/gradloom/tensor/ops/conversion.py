@@ -1,0 +1,153 @@
+"""Moves between types and devices, and facts about types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+
+from gradloom.graph import dtypes
+from gradloom.graph.device import CPU, Device
+from gradloom.graph.dtypes import TENSOR_TYPES, DType, float32
+from gradloom.tensor.autograd.graph import record
+from gradloom.tensor.core import DTypeError, Tensor, method
+from gradloom.tensor.dispatch import from_host, to_host
+from gradloom.tensor.ops.pointwise import as_number, common_type
+from gradloom.tensor.ops.writes import converted
+
+__all__ = [
+    *("finfo", "get_default_dtype", "iinfo", "is_floating_point", "numel", "promote_types"),
+    "result_type",
+]
+
+_PYTHON_TYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
+is_floating_point, numel = Tensor.is_floating_point, Tensor.numel
+
+
+def checked_type(op: str, dtype: Any) -> DType:
+    """`dtype` as a tensor type. Python's `bool`, `int` and `float` name the widest of a kind."""
+    if isinstance(dtype, DType) and dtype in TENSOR_TYPES:
+        return dtype
+    if isinstance(dtype, type) and dtype in _PYTHON_TYPES:
+        return _PYTHON_TYPES[dtype]
+    raise DTypeError(f"{op}: expected a dtype such as gl.float32, got {dtype!r}")
+
+
+def device_named(device: Any, default: Device = CPU) -> Device:
+    """The device that a `device=` argument means. A bare number is a CUDA device."""
+    if device is None:
+        return default
+    return Device("cuda", device) if isinstance(device, int) else Device(device)
+
+
+def _moved(x: Tensor, device: Device) -> Tensor:
+    source, out = x.device, from_host(to_host("to()", x), x.dtype, device)
+    return record("to", out, [x], lambda grad, needs: [_moved(grad, source)])
+
+
+@method
+def to(
+    self: Tensor,
+    *targets: Any,
+    device: Any = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """This tensor in another type, on another device, or with both as another tensor has them.
+
+    It is the same object if nothing changes, unless `copy` is set.
+    """
+    flags = []
+    for target in targets:
+        if isinstance(target, DType | type):
+            dtype = checked_type("to", target)
+        elif isinstance(target, Tensor):
+            device, dtype = target.device, target.dtype
+        elif isinstance(target, bool):
+            flags.append(target)
+        elif target is not None:
+            device = target
+    copy = copy or flags[1:] == [True]
+    spec = self._spec
+    dtype = spec.dtype if dtype is None else checked_type("to", dtype)
+    if device is not None and (device := device_named(device)) is not spec.device:
+        return to(_moved(self, device), dtype)
+    return self if dtype is spec.dtype and not copy else converted("to", self, spec.packed(dtype))
+
+
+def _converter(name: str, dtype: DType) -> None:
+    def convert(self: Tensor) -> Tensor:
+        return self if self._spec.dtype is dtype else to(self, dtype)
+
+    convert.__name__, convert.__doc__ = name, f"This tensor as {dtype.name}."
+    method(convert)
+
+
+for _name, _dtype in zip(
+    ("double", "float", "half", "bfloat16", "long", "int", "byte", "bool"), TENSOR_TYPES
+):
+    _converter(_name, _dtype)
+
+
+@method
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    return to(self, other)
+
+
+@method
+def cpu(self: Tensor) -> Tensor:
+    return to(self, CPU)
+
+
+@method
+def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
+    return to(self, device="cuda" if device is None else device)
+
+
+@method
+def pin_memory(self: Tensor) -> Tensor:
+    """A hint, which changes nothing."""
+    return self
+
+
+def get_default_dtype() -> DType:
+    """The type of new floating tensors: always float32."""
+    return float32
+
+
+def result_type(tensor: Any, other: Any) -> DType:
+    """The type of `tensor + other`."""
+    operands = (tensor, other)
+    return common_type(
+        [x._spec if isinstance(x, Tensor) else type(as_number("result_type", x)) for x in operands]
+    )
+
+
+class finfo:
+    """The limits of a floating type."""
+
+    def __init__(self, type: DType = float32) -> None:
+        if not (dtype := checked_type("finfo", type)).is_floating_point:
+            raise DTypeError(f"finfo: expected a floating type, got {dtype}; use iinfo")
+        info = ml_dtypes.finfo(dtype.numpy)
+        self.dtype, self.bits, self.eps = dtype.name, info.bits, float(info.eps)
+        self.min, self.max = float(info.min), float(info.max)
+        self.tiny = self.smallest_normal = float(info.smallest_normal)
+        self.resolution = 10.0**-info.precision
+
+    def __repr__(self) -> str:
+        return f"finfo({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
+
+
+class iinfo:
+    """The limits of an integer type."""
+
+    def __init__(self, type: DType) -> None:
+        if (dtype := checked_type("iinfo", type)).kind != "int":
+            raise DTypeError(f"iinfo: expected an integer type, got {dtype}")
+        self.dtype, self.bits = dtype.name, 8 * dtype.itemsize
+        self.min, self.max = dtypes.extremes(dtype)
+
+    def __repr__(self) -> str:
+        return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"

@@ -1,0 +1,229 @@
+"""New tensors. Each function takes the keywords `dtype`, `device` and `requires_grad`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from gradloom.graph import dtypes
+from gradloom.graph import scalar as s
+from gradloom.graph.device import CPU, Device
+from gradloom.graph.dtypes import DType, float32, float64, int64
+from gradloom.graph.expr import Expr, argument
+from gradloom.graph.spec import ShapeError, Spec, dense
+from gradloom.tensor import dispatch
+from gradloom.tensor.core import Size, Tensor, method, require_tensor, wrap
+from gradloom.tensor.dispatch import constant, positions
+from gradloom.tensor.ops.conversion import checked_type, device_named
+from gradloom.tensor.ops.exchange import tensor
+from gradloom.tensor.ops.pointwise import apply_formula, as_number, common_type
+from gradloom.tensor.ops.views import integers
+from gradloom.tensor.ops.writes import filled
+
+__all__ = [
+    *("BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor"),
+    *("LongTensor", "arange", "e", "empty", "empty_like", "eye", "full", "full_like", "inf"),
+    *("linspace", "logspace", "nan", "ones", "ones_like", "pi", "zeros", "zeros_like"),
+]
+
+_MOST_BYTES = 1 << 62
+_OPTIONS = {"dtype", "device", "requires_grad", "pin_memory"}
+
+
+def new_spec(
+    op: str,
+    size: Sequence[Any],
+    options: dict[str, Any],
+    dtype: DType = float32,
+    device: Device = CPU,
+) -> Spec:
+    """The contiguous spec that a creation function's `size` and keywords ask for."""
+    if not size and "size" in options:
+        size = (options.pop("size"),)
+    if unknown := options.keys() - _OPTIONS:
+        raise TypeError(f"{op}: got an unexpected keyword argument {min(unknown)!r}")
+    if options.get("dtype") is not None:
+        dtype = checked_type(op, options["dtype"])
+    shape = integers(op, size)
+    if min(shape, default=0) < 0:
+        raise ShapeError(f"{op}: expected sizes of at least 0, got {list(shape)}")
+    if math.prod(filter(None, shape)) * dtype.itemsize >= _MOST_BYTES:
+        raise ShapeError(f"{op}: the size in bytes of {list(shape)} overflows")
+    return dense(device_named(options.get("device"), device), dtype, shape)
+
+
+def spec_like(op: str, model: Tensor, options: dict[str, Any]) -> Spec:
+    """As `new_spec`, with the shape, the layout and the defaults of `model`."""
+    require_tensor(op, model)
+    like = model._spec
+    spec = new_spec(op, like.shape, options, like.dtype, like.device)
+    return spec.viewed(like.shape, like.packed().strides) if like.is_dense else spec
+
+
+def finished(result: Tensor, options: dict[str, Any]) -> Tensor:
+    return result.requires_grad_() if options.get("requires_grad") else result
+
+
+def _number(op: str, value: Any) -> Any:
+    return value.item() if isinstance(value, Tensor) else as_number(op, value)
+
+
+def _filled(op: str, spec: Spec, value: Any, options: dict[str, Any]) -> Tensor:
+    if isinstance(value, Tensor):
+        return finished(filled(spec, 0).fill_(value.detach()), options)
+    return finished(filled(spec, as_number(op, value)), options)
+
+
+def empty(*size: Any, **options: Any) -> Tensor:
+    """A tensor whose elements are whatever its memory held."""
+    return finished(dispatch.empty(new_spec("empty", size, options)), options)
+
+
+def zeros(*size: Any, **options: Any) -> Tensor:
+    return _filled("zeros", new_spec("zeros", size, options), 0, options)
+
+
+def ones(*size: Any, **options: Any) -> Tensor:
+    return _filled("ones", new_spec("ones", size, options), 1, options)
+
+
+def full(size: Sequence[int], fill_value: Any, **options: Any) -> Tensor:
+    """A tensor of `fill_value`, whose kind decides the default type."""
+    given = (
+        fill_value._spec if isinstance(fill_value, Tensor) else type(_number("full", fill_value))
+    )
+    spec = new_spec("full", (size,), options, common_type([given]))
+    return _filled("full", spec, fill_value, options)
+
+
+def empty_like(input: Tensor, **options: Any) -> Tensor:
+    return finished(dispatch.empty(spec_like("empty_like", input, options)), options)
+
+
+def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    return _filled("zeros_like", spec_like("zeros_like", input, options), 0, options)
+
+
+def ones_like(input: Tensor, **options: Any) -> Tensor:
+    return _filled("ones_like", spec_like("ones_like", input, options), 1, options)
+
+
+def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
+    return _filled("full_like", spec_like("full_like", input, options), fill_value, options)
+
+
+def _inheriting(create: Any) -> None:
+    def new(self: Tensor, *args: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Tensor:
+        device = device_named(device, self.device)
+        return create(*args, dtype=dtype or self.dtype, device=device, **rest)
+
+    new.__name__ = f"new_{create.__name__}"
+    new.__doc__ = f"As `gl.{create.__name__}`, by default in this tensor's type and on its device."
+    method(new)
+
+
+for _create in (empty, zeros, ones, full, tensor):
+    _inheriting(_create)
+
+
+def _sequence(op: str, formula: Expr, spec: Spec, wide: DType, *numbers: Any) -> Tensor:
+    """`formula` of each element's position, which is argument 0, and of `numbers`."""
+    operands = [constant(number, wide, spec.device) for number in numbers]
+    place = positions(spec.device, spec.shape)
+    return apply_formula(op, s.cast(formula, spec.dtype), spec, [place, *operands])
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Tensor:
+    """`start`, `start + step` ... up to and without `end`. A single argument is the end."""
+    bounds = (0, start, step) if end is None else (start, end, step)
+    start, end, step = numbers = [_number("arange", each) for each in bounds]
+    if not step or not all(map(math.isfinite, numbers)) or (end - start) * step < 0:
+        raise ValueError(f"arange: cannot get from {start} to {end} in steps of {step}")
+    whole = float not in map(type, numbers)
+    count = -((start - end) // step) if whole else math.ceil((end - start) / step)
+    spec = new_spec("arange", (count,), options, int64 if whole else float32)
+    wide = int64 if whole else float64
+    formula = argument(1) + s.cast(argument(0), wide) * argument(2)
+    return finished(_sequence("arange", formula, spec, wide, start, step), options)
+
+
+def _spaced(op: str, start: Any, end: Any, steps: int, base: Any, options: Any) -> Tensor:
+    spec, start, end = new_spec(op, (steps,), options), _number(op, start), _number(op, end)
+    at, (first, last, step, gaps) = s.cast(argument(0), float64), map(argument, range(1, 5))
+    # From the nearer end, so that both ends are exact.
+    formula = s.where(2 * at <= gaps, first + at * step, last - (gaps - at) * step)
+    numbers = [start, end, (end - start) / max(steps - 1, 1), steps - 1]
+    if base is not None:
+        formula, numbers = argument(5) ** formula, [*numbers, base]
+    return finished(_sequence(op, formula, spec, float64, *numbers), options)
+
+
+def linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    return _spaced("linspace", start, end, steps, None, options)
+
+
+def logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Any) -> Tensor:
+    """`base ** linspace(start, end, steps)`."""
+    return _spaced("logspace", start, end, steps, base, options)
+
+
+def eye(n: int, m: int | None = None, **options: Any) -> Tensor:
+    """An `n` by `m` matrix with ones on its diagonal."""
+    spec = new_spec("eye", (n, n if m is None else m), options)
+    axes = [positions(spec.device, spec.shape, strides) for strides in ((1, 0), (0, 1))]
+    formula = s.cast(argument(0) == argument(1), spec.dtype)
+    return finished(apply_formula("eye", formula, spec, axes), options)
+
+
+def _constructed(dtype: DType, args: tuple[Any, ...], device: Any) -> Tensor:
+    """From sizes or from data, as PyTorch's tensor classes take them."""
+    if len(args) == 1 and not isinstance(args[0], int | Size) and hasattr(args[0], "__len__"):
+        return tensor(args[0], dtype=dtype, device=device)
+    return zeros(*args or (0,), dtype=dtype, device=device)
+
+
+def _new(cls: type[Tensor], *args: Any, device: Any = None) -> Tensor:
+    if len(args) == 1 and isinstance(data := args[0], Tensor):
+        alias = data.view(data.shape)
+        alias.__class__ = cls
+        return alias
+    plain = _constructed(float32, args, device)
+    return wrap(plain._cell, plain._spec, 0, cls)
+
+
+method(staticmethod(_new), "__new__")
+
+
+class _TensorType:
+    """Makes tensors of one type when called, and recognises them for `isinstance`."""
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name, self.dtype = f"gradloom.{name}Tensor", dtype
+
+    def __call__(self, *args: Any, device: Any = None) -> Tensor:
+        return _constructed(self.dtype, args, device)
+
+    def __instancecheck__(self, instance: Any) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is self.dtype
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_NAMES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Byte", "Bool")
+_TYPES = {dtype: _TensorType(name, dtype) for name, dtype in zip(_NAMES, dtypes.TENSOR_TYPES)}
+DoubleTensor, FloatTensor, HalfTensor, _, LongTensor, IntTensor, ByteTensor, BoolTensor = (
+    _TYPES.values()
+)
+
+
+def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """This tensor in `dtype` or, without one, the name of its type."""
+    if dtype is None:
+        return _TYPES[self.dtype].name
+    return self.to(dtype=dtype.dtype if isinstance(dtype, _TensorType) else dtype)
+
+
+method(_type, "type")

@@ -1,0 +1,71 @@
+"""Turns a formula into a function, a method, an in-place method and a Python operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradloom.tensor.core import Tensor, method
+from gradloom.tensor.ops.exchange import tensor
+from gradloom.tensor.ops.pointwise import Elementwise
+from gradloom.tensor.ops.writes import in_place
+
+NUMERIC = ("int", "float")
+Op = Callable[..., Tensor]
+
+
+def published(function: Op, *aliases: str) -> Op:
+    """Attach `function` as a method and as an in-place method, under `aliases` too."""
+    method(function, function.__name__, *aliases)
+    in_place(function, *(f"{alias}_" for alias in aliases))
+    return function
+
+
+def _named(function: Op, name: str, doc: str) -> Op:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return published(function)
+
+
+def unary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Op:
+    """A published function of one tensor. Further arguments are those of `Elementwise`."""
+    op = Elementwise(name, formula, *args, **options)
+
+    def function(input: Tensor) -> Tensor:
+        return op(input)
+
+    return _named(function, name, doc)
+
+
+def binary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Op:
+    """As `unary`, for two operands, of which one may be a number."""
+    op = Elementwise(name, formula, *args, **options)
+
+    def function(input: Any, other: Any) -> Tensor:
+        return op(input, other)
+
+    return _named(function, name, doc)
+
+
+def as_operator(name: str, function: Op, reflects: bool = True) -> None:
+    """Attach `__name__` and, if it `reflects`, `__rname__` and `__iname__`."""
+
+    def operand(self: Tensor, other: Any) -> Any:
+        if isinstance(other, Tensor | int | float | np.generic):
+            return other
+        return tensor(other, device=self.device) if isinstance(other, np.ndarray) else None
+
+    def calling(op: Op) -> Callable[[Tensor, Any], Any]:
+        def call(self: Tensor, other: Any) -> Any:
+            if type(other) is not Tensor and (other := operand(self, other)) is None:
+                return NotImplemented
+            return op(self, other)
+
+        return call
+
+    method(calling(function), f"__{name}__")
+    if reflects:
+        method(calling(lambda self, other: function(other, self)), f"__r{name}__")
+        method(calling(in_place(function)), f"__i{name}__")

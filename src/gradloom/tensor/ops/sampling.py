@@ -1,0 +1,210 @@
+"""Tensors of random numbers. Each function takes `generator`, and the keywords of `gl.zeros`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from gradloom.graph import scalar as s
+from gradloom.graph.dtypes import DType, extremes, float32, float64, int64
+from gradloom.graph.expr import Expr, argument
+from gradloom.graph.spec import Spec, broadcast_shapes
+from gradloom.kernels.pointwise import lower_map
+from gradloom.kernels.sort import lower_sort
+from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
+from gradloom.tensor.dispatch import constant, launch
+from gradloom.tensor.ops.creation import finished, new_spec, spec_like
+from gradloom.tensor.ops.pointwise import as_number
+from gradloom.tensor.ops.random import Generator, draw, random_bits, standard_normal, unit_interval
+from gradloom.tensor.ops.writes import write
+
+__all__ = [
+    *("bernoulli", "normal", "rand", "rand_like", "randint", "randint_like", "randn"),
+    *("randn_like", "randperm"),
+]
+
+Bits = tuple[Expr, Expr]
+Source = Generator | None
+
+
+def _uniform(bits: Bits, dtype: DType, low: Expr, high: Expr) -> Expr:
+    value = s.cast(s.fma(unit_interval(*bits, dtype), high - low, low), dtype)
+    # Rounding may reach the bound that is excluded.
+    return s.where(value < high, value, low)
+
+
+def _normal(bits: Bits, dtype: DType, mean: Expr, std: Expr) -> Expr:
+    return s.fma(standard_normal(*bits, dtype), std, mean)
+
+
+def _exponential(bits: Bits, dtype: DType, rate: Expr) -> Expr:
+    # Never 0, which sampling by `argmax(p / q)` would divide by.
+    return -s.log1p(-s.at_least(unit_interval(*bits, dtype.compute), 2.0**-54)) / rate
+
+
+def _bernoulli(bits: Bits, dtype: DType, p: Expr) -> Expr:
+    return unit_interval(*bits, float64 if dtype is float64 else float32) < p
+
+
+def _integer(bits: Bits, dtype: DType, low: Expr, count: Expr) -> Expr:
+    return low + (s.cast(bits[0], int64) << 31 | s.cast(bits[1] >> 1, int64)) % count
+
+
+@lru_cache
+def _formula(distribution: Callable[..., Expr], dtype: DType, parameters: int) -> tuple[Expr]:
+    position, counter, *rest = map(argument, range(2 + parameters))
+    return (s.cast(distribution(random_bits(position, counter), dtype, *rest), dtype),)
+
+
+def _sample(op: str, distribution: Any, spec: Spec, generator: Source, *given: Tensor) -> Tensor:
+    operands = [*draw(spec.device, spec.shape, generator), *given]
+    return launch(op, lower_map, _formula(distribution, spec.dtype, len(given)), operands, [spec])[
+        0
+    ]
+
+
+def _continuous(op: str, distribution: Any, spec: Spec, generator: Source, *given: Any) -> Tensor:
+    if not spec.dtype.is_floating_point:
+        raise DTypeError(f"{op}: expected a floating type, got {spec.dtype}")
+    numbers = [constant(as_number(op, x), spec.dtype.compute, spec.device) for x in given]
+    return _sample(op, distribution, spec, generator, *numbers)
+
+
+def _integers(op: str, spec: Spec, generator: Source, low: int, high: int) -> Tensor:
+    low, high, (least, most) = operator.index(low), operator.index(high), extremes(spec.dtype)
+    if not least <= low < high <= most + 1 or high - low >= 1 << 63:
+        raise ValueError(f"{op}: expected low < high within {spec.dtype}, got {low} and {high}")
+    bounds = (constant(number, int64, spec.device) for number in (low, high - low))
+    return _sample(op, _integer, spec, generator, *bounds)
+
+
+def rand(*size: Any, generator: Source = None, **options: Any) -> Tensor:
+    """Uniform in [0, 1)."""
+    spec = new_spec("rand", size, options)
+    return finished(_continuous("rand", _uniform, spec, generator, 0, 1), options)
+
+
+def randn(*size: Any, generator: Source = None, **options: Any) -> Tensor:
+    """Normal, with mean 0 and variance 1."""
+    spec = new_spec("randn", size, options)
+    return finished(_continuous("randn", _normal, spec, generator, 0, 1), options)
+
+
+def rand_like(input: Tensor, *, generator: Source = None, **options: Any) -> Tensor:
+    spec = spec_like("rand_like", input, options)
+    return finished(_continuous("rand_like", _uniform, spec, generator, 0, 1), options)
+
+
+def randn_like(input: Tensor, *, generator: Source = None, **options: Any) -> Tensor:
+    spec = spec_like("randn_like", input, options)
+    return finished(_continuous("randn_like", _normal, spec, generator, 0, 1), options)
+
+
+def randint(
+    low: Any = 0, high: Any = None, size: Any = None, *, generator: Source = None, **options: Any
+) -> Tensor:
+    """Integers in [`low`, `high`). `randint(high, size)` starts at 0."""
+    if size is None:
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    if not isinstance(size, tuple | list):
+        raise TypeError(f"randint: expected the size as a tuple, got {size!r}")
+    spec = new_spec("randint", (size,), options, int64)
+    return finished(_integers("randint", spec, generator, low, high), options)
+
+
+def randint_like(
+    input: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    generator: Source = None,
+    **options: Any,
+) -> Tensor:
+    low, high = (0, low) if high is None else (low, high)
+    spec = spec_like("randint_like", input, options)
+    return finished(_integers("randint_like", spec, generator, low, high), options)
+
+
+def randperm(n: int, *, generator: Source = None, **options: Any) -> Tensor:
+    """The integers below `n` in random order."""
+    spec = new_spec("randperm", (n,), options, int64)
+    keys = _integers("randperm", spec.like(dtype=int64), generator, 0, 1 << 62)
+    _, order = launch("randperm", lower_sort, (), [keys], [None, keys._spec])
+    return finished(order.to(spec.dtype), options)
+
+
+def _check_spread(op: str, std: Any) -> None:
+    if not isinstance(std, Tensor) and not std >= 0:
+        raise ValueError(f"{op}: expected a std of at least 0, got {std}")
+
+
+def normal(
+    mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Source = None, **options: Any
+) -> Tensor:
+    """Normal. `mean` and `std` are tensors that broadcast, or numbers together with a `size`."""
+    _check_spread("normal", std)
+    tensors = [x.detach() for x in (mean, std) if isinstance(x, Tensor)]
+    if bool(tensors) == (size is not None):
+        raise TypeError("normal: expected either a tensor as mean or std, or a size")
+    if not tensors:
+        spec = new_spec("normal", (size,), options)
+        return finished(_continuous("normal", _normal, spec, generator, mean, std), options)
+    shape = broadcast_shapes("normal", [x._spec.shape for x in tensors])
+    spec = new_spec("normal", shape, options, tensors[0].dtype, tensors[0].device)
+    return (_continuous("normal", _normal, spec, generator, 0, 1) * std + mean).detach()
+
+
+def _trials(op: str, spec: Spec, generator: Source, p: Any) -> Tensor:
+    if isinstance(p, Tensor):
+        return _sample(op, _bernoulli, spec, generator, p.expand(spec.shape))
+    if not 0 <= p <= 1:
+        raise ValueError(f"{op}: expected a probability in [0, 1], got {p}")
+    wide = float64 if spec.dtype is float64 else float32
+    return _sample(op, _bernoulli, spec, generator, constant(p, wide, spec.device))
+
+
+@method
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None) -> Tensor:
+    """1 with the probability in `input`, or else `p` if that is given, and otherwise 0."""
+    require_tensor("bernoulli", input)
+    return _trials("bernoulli", input._spec.packed(), generator, input if p is None else p)
+
+
+@method
+def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
+    return write("bernoulli_", self, _trials("bernoulli_", self._spec.packed(), generator, p))
+
+
+def _refill(op: str, distribution: Any, x: Tensor, generator: Source, *given: Any) -> Tensor:
+    return write(op, x, _continuous(op, distribution, x._spec.packed(), generator, *given))
+
+
+@method
+def uniform_(self: Tensor, a: float = 0, b: float = 1, *, generator: Source = None) -> Tensor:
+    if not a <= b:
+        raise ValueError(f"uniform_: expected a lower bound and an upper one, got {a} and {b}")
+    return _refill("uniform_", _uniform, self, generator, a, b)
+
+
+@method
+def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
+    _check_spread("normal_", std)
+    return _refill("normal_", _normal, self, generator, mean, std)
+
+
+@method
+def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) -> Tensor:
+    if not lambd > 0:
+        raise ValueError(f"exponential_: expected a rate above 0, got {lambd}")
+    return _refill("exponential_", _exponential, self, generator, lambd)
+
+
+@method
+def random_(self: Tensor, low: int, to: int | None = None, *, generator: Source = None) -> Tensor:
+    """Fill with integers in [`low`, `to`), or below `low` if that is the only bound."""
+    bounds = (0, low) if to is None else (low, to)
+    return write("random_", self, _integers("random_", self._spec.packed(), generator, *bounds))

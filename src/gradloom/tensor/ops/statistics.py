@@ -1,0 +1,143 @@
+"""Variances, norms and log-sum-exp, each computed in at least float32."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import inf, prod
+from typing import Any
+
+from gradloom.graph import scalar as s
+from gradloom.graph.dtypes import DType, float32
+from gradloom.graph.expr import Expr, argument
+from gradloom.graph.spec import Shape
+from gradloom.tensor.autograd.graph import record
+from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
+from gradloom.tensor.ops.pointwise import Elementwise, elementwise
+from gradloom.tensor.ops.reductions import Dims, cast_to, reduce_formula, reduced_axes
+
+__all__ = ["logsumexp", "norm", "std", "std_mean", "var", "var_mean"]
+
+
+def _floating_axes(op: str, x: Tensor, dim: Dims) -> Shape:
+    require_tensor(op, x)
+    if not x.is_floating_point():
+        raise DTypeError(f"{op}: expected a floating type, got {x.dtype}")
+    return reduced_axes(op, dim, x.ndim)
+
+
+def _result(kept: Tensor, axes: Shape, keepdim: bool, dtype: DType) -> Tensor:
+    return (kept if keepdim else kept.squeeze(axes)).to(dtype)
+
+
+@lru_cache
+def _squared(dtype: DType, centred: bool) -> Expr:
+    x = argument(0) - argument(1) if centred else argument(0)
+    return s.cast(x * x, dtype)
+
+
+_centred_slope = Elementwise("var_backward", lambda x, mean, grad: (x - mean) * (grad + grad))
+_squares_slope = Elementwise("norm_backward", lambda x, grad: x * (grad + grad))
+
+
+def _sum_of_squares(op: str, axes: Shape, x: Tensor, *mean: Tensor) -> Tensor:
+    """Of `x`, or of its distance from its own `mean`, at which the sum is stationary."""
+    total = reduce_formula(op, "add", _squared(x.dtype.compute, bool(mean)), [x, *mean], axes, True)
+    slope = _centred_slope if mean else _squares_slope
+    return record(op, total, [x], lambda grad, needs, *saved: [slope(*saved, grad)], [x, *mean])
+
+
+@elementwise()
+def _root(x: Expr) -> Expr:
+    """A square root whose gradient at 0 is 0."""
+    return s.where(x == 0, 0, s.sqrt(s.where(x == 0, 1, x)))
+
+
+def _moments(
+    op: str, x: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: float | None
+) -> tuple[Tensor, Tensor]:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError(f"{op}: expected one of unbiased and correction, got both")
+    axes = _floating_axes(op, x, dim)
+    correction = int(unbiased is None or unbiased) if correction is None else correction
+    mean = x.mean(axes, True, dtype=x.dtype.compute)
+    freedom = max(prod(x._spec.shape[axis] for axis in axes) - correction, 0)
+    spread = _sum_of_squares(op, axes, x, mean) / freedom
+    spread = _root(spread) if op.startswith("std") else spread
+    return _result(spread, axes, keepdim, x.dtype), _result(mean, axes, keepdim, x.dtype)
+
+
+def _statistic(name: str, doc: str) -> Any:
+    def function(
+        input: Tensor,
+        dim: Any = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Any:
+        both = _moments(name, input, dim, unbiased, keepdim, correction)
+        return both if name.endswith("mean") else both[0]
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+var = method(_statistic("var", "`sum((input - mean) ** 2) / (n - correction)` over `dim`."))
+std = method(_statistic("std", "The square root of `var`. The default `correction` is 1."))
+var_mean = _statistic("var_mean", "`var` and `mean` over `dim`.")
+std_mean = _statistic("std_mean", "`std` and `mean` over `dim`.")
+
+
+@elementwise()
+def _power(x: Expr, p: Expr) -> Expr:
+    """`|x| ** p`, with a gradient of 0 at 0."""
+    return s.where(x == 0, s.where(p < 0, inf, 0.0), abs(s.where(x == 0, 1, x)) ** p)
+
+
+@method
+def norm(
+    input: Tensor,
+    p: Any = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """`sum(|input| ** p) ** (1 / p)` over `dim`. "fro" is 2; 0 counts; `inf` takes the largest."""
+    x = input if dtype is None else input.to(dtype)
+    axes, wide = _floating_axes("norm", x, dim), x.dtype.compute
+    if p in ("fro", None, 2):
+        kept = _root(_sum_of_squares("norm", axes, x))
+    elif isinstance(p, str):
+        raise ValueError(f"norm: expected a number or 'fro' as p, got {p!r}")
+    elif p in (inf, -inf):
+        return (x.abs().amax if p > 0 else x.abs().amin)(axes, keepdim)
+    elif p in (0, 1):
+        kept = (x.abs() if p else x != 0).sum(axes, True, dtype=wide)
+    else:
+        kept = _power(_power(x.to(wide), p).sum(axes, True), 1 / p)
+    return _result(kept, axes, keepdim, x.dtype)
+
+
+def _shift(top: Expr) -> Expr:
+    return s.where(abs(top) == inf, 0, top)
+
+
+_shifted_log = Elementwise("logsumexp", lambda total, top: s.log(total) + _shift(top))
+_weighted = Elementwise("logsumexp_backward", lambda x, out, grad: grad * s.exp(x - out))
+
+
+@method
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` over `dim`, without overflow."""
+    require_tensor("logsumexp", input)
+    x = input if input.is_floating_point() else input.to(float32)
+    axes, wide = reduced_axes("logsumexp", dim, x.ndim), x.dtype.compute
+    top = reduce_formula("logsumexp", "max", cast_to(wide), [x], axes, True)
+    terms = s.cast(s.exp(argument(0) - _shift(argument(1))), wide)
+    out = _shifted_log(reduce_formula("logsumexp", "add", terms, [x, top], axes, True), top)
+    record("logsumexp", out, [x], lambda grad, needs, *saved: [_weighted(*saved, grad)], [x, out])
+    return _result(out, axes, keepdim, x.dtype)
