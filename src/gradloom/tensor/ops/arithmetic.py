@@ -16,10 +16,10 @@ from gradloom.tensor.ops.operators import NUMERIC, as_operator, binary, publishe
 from gradloom.tensor.ops.pointwise import Elementwise, as_number, elementwise
 
 __all__ = [
-    *("abs", "add", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "clip", "div"),
-    *("lerp", "masked_fill", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "rsqrt"),
-    *("sqrt", "square", "sub", "where"),
-]
+    "abs", "add", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "clip", "div", "lerp",
+    "masked_fill", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "rsqrt", "sqrt",
+    "square", "sub", "where",
+]  # fmt: skip
 
 _add = Elementwise("add", operator.add)
 _sub = Elementwise("sub", operator.sub, kinds=NUMERIC)

@@ -8,7 +8,7 @@ import ml_dtypes
 
 from gradloom.graph import dtypes
 from gradloom.graph.device import CPU, Device
-from gradloom.graph.dtypes import TENSOR_TYPES, DType, float32
+from gradloom.graph.dtypes import TENSOR_TYPES, DType, float32, promote_types
 from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import DTypeError, Tensor, method
 from gradloom.tensor.dispatch import from_host, to_host
@@ -16,9 +16,9 @@ from gradloom.tensor.ops.pointwise import as_number, common_type
 from gradloom.tensor.ops.writes import converted
 
 __all__ = [
-    *("finfo", "get_default_dtype", "iinfo", "is_floating_point", "numel", "promote_types"),
+    "finfo", "get_default_dtype", "iinfo", "is_floating_point", "numel", "promote_types",
     "result_type",
-]
+]  # fmt: skip
 
 _PYTHON_TYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 is_floating_point, numel = Tensor.is_floating_point, Tensor.numel

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from math import e, inf, nan, pi
 from typing import Any
 
 from gradloom.graph import dtypes
@@ -22,10 +23,10 @@ from gradloom.tensor.ops.views import integers
 from gradloom.tensor.ops.writes import filled
 
 __all__ = [
-    *("BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor"),
-    *("LongTensor", "arange", "e", "empty", "empty_like", "eye", "full", "full_like", "inf"),
-    *("linspace", "logspace", "nan", "ones", "ones_like", "pi", "zeros", "zeros_like"),
-]
+    "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor",
+    "LongTensor", "arange", "e", "empty", "empty_like", "eye", "full", "full_like", "inf",
+    "linspace", "logspace", "nan", "ones", "ones_like", "pi", "zeros", "zeros_like",
+]  # fmt: skip
 
 _MOST_BYTES = 1 << 62
 _OPTIONS = {"dtype", "device", "requires_grad", "pin_memory"}

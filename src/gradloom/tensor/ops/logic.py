@@ -14,11 +14,11 @@ from gradloom.tensor.ops.operators import Op, as_operator, binary, unary
 from gradloom.tensor.ops.pointwise import Elementwise
 
 __all__ = [
-    *("allclose", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or"),
-    *("bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge", "gt", "isclose", "isfinite"),
-    *("isinf", "isnan", "isneginf", "isposinf", "le", "logical_and", "logical_not"),
-    *("logical_or", "logical_xor", "lt", "ne"),
-]
+    "allclose", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "eq", "equal", "ge", "gt", "isclose", "isfinite", "isinf",
+    "isnan", "isneginf", "isposinf", "le", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "lt", "ne",
+]  # fmt: skip
 
 eq = binary("eq", operator.eq, "`input == other`.", "bool")
 ne = binary("ne", operator.ne, "`input != other`.", "bool")

@@ -21,9 +21,9 @@ from gradloom.tensor.dispatch import from_host, positions, snapshot
 from gradloom.tensor.mode import untraced
 
 __all__ = [
-    *("Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed"),
+    "Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed",
     "set_rng_state",
-]
+]  # fmt: skip
 
 _MULTIPLIER, _KEY_STEP = 0xD256D193, 0x9E3779B9
 _WORD = (1 << 64) - 1

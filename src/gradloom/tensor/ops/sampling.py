@@ -21,9 +21,9 @@ from gradloom.tensor.ops.random import Generator, draw, random_bits, standard_no
 from gradloom.tensor.ops.writes import write
 
 __all__ = [
-    *("bernoulli", "normal", "rand", "rand_like", "randint", "randint_like", "randn"),
-    *("randn_like", "randperm"),
-]
+    "bernoulli", "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
+    "randperm",
+]  # fmt: skip
 
 Bits = tuple[Expr, Expr]
 Source = Generator | None
