@@ -1,0 +1,255 @@
+"""Runs a scalar update rule as one in-place pass over each parameter and its state.
+
+Hyper-parameters and step counts are device values, so one kernel, and one recording of a compiled
+step, serves every step of a schedule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gradloom.graph.device import Device
+from gradloom.graph.dtypes import DType, float32
+from gradloom.graph.expr import Expr, argument
+from gradloom.graph.scalar import cast, where
+from gradloom.graph.spec import ShapeError, dense
+from gradloom.kernels.pointwise import lower_map
+from gradloom.optim.optimizer import Optimizer, Options, Params
+from gradloom.tensor.compile.trace import before_replay, guard
+from gradloom.tensor.core import Tensor, wrap
+from gradloom.tensor.dispatch import cell_of, constant, from_host, update
+from gradloom.tensor.mode import enable_grad, mode, switched, untraced
+from gradloom.tensor.ops.pointwise import typed
+from gradloom.tensor.ops.writes import converted, filled
+
+State = dict[str, Any]
+_ADVANCE = (argument(0) + argument(1),)
+_GATED_ADVANCE = (where(argument(2), *_ADVANCE, argument(0)),)
+
+
+class Rule:
+    """`function(weight, grad, state, **settings)` returns one new weight and updates `state`.
+
+    `state` names what is kept for each element, with its first value. With `counts_steps` the
+    function also finds "step" there, which counts from 1. A setting that is a bool or None shapes
+    the kernel; any other is a number that the kernel loads.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        state: dict[str, float],
+        counts_steps: bool = False,
+        **settings: Any,
+    ) -> None:
+        self.state, self.counts_steps = state, counts_steps
+        flags, self.numbers = [], dict[str, float]()
+        for name, value in settings.items():
+            if value is None or type(value) is bool:
+                flags.append((name, value))
+            elif isinstance(value, Tensor):
+                raise TypeError(
+                    f"optimizer: expected a number for {name}, got a Tensor; "
+                    "a new number takes effect in a compiled step too"
+                )
+            else:
+                self.numbers[name] = float(value)
+        self.structure = function, tuple(state), counts_steps, tuple(flags), tuple(self.numbers)
+
+
+@lru_cache(maxsize=256)
+def _formulas(
+    structure: tuple[Any, ...], dtype: DType, extras: tuple[str, ...], gated: bool
+) -> tuple[Expr, ...]:
+    """One for each target: the parameter, its state and, for a half type, its master copy.
+
+    The operands are the targets, then the gradient, the step, the extras, the numbers and the gate.
+    """
+    function, names, counts_steps, flags, numbers = structure
+    has_master = dtype.compute is not dtype
+    old = [argument(n) for n in range(1 + len(names) + has_master)]
+    others = map(argument, range(len(old), 64))
+    grad, state = next(others), dict(zip(names, old[1:]))
+    if counts_steps:
+        state["step"] = cast(next(others), dtype.compute)
+    settings = dict(zip((*extras, *numbers), others))
+    # A master that no longer rounds to its parameter is stale: the parameter has been written.
+    weight = where(cast(old[-1], dtype) == old[0], old[-1], old[0]) if has_master else old[0]
+    weight = function(weight, grad, state, **dict(flags), **settings)
+    new = [weight, *(state[name] for name in names), *[weight] * has_master]
+    if gated:
+        gate = next(others)
+        new = [where(gate, after, before) for after, before in zip(new, old)]
+    return tuple(typed(each, dtype, dtype.compute if n else dtype) for n, each in enumerate(new))
+
+
+def _element(vector: Tensor, place: int) -> Tensor:
+    """A 0-d view. Made inside a trace, it leaves the replay one input to bind instead of many."""
+    device, dtype, _, _ = vector._spec
+    return wrap(cell_of(vector), dense(device, dtype, ()), place)
+
+
+@lru_cache(maxsize=64)
+def _indicator(size: int, places: tuple[int, ...], device: Device) -> Tensor:
+    with untraced():
+        return from_host(np.isin(np.arange(size), places).astype(np.float32), float32, device)
+
+
+class _GroupValues:
+    """A group's numbers and its parameters' step counts, on one device and in one precision."""
+
+    def __init__(self, rule: Rule, parameter_count: int, device: Device, dtype: DType) -> None:
+        self.uploaded: dict[str, float] | None = None
+        with untraced():
+            self.numbers = filled(dense(device, dtype, (len(rule.numbers),)), 0)
+            self.steps = filled(dense(device, float32, (parameter_count,)), 0)
+
+    def upload(self, rule: Rule) -> None:
+        if rule.numbers != self.uploaded:
+            device, dtype, _, _ = self.numbers._spec
+            array = np.array(list(rule.numbers.values()), dtype.numpy)
+            self.numbers._cell.hold(from_host(array, dtype, device)._cell.buffer)
+            self.uploaded = rule.numbers
+
+    def adopt_step(self, place: int, state: State) -> None:
+        """Make `state["step"]` a view of `steps`, if it is new, loaded or set by the user."""
+        step = state.get("step")
+        if not isinstance(step, Tensor) or step._cell is not self.steps._cell:
+            with untraced():
+                count = float(bool(state) if step is None else step)
+                state["step"] = _element(self.steps, place).fill_(count)
+
+    def advance(self, places: list[int], gate: list[Tensor]) -> None:
+        device, _, (size,), _ = self.steps._spec
+        if len(places) == size:
+            increment = constant(1, float32, device)
+        else:
+            increment = _indicator(size, tuple(places), device)
+        formulas = _GATED_ADVANCE if gate else _ADVANCE
+        update("count_steps", lower_map, formulas, [self.steps, increment, *gate], [self.steps])
+
+
+def _state_tensor(op: str, parameter: Tensor, state: State, name: str, first: float) -> Tensor:
+    """`state[name]`: created if it is missing, and converted if the parameter has been."""
+    value, (device, dtype, shape, _) = state.get(name), parameter._spec
+    if value is not None and value._spec[:3] == (device, dtype.compute, shape):
+        return value
+    spec = parameter._spec.packed(dtype.compute)
+    with switched(trace=None, grad_enabled=False):
+        if value is None:
+            state[name] = filled(spec, first)
+        else:
+            _require_shape(op, name, value, parameter)
+            state[name] = converted(op, value.to(device=device), spec)
+    return state[name]
+
+
+def _require_shape(op: str, name: str, value: Tensor, parameter: Tensor) -> None:
+    if value.shape != parameter.shape:
+        raise ShapeError(
+            f"{op}: expected state {name!r} of its parameter's shape {list(parameter.shape)}, "
+            f"got {list(value.shape)}"
+        )
+
+
+class FusedOptimizer(Optimizer):
+    """An optimizer that states its `Rule`."""
+
+    def __init__(self, params: Params, defaults: Options) -> None:
+        super().__init__(params, defaults)
+        self._values: dict[tuple[Any, ...], _GroupValues] = {}
+        # A 0-d bool that turns the update off where it is false.
+        self._gate: Tensor | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_values": {}}
+
+    def _rule(self, options: Options) -> Rule:
+        raise NotImplementedError
+
+    def _extras(
+        self, grad: Tensor, state: State, numbers: dict[str, Tensor], options: Options
+    ) -> dict[str, Tensor]:
+        """Further settings of the rule, for work that is not elementwise."""
+        return {}
+
+    def _structure(self, options: Options) -> Any:
+        """All that a recording of the group's update takes as fixed."""
+        return self._rule(options).structure
+
+    def _check_state(self, op: str, parameter: Tensor, state: State) -> None:
+        for name, value in state.items():
+            if name != "step" and isinstance(value, Tensor):
+                _require_shape(op, name, value, parameter)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters that have a gradient. `closure` recomputes and returns the loss."""
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        for group in self.param_groups:
+            self._step_group(group)
+        return loss
+
+    def _step_group(self, group: Options) -> None:
+        # A plain dict, whose numbers can be read without tying a trace to them.
+        options = dict(group)
+        rule, parameters = self._rule(options), options["params"]
+        guard(group, "an option of the optimizer", lambda group: self._structure(dict(group)))
+        batches: dict[tuple[Device, DType], list[int]] = {}
+        for place, parameter in enumerate(parameters):
+            if parameter.grad is not None:
+                device, dtype, _, _ = parameter._spec
+                batches.setdefault((device, dtype.compute), []).append(place)
+        for batch, places in batches.items():
+            key = (*batch, rule.structure, *map(id, parameters))
+            if key not in self._values:
+                self._values[key] = _GroupValues(rule, len(parameters), *batch)
+            self._upload(self._values[key], group, rule)
+            self._step_batch(self._values[key], places, options, rule)
+
+    def _upload(self, values: _GroupValues, group: Options, rule: Rule) -> None:
+        if mode.trace is None:
+            values.upload(rule)
+        else:
+            before_replay(lambda: values.upload(self._rule(dict(group))))
+
+    def _step_batch(
+        self, values: _GroupValues, places: list[int], options: Options, rule: Rule
+    ) -> None:
+        op, parameters = type(self).__name__, options["params"]
+        gate = [] if self._gate is None else [self._gate.to(device=values.steps.device)]
+        numbers = {name: _element(values.numbers, n) for n, name in enumerate(rule.numbers)}
+        shared = [*numbers.values(), *gate]
+        if rule.counts_steps:
+            for place in places:
+                values.adopt_step(place, self.state[parameters[place]])
+            values.advance(places, gate)
+        for place in places:
+            parameter = parameters[place]
+            grad, state, dtype = parameter.grad, self.state[parameter], parameter._spec.dtype
+            if grad._spec.shape != parameter._spec.shape:
+                _require_shape(op, "grad", grad, parameter)
+            kept = rule.state if dtype.compute is dtype else {**rule.state, "master": 0.0}
+            targets = [parameter, *[_state_tensor(op, parameter, state, *k) for k in kept.items()]]
+            step = [_element(values.steps, place)] if rule.counts_steps else []
+            extras = self._extras(grad, state, numbers, options)
+            formulas = _formulas(rule.structure, dtype, tuple(extras), bool(gate))
+            operands = [*targets, grad, *step, *extras.values(), *shared]
+            update(op, lower_map, formulas, operands, targets)
+
+
+def descent_gradient(weight: Any, grad: Any, maximize: bool, weight_decay: Any) -> Any:
+    """The gradient of what is minimised, L2 penalty included."""
+    grad = -grad if maximize else grad
+    return grad if weight_decay is None else grad + weight_decay * weight
+
+
+def moving_average(average: Any, value: Any, rate: Any) -> Any:
+    """`rate` is one minus the decay, taken on the host, where it keeps its digits."""
+    return (1.0 - rate) * average + rate * value

@@ -1,0 +1,242 @@
+"""`Optimizer`: parameter groups, state, and what keeps a subclass right under `gl.compile`."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import numbers
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gradloom.graph.spec import ShapeError
+from gradloom.tensor.compile.trace import guard, refuse_in_trace
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.mode import mode, no_grad
+
+Params = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
+Options = dict[str, Any]
+
+
+class ParamGroup(dict[str, Any]):
+    """Parameters and their options. A trace that reads an option is redone when that changes."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        if mode.trace is not None and name != "params":
+            if isinstance(value, Tensor):
+                guard_identity(self, f"the option {name!r}", lambda g: [dict.get(g, name)])
+            else:
+                guard(self, f"the option {name!r}", lambda g: copy.copy(dict.get(g, name)))
+        return value
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        refuse_in_trace(f"a replay would not set the optimizer's {name!r}; set it between calls")
+        super().__setitem__(name, value)
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+
+def guard_identity(owner: object, cause: str, listed: Callable[[Any], list[Any]]) -> None:
+    """Trace again unless `listed(owner)` still gives the very same objects."""
+    if mode.trace is not None:
+        held = listed(owner)
+
+        def unchanged(owner: object) -> bool:
+            now = listed(owner)
+            return len(now) == len(held) and all(map(operator.is_, now, held))
+
+        guard(owner, cause, unchanged)
+
+
+def require_range(op: str, below: float = float("inf"), **values: Any) -> None:
+    """Each value is a number in [0, `below`)."""
+    for name, value in values.items():
+        if not isinstance(value, numbers.Real):
+            raise TypeError(f"{op}: expected a number for {name}, got {type(value).__name__}")
+        if not 0 <= float(value) < below:
+            raise ValueError(f"{op}: expected {name} in [0, {below}), got {value}")
+
+
+def defaults_of(arguments: dict[str, Any]) -> Options:
+    """The options among a constructor's `locals()`."""
+    return {k: v for k, v in arguments.items() if k not in ("self", "params", "__class__")}
+
+
+class Optimizer:
+    """The base of all optimizers. A subclass passes its `defaults` and defines `step`.
+
+    `param_groups` lists dicts of "params" and options; `state` maps a parameter to a dict.
+    """
+
+    def __init__(self, params: Params, defaults: Options) -> None:
+        name = type(self).__name__
+        if isinstance(params, Tensor) or not isinstance(params, Iterable):
+            raise TypeError(
+                f"{name}: expected an iterable of parameters or of groups, such as "
+                f"model.parameters(), got {type(params).__name__}"
+            )
+        if defaults.get("differentiable"):
+            raise NotImplementedError(f"{name}: differentiable=True is not supported")
+        self.defaults = defaults
+        self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.param_groups: list[Options] = []
+        listed: list[Any] = list(params)
+        if not listed:
+            raise ValueError(f"{name}: expected at least one parameter, got an empty list")
+        whole = params if isinstance(params, set) else listed
+        for group in listed if isinstance(listed[0], dict) else [{"params": whole}]:
+            self.add_param_group(group)
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls):
+            cls.step = _guarded(cls.step)  # type: ignore[method-assign]
+
+    def add_param_group(self, param_group: Options) -> None:
+        """Add `{"params": ..., option: value}`. A parameter listed twice in it counts once."""
+        name = type(self).__name__
+        refuse_in_trace(f"a replay would not build {name} again; build it outside")
+        if not isinstance(param_group, dict) or "params" not in param_group:
+            raise TypeError(f"{name}: expected a group as a dict with the key 'params'")
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError(f"{name}: expected parameters in a fixed order, got a set")
+        labels: dict[Tensor, str | None] = {}
+        for entry in [given] if isinstance(given, Tensor) else given:
+            label, parameter = entry if isinstance(entry, tuple) else (None, entry)
+            _check_parameter(name, parameter)
+            labels.setdefault(parameter, label)
+        if not labels.keys().isdisjoint(self._parameters()):
+            raise ValueError(f"{name}: expected each parameter in one group, got one in two")
+        group = ParamGroup({**self.defaults, **param_group, "params": list(labels)})
+        if any(labels.values()):
+            group["param_names"] = list(labels.values())
+        self._check_group(group)
+        self.param_groups.append(group)
+
+    def _check_group(self, group: Options) -> None:
+        """Raise if the group's options or parameters do not suit this optimizer."""
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def _guard_parameters(self) -> None:
+        guard_identity(
+            self, "the optimizer's parameters", lambda o: o.param_groups + o._parameters()
+        )
+
+    def _state_values(self) -> list[Any]:
+        return [value for state in self.state.values() for value in state.values()]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop every parameter's gradient, or fill it with zeros."""
+        self._guard_parameters()
+        for parameter in self._parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif (grad := parameter.grad) is not None:
+                parameter.grad = grad.detach().zero_()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters that have a gradient. `closure` recomputes and returns the loss."""
+        raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+    def state_dict(self) -> dict[str, Any]:
+        """`{"state": ..., "param_groups": ...}`, with each parameter replaced by its number."""
+        order = {parameter: number for number, parameter in enumerate(self._parameters())}
+        return {
+            "state": {n: dict(self.state[p]) for p, n in order.items() if self.state.get(p)},
+            "param_groups": [
+                {**group, "params": [order[parameter] for parameter in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take over a copy of saved options and state. State stays at least float32."""
+        op = f"{type(self).__name__}.load_state_dict"
+        refuse_in_trace(f"a replay would not repeat {op}; call it outside")
+        if not {"state", "param_groups"} <= state_dict.keys():
+            raise ValueError(f"{op}: expected 'state' and 'param_groups', got {list(state_dict)}")
+        saved = state_dict["param_groups"]
+        expected, got = ([len(g["params"]) for g in each] for each in (self.param_groups, saved))
+        if expected != got:
+            raise ValueError(f"{op}: expected groups of {expected} parameters, got {got}")
+        owners = dict(zip((n for group in saved for n in group["params"]), self._parameters()))
+        state: dict[Tensor, dict[str, Any]] = {}
+        for key, values in state_dict["state"].items():
+            # Formats such as JSON turn the numbers into strings.
+            if (owner := owners.get(int(key))) is None:
+                raise ValueError(f"{op}: got state for parameter {key}, which no group lists")
+            with no_grad():
+                state[owner] = _copied_for(owner, values)
+            self._check_state(op, owner, state[owner])
+        groups = [
+            {**group, **copy.deepcopy(options), "params": group["params"]}
+            for group, options in zip(self.param_groups, saved)
+        ]
+        for options in groups:
+            self._check_group(options)
+        for group, options in zip(self.param_groups, groups):
+            group.update(options)
+        self.state = defaultdict(dict, state)
+
+    def _check_state(self, op: str, parameter: Tensor, state: dict[str, Any]) -> None:
+        """Raise if `state` cannot be that of `parameter`."""
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines.append(f"Parameter Group {number}")
+            lines += [f"    {name}: {group[name]}" for name in sorted(group) if name != "params"]
+        return "\n".join([*lines, ")"])
+
+
+def _check_parameter(op: str, parameter: Any) -> None:
+    if not isinstance(parameter, Tensor):
+        raise TypeError(f"{op}: expected a Tensor to optimize, got {type(parameter).__name__}")
+    if not parameter.is_leaf:
+        raise ValueError(f"{op}: expected a leaf tensor, got the result of an operation")
+    if parameter._spec.overlaps_itself:
+        raise ShapeError(f"{op}: got a parameter whose elements share memory; clone() it first")
+
+
+def _copied_for(parameter: Tensor, value: Any) -> Any:
+    if isinstance(value, Tensor):
+        dtype = parameter.dtype.compute if value.is_floating_point() else value.dtype
+        return value.to(device=parameter.device, dtype=dtype, copy=True)
+    if isinstance(value, dict):
+        return {name: _copied_for(parameter, each) for name, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_copied_for(parameter, each) for each in value)
+    return copy.deepcopy(value)
+
+
+def _guarded(step: Callable[..., Any]) -> Callable[..., Any]:
+    """`step`, which a trace follows only while the parameters and the state are the same."""
+
+    def host_numbers(optimizer: Optimizer) -> list[Any]:
+        return [value for value in optimizer._state_values() if isinstance(value, numbers.Number)]
+
+    @functools.wraps(step)
+    def guarded(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        if mode.trace is None:
+            return step(self, *args, **kwargs)
+        before = host_numbers(self)
+        result = step(self, *args, **kwargs)
+        if (after := host_numbers(self)) and after != before:
+            refuse_in_trace(
+                f"{type(self).__name__}.step() changes a Python number in its state, which a "
+                "replay would not; keep it in a tensor and update that in place"
+            )
+        self._guard_parameters()
+        guard_identity(self, "the optimizer's state", Optimizer._state_values)
+        return result
+
+    return guarded
