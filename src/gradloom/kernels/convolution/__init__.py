@@ -1,0 +1,87 @@
+"""Convolution and its two gradients.
+
+With `x` of `[batch, groups * inputs, ...]`, `y` of `[batch, groups * outputs, ...]` and a weight of
+`[groups * outputs, inputs, taps...]`, each of the three is computed from the other two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradloom.graph.spec import coalesce
+from gradloom.kernels.convolution import depthwise, unfolded
+from gradloom.kernels.launch import Launcher, lowering
+from gradloom.kernels.operand import Operand
+from gradloom.kernels.pointwise import fill
+from gradloom.kernels.windows import Walks, Window, as_volume, forward_walks, transposed_walks
+
+Windows = Sequence[Window]
+# A group with no more pairs of channels than this is too small for a matrix tile.
+_FEW_PAIRS = 4
+
+
+@lowering(loads=[2], stores=[0])
+def lower_convolution(
+    plan: Launcher,
+    source: Operand,
+    weight: Operand,
+    bias: Operand | None,
+    out: Operand,
+    windows: Windows,
+    groups: int,
+    transposed: bool,
+) -> None:
+    """`y` from `x` or, if `transposed`, `x` from `y`. `bias` is broadcast to the result."""
+    if bias is not None:
+        out = out.storing(lambda total, term: total + term, bias)
+    if not (out.numel and source.numel):
+        fill(plan, out, 0)
+        return
+    source, out = _as_volumes(windows, source, out)
+    weight = as_volume(weight).split(0, groups, weight.shape[0] // groups)
+    if not transposed:
+        _correlate(plan, source, weight, out, forward_walks(windows, out.shape[2:]))
+        return
+    for walks in transposed_walks(windows, out.shape[2:]):
+        _correlate(plan, source, _taps_of(weight.grouped(0, 2, 1, 3, 4, 5), walks), out, walks)
+
+
+@lowering(stores=[0])
+def lower_weight_gradient(
+    plan: Launcher, x: Operand, y: Operand, out: Operand, windows: Windows, groups: int
+) -> None:
+    if not (x.numel and y.numel):
+        fill(plan, out, 0)
+        return
+    x, y = _as_volumes(windows, x, y)
+    few = out.shape[0] // groups * out.shape[1] <= _FEW_PAIRS
+    walks = forward_walks(windows, y.shape[2:])
+    method = depthwise if few or not unfolded.fits(plan.target, walks, x.dtype) else unfolded
+    method.weight_gradient(plan, x, y, as_volume(out), walks, groups)
+
+
+def _correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
+    """`weight` is `[groups, outputs, inputs, taps...]`."""
+    few = weight.shape[1] * weight.shape[2] <= _FEW_PAIRS or not weight.numel
+    method = depthwise if few or not unfolded.fits(plan.target, walks, x.dtype) else unfolded
+    method.correlate(plan, x, weight, out, walks)
+
+
+def _as_volumes(windows: Windows, a: Operand, b: Operand) -> tuple[Operand, Operand]:
+    """Where windows are single elements, an image is one long row."""
+    if a.shape[2:] == b.shape[2:] and all(each[:3] == (1, 1, 0) for each in windows):
+        flat = [each.grouped(0, 1, range(2, len(each.shape))) for each in (a, b)]
+        if all(each.straight_run(2) == each.shape[2] for each in flat):
+            a, b = flat
+    return as_volume(a), as_volume(b)
+
+
+def _taps_of(weight: Operand, walks: Walks) -> Operand:
+    ((buffer, offset, axes),) = weight.leaves
+    taken = []
+    for walk, ((_, stride),) in zip(walks, axes[3:]):
+        offset += walk.first_tap * stride * bool(walk.taps)
+        taken.append(coalesce([(walk.taps, stride * walk.tap_step)]))
+    leaf = weight.leaves[0]._make((buffer, offset, (*axes[:3], *taken)))
+    shape = (*weight.shape[:3], *(walk.taps for walk in walks))
+    return Operand(shape, weight.dtype, (leaf,), weight.formulas)

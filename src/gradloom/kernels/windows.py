@@ -1,0 +1,122 @@
+"""The geometry of windows that slide over up to three axes, for convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import gcd
+from typing import Any, NamedTuple
+
+from gradloom.graph.dtypes import int32, uint32
+from gradloom.graph.scalar import at_least, at_most, cast, ceil_div
+from gradloom.kernels.ir import Value
+from gradloom.kernels.language import Program
+from gradloom.kernels.launch import Fixed
+from gradloom.kernels.operand import Operand
+
+
+class Window(NamedTuple):
+    """Along one axis, tap `t` of window `i` covers `i * stride - padding + t * dilation`."""
+
+    taps: int = 1
+    stride: int = 1
+    padding: int = 0
+    dilation: int = 1
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def covers(self, count: int) -> int:
+        """The shortest unpadded size that holds `count` windows."""
+        return (count - 1) * self.stride + self.reach - 2 * self.padding
+
+
+class Walk(NamedTuple):
+    """Along one axis, `count` results that each gather `taps` elements of a source."""
+
+    count: Any  # type: ignore[assignment]
+    taps: Any
+    start: Any
+    stride: Any
+    spacing: Any
+    first: Any = 0
+    step: Any = 1
+    # Which of the window's taps these are.
+    first_tap: Any = 0
+    tap_step: Any = 1
+
+    def source(self, index: Any, tap: Any) -> Any:
+        return index * self.stride + (self.start + tap * self.spacing)
+
+    def result(self, index: Any) -> Any:
+        return index * self.step + self.first
+
+    def tap(self, tap: Any) -> Any:
+        return tap * self.tap_step + self.first_tap
+
+    def inside(self, tap: Any, size: Any, first: Any, last: Any) -> tuple[Value, Value]:
+        """The part of [first, last) where `tap` lies within `size`, for a positive stride."""
+        origin = self.source(0, tap)
+        low, high = (ceil_div(at_least(edge - origin, 0), self.stride) for edge in (0, size))
+        return at_least(low, first), at_most(high, last)
+
+    def lanes_inside(self, k: Program, index: Any, tap: Any, size: Any) -> Value:
+        """Whether `tap` lies within `size` for result `index + k.lane`, in 32-bit arithmetic."""
+        places = cast(k.lane * self.stride, int32) + cast(self.source(index, tap), int32)
+        return cast(places, uint32) < cast(size, uint32)
+
+
+Walks = tuple[Walk, ...]
+
+
+def within(index: Any, size: Any) -> Value:
+    return (index >= 0) & (index < size)
+
+
+def as_volume(x: Operand) -> Operand:
+    """With leading spatial axes of size 1, so that there are three."""
+    return x.grouped(0, 1, *[()] * (5 - len(x.shape)), *range(2, len(x.shape)))
+
+
+def _three(windows: Sequence[Window]) -> tuple[Window, ...]:
+    return (*[Window()] * (3 - len(windows)), *windows)
+
+
+def forward_walks(windows: Sequence[Window], counts: Sequence[int]) -> Walks:
+    """Each window gathers the elements that it covers."""
+    return tuple(
+        Walk(count, each.taps, -each.padding, each.stride, each.dilation)
+        for each, count in zip(_three(windows), counts)
+    )
+
+
+def transposed_walks(windows: Sequence[Window], sizes: Sequence[int]) -> Iterator[Walks]:
+    """Each element gathers the windows that cover it.
+
+    Elements that lie a stride apart are covered by the same taps, so each such phase is one walk.
+    """
+    return product(*map(_phases, _three(windows), sizes))
+
+
+def _phases(window: Window, size: int) -> Iterator[Walk]:
+    taps, stride, padding, dilation = window
+    common = gcd(stride, dilation)
+    period = stride // common
+    first_taps = {(tap * dilation - padding) % stride: tap for tap in range(min(period, taps))}
+    for phase in range(min(stride, size)):
+        tap = first_taps.get(phase, taps)
+        start = (phase + padding - tap * dilation) // stride
+        counts = ceil_div(size - phase, stride), len(range(tap, taps, period))
+        yield Walk(*counts, start, 1, -dilation // common, phase, stride, tap, period)
+
+
+def as_arguments(walks: Walks) -> tuple[tuple[Any, ...], ...]:
+    """Kernels are specialised on the steps that their lanes take."""
+    *outer, across = walks
+    across = across._replace(stride=Fixed(across.stride), step=Fixed(across.step))
+    return tuple(map(tuple, (*outer, across)))
+
+
+def from_arguments(arguments: Sequence[Sequence[Any]]) -> Walks:
+    return tuple(Walk(*each) for each in arguments)
