@@ -5,7 +5,7 @@ from math import pi, sqrt
 from typing import Any
 
 from gradloom.graph import scalar as s
-from gradloom.graph.expr import Expr, argument, substitute, transform
+from gradloom.graph.expr import Expr, argument, substitute, transform, walk
 
 _CHANGE = Expr("change")
 
@@ -82,12 +82,10 @@ def derivative(formula: Expr, index: int, change: Expr) -> Expr | None:
             return s.where(expr.args[0], changes[1], changes[2])
         if expr.op == "custom":
             pairs = zip(changes[1::2], expr.args[2::2])
-            # A rule's own mention of the value has this derivative as well.
-            terms = [
-                substitute([rule], {_CHANGE: d, expr.args[0]: expr})[0]
-                for d, rule in pairs
-                if d is not None
-            ]
+            # Rules within a rule keep their own change. The value itself keeps this derivative.
+            known = {each: each for each in walk(expr.args[2::2]) if each.op == "custom"}
+            known[expr.args[0]] = expr
+            terms = [substitute([r], known | {_CHANGE: d})[0] for d, r in pairs if d is not None]
         else:
             rules = zip(changes, _RULES.get(expr.op, ()))
             terms = [rule(d, expr, *expr.args) for d, rule in rules if d is not None and rule]

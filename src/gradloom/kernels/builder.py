@@ -154,6 +154,10 @@ class Builder:
         memory.written = True
         self.emit(ir.Store(memory, at, value), at, value)
 
+    def prefetch(self, memory: Memory, index: Any) -> None:
+        at = self.value(index, self.target.index)
+        self.emit(ir.Prefetch(memory, at), at)
+
     def ramp(self, base: Any, step: Any) -> Value:
         base, step = (self.value(x, self.target.index) for x in (base, step))
         if is_constant(step, 0):

@@ -81,6 +81,14 @@ class Store:
 
 
 @dataclass
+class Prefetch:
+    """A hint that an element will be needed soon. The index may be out of bounds."""
+
+    memory: Memory
+    index: Value
+
+
+@dataclass
 class Assign:
     variable: Variable
     value: Value
@@ -123,7 +131,7 @@ class Barrier:
     """Make what each lane has stored visible to the program's other lanes."""
 
 
-Statement = Value | Store | Assign | Loop | When | Call | Report | Barrier
+Statement = Value | Store | Prefetch | Assign | Loop | When | Call | Report | Barrier
 
 
 @dataclass(eq=False)
@@ -152,6 +160,8 @@ def _operands(statement: Statement) -> tuple[Value, ...]:
             return statement.args
         case Store():
             return statement.index, statement.value
+        case Prefetch():
+            return (statement.index,)
         case Assign() | Report():
             return (statement.value,)
         case Loop():

@@ -47,6 +47,9 @@ class Tile:
         panel = self.k.target.panel
         return start + column // panel * self.panel_stride + column % panel
 
+    def prefetch(self, row: Any, column: Any) -> None:
+        self.k.prefetch(self.memory, self.index(row, column))
+
     def __getitem__(self, at: tuple[Any, Any]) -> Value:
         return self.k.load(self.memory, self.index(*at))
 

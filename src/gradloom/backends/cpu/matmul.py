@@ -1,14 +1,17 @@
 """The CPU's matrix product: packing and cache blocking around the register tile.
 
-A program owns a block of the result. For each slab of the depth it packs its columns of `b`, which
-then stay in the second-level cache, and takes `a` through them a band of rows at a time. Only the
-depth's cut affects rounding, and it depends on the shape alone.
+A program owns a block of the result. For each slab of the depth it takes bands of `a` through its
+packed columns of `b`, which stay in the second-level cache. A thread keeps what it has packed for
+its next program, so blocks can be small enough for a faster core to take more of them.
+
+Only the cut of the depth affects rounding, and it depends on the shape alone.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from gradloom.backends.cpu.printer import MEMO
 from gradloom.graph.scalar import at_most, ceil_div, round_up
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
@@ -21,110 +24,135 @@ from gradloom.kernels.tile import Tile
 if TYPE_CHECKING:
     from gradloom.backends.cpu.target import CpuTarget
 
-_SLAB = 384
-_PACKED_BYTES = 192 << 10
-_MAX_COLUMNS = 512
-_MAX_ROWS = 1536
-_PARTIAL_BYTES = 1536 << 10
+_SLAB = 256
+_SLAB_BYTES = 256 << 10
+_PACKED_BYTES = 1536 << 10
+_SUMS_BYTES = 1280 << 10
+_MAX_COLUMNS = 1024
 _BAND = 48
+_PROGRAMS_PER_THREAD = 8
+# With this few rows, `b` is read where it lies, a few long rows at a time.
+_THIN_ROWS, _THIN_SLAB = 12, 8
 # A result smaller than this has too few blocks to share out, so its depth is cut instead.
 _SMALL_RESULT = 64 * 64
 _MAX_DEPTH_PARTS = 32
 
 
-def matmul(
-    k: Program,
-    a: Access,
-    b: Access,
-    out: Access,
-    block: tuple[Value, Value, Value, Value],
-    packs_a: bool,
-    direct: bool,
-) -> None:
-    """`out[part, batch]` is the product over one part of the depth.
+class _Variant(NamedTuple):
+    packs_a: bool
+    packs_b: bool
+    # Sum in the result itself, not in scratch memory that an epilogue then stores band by band.
+    direct: bool
 
-    A `direct` result is summed in place. Any other is summed in scratch memory and then stored,
-    which runs its epilogue while the band is still in the cache.
-    """
-    (part, batch, column_block, row_block), (height, width, part_depth, slab) = k.position, block
+
+def matmul(
+    k: Program, a: Access, b: Access, out: Access, block: tuple[Value, ...], variant: _Variant
+) -> None:
+    """`out[part, batch]` is the product over one part of the depth."""
+    part, batch, region, column_block, row_block = k.position
+    height, width, region_height, part_depth, slab, keeps = block
     dtype = out.dtype.compute
-    top, bottom = k.span(row_block, height, a.shape[1])
+    top = region * region_height + row_block * height
+    bottom = at_most(top + height, at_most((region + 1) * region_height, a.shape[1]))
     left, right = k.span(column_block, width, b.shape[2])
     front, back = k.span(part, part_depth, a.shape[2])
     columns = right - left
     panels = k.scratch(1, _PACKED_BYTES // dtype.itemsize, dtype)
     band_copy = k.scratch(_SLAB, _BAND + k.width, dtype)
-    if direct:
+    if variant.direct:
         sums = out.tile(part, batch).at(top, left)
     else:
-        scratch = k.scratch(1, _PARTIAL_BYTES // dtype.itemsize, dtype)
+        scratch = k.scratch(1, _SUMS_BYTES // dtype.itemsize, dtype)
         sums = Tile(k, scratch.memory, 0, round_up(columns, k.width), 1)
+    block_of_b = (part * out.shape[1] + batch) * b.shape[2] + left
+    is_packed = k.load(MEMO, 0) == block_of_b
+    with k.when(keeps):
+        k.store(MEMO, 0, block_of_b)
     for start in k.range(front, back, slab):
-        depth = at_most(slab, back - start)
-        packed = panels.as_packed(depth)
-        k.copy(packed, b.tile(batch).at(start, left), depth, columns)
+        depth, right_side = at_most(slab, back - start), b.tile(batch).at(start, left)
+        if variant.packs_b:
+            packed = panels.at(0, keeps * (start - front) * width).as_packed(depth)
+            with k.when(~is_packed):
+                k.copy(packed, right_side, depth, columns)
+            right_side = packed
         for row in k.range(top, bottom, _BAND):
             rows, band = at_most(_BAND, bottom - row), a.tile(batch).at(row, start)
-            if packs_a:
+            if variant.packs_a:
                 k.copy(band_copy, band.T, depth, rows)
                 band = band_copy.T
             # With one slab nothing is carried over, so every band can use the same scratch rows.
-            totals = sums.at((row - top) * (direct or back - front > slab), 0)
-            k.dot(totals, band, packed, rows, columns, depth, add=start > front)
-            with k.when(not direct and start + slab >= back):
+            totals = sums.at((row - top) * (variant.direct or back - front > slab), 0)
+            k.dot(totals, band, right_side, rows, columns, depth, add=start > front)
+            with k.when(not variant.direct and start + slab >= back):
                 for i in k.range(rows):
                     for j in k.lanes(columns):
                         out[part, batch, row + i, left + j] = totals[i, j]
 
 
-def _even_blocks(extent: int, count: int, multiple: int) -> int:
+def _even_blocks(extent: int, count: int, multiple: int = 1) -> int:
     """The size that cuts `extent` into at most `count` near-equal blocks."""
     return round_up(ceil_div(extent, count), multiple)
 
 
-def _block_shape(
-    target: CpuTarget, copies: int, rows: int, columns: int, slab: int, itemsize: int
+def _regions(
+    target: CpuTarget, copies: int, rows: int, columns: int, widest: int, reads_a: int
 ) -> tuple[int, int]:
-    """The height and width that finish soonest, counting packing and threads left idle."""
-    panel, threads = target.panel, target.parallelism
-    widest = min(_PACKED_BYTES // (slab * itemsize), _MAX_COLUMNS) // panel * panel
-    fewest = ceil_div(columns, max(widest, panel))
+    """The height and width of the regions that each share one packed block of `b`.
+
+    Picks the cut that finishes soonest, counting what is packed or read again, and idle threads.
+    """
+    threads, fewest = target.parallelism, ceil_div(columns, widest)
     candidates = []
     for across in {fewest, round_up(fewest, threads), *(fewest << n for n in range(6))}:
-        width = _even_blocks(columns, across, panel)
-        tallest = min(_MAX_ROWS, _PARTIAL_BYTES // (width * itemsize) // _BAND * _BAND)
-        least = ceil_div(rows, tallest)
-        needed = ceil_div(threads, copies * ceil_div(columns, width))
-        for down in {least, max(least, needed), round_up(least, threads)}:
+        width = _even_blocks(columns, across, target.panel)
+        for down in {1, threads, ceil_div(threads, copies * ceil_div(columns, width))}:
             height = _even_blocks(rows, down, 6)
-            programs = copies * ceil_div(rows, height) * ceil_div(columns, width)
-            # Reading an element into a block costs about as much as 12 multiply-adds.
-            time = ceil_div(programs, threads) * (height * width + 12 * (height + width))
-            candidates.append((time, -height, width))
+            regions = copies * ceil_div(rows, height) * ceil_div(columns, width)
+            # In multiply-adds: packing an element costs about 12.
+            each = height * width + reads_a * height + 12 * width
+            # Short regions are single programs, which threads cannot share.
+            turns = ceil_div(regions, threads) if height < 4 * _BAND else max(regions / threads, 1)
+            candidates.append((turns * each, height, -width))
     _, height, width = min(candidates)
-    return -height, width
+    return height, -width
 
 
 def lower_matmul(plan: Launcher, target: CpuTarget, a: Operand, b: Operand, out: Operand) -> None:
     (batches, rows, depth), columns, dtype = a.shape, b.shape[2], out.dtype.compute
-    parts = min(depth // 256, _MAX_DEPTH_PARTS) if out.numel < _SMALL_RESULT else 1
+    parts = min(depth // _SLAB, _MAX_DEPTH_PARTS) if rows * columns * batches < _SMALL_RESULT else 1
     part_depth = ceil_div(depth, parts & -2 or 1)
     parts = ceil_div(depth, part_depth)
-    deepest = min(_SLAB, _PACKED_BYTES // (target.panel * dtype.itemsize))
-    slab = ceil_div(part_depth, ceil_div(part_depth, deepest))
-    height, width = _block_shape(target, parts * batches, rows, columns, slab, dtype.itemsize)
     result = out.split(0, 1, batches) if parts == 1 else plan.temporary((parts, *out.shape), dtype)
-    direct = (
-        result.is_plain
-        and result.dtype is dtype
-        and result.all_leaves[0].axes[3] == ((columns, 1),)
-        and len(result.all_leaves[0].axes[2]) == 1
-        and columns % target.lanes == 0
+    *_, row_runs, column_runs = result.all_leaves[0].axes
+    whole_vectors = column_runs == ((columns, 1),) and columns % target.lanes == 0
+    variant = _Variant(
+        # A tile would read a cache line of a long-strided `a` for every step.
+        packs_a=a.dtype is not dtype or (a.strides[2] > _BAND and columns > 2 * target.panel),
+        packs_b=b.dtype is not dtype or b.strides[2] != 1 or rows > _THIN_ROWS,
+        direct=result.is_plain and result.dtype is dtype and whole_vectors and len(row_runs) == 1,
     )
-    # A tile reads a long-strided `a` one cache line per step, which pays only if it is used once.
-    packs_a = a.dtype is not dtype or (a.strides[2] > _BAND and width > 2 * target.panel)
-    grid = parts, batches, ceil_div(columns, width), ceil_div(rows, height)
-    block = height, width, part_depth, slab
-    plan.launch(matmul, grid, a, b, result, block, packs_a, direct, flops=2 * out.numel * depth)
+    deepest = _SLAB if variant.packs_b or b.strides[1] <= _SLAB else _THIN_SLAB
+    slab = _even_blocks(part_depth, ceil_div(part_depth, deepest), 4)
+    widest = (
+        min(_SLAB_BYTES // (slab * dtype.itemsize), _MAX_COLUMNS) // target.panel * target.panel
+    )
+    keepable = _PACKED_BYTES // (part_depth * dtype.itemsize) // target.panel * target.panel
+    keeps = keepable >= min(widest, columns, 128)
+    widest = min(widest, keepable) if keeps else widest
+    reads_a = 12 if variant.packs_a else 4
+    region_height, width = _regions(target, parts * batches, rows, columns, widest, reads_a)
+    grid = parts, batches, ceil_div(rows, region_height), ceil_div(columns, width)
+    regions = grid[0] * grid[1] * grid[2] * grid[3]
+    pieces = ceil_div(region_height, _SUMS_BYTES // (width * dtype.itemsize) // 6 * 6)
+    if keeps:
+        wanted = ceil_div(_PROGRAMS_PER_THREAD * target.parallelism, regions)
+        # Short blocks keep their sums in the cache from one slab to the next.
+        cached = ceil_div(region_height, 4 * _BAND) if part_depth > slab else 1
+        pieces = max(pieces, cached, min(wanted, region_height // (_BAND // 2)))
+    height = _even_blocks(region_height, pieces, 6)
+    block = height, width, region_height, part_depth, slab, int(keeps)
+    flops = 2 * out.numel * depth
+    grid_of_blocks = (*grid, ceil_div(region_height, height))
+    plan.launch(matmul, grid_of_blocks, a, b, result, block, variant, flops=flops)
     if parts > 1:
         lower_reduce(plan, result, out, "add", (0,))

@@ -9,7 +9,7 @@
 %Launch = type { ptr, ptr, i64, i64 }                  ; kernel, arguments, programs, pieces
 %Seat = type { i64, i64, ptr, ptr, [12 x i64] }        ; share, asleep, lock, scratch
 %Pool = type {
-  ptr, ptr, i64, i64, [12 x i64],                      ; launch, slots, chunks, threads
+  ptr, ptr, i64, i64, [12 x i64],                      ; launch, slots, chunks, threads, serial
   i64, [15 x i64],                                     ; chunks done
   [0 x %Seat]
 }
@@ -61,8 +61,10 @@ none:
   ret i64 -1
 }
 
+; A thread's scratch starts with a memo, which is -1 at its first chunk of each launch, and then the
+; number of that launch.
 define internal void @run_chunk(
-    ptr %launch, ptr %slots, i64 %chunk, i64 %chunks, ptr %seat) nounwind {
+    ptr %pool, ptr %launch, ptr %slots, i64 %chunk, i64 %chunks, ptr %seat) nounwind {
   %fields = load %Launch, ptr %launch
   %kernel = extractvalue %Launch %fields, 0
   %arguments = extractvalue %Launch %fields, 1
@@ -73,6 +75,15 @@ define internal void @run_chunk(
   %last = udiv i64 %through, %chunks
   %scratch_at = getelementptr %Seat, ptr %seat, i64 0, i32 3
   %scratch = load ptr, ptr %scratch_at
+  %serial_at = getelementptr %Pool, ptr %pool, i64 0, i32 4, i64 0
+  %serial = load i64, ptr %serial_at
+  %seen_at = getelementptr i64, ptr %scratch, i64 1
+  %seen = load i64, ptr %seen_at
+  %memo = load i64, ptr %scratch
+  %same = icmp eq i64 %seen, %serial
+  %kept = select i1 %same, i64 %memo, i64 -1
+  store i64 %kept, ptr %scratch
+  store i64 %serial, ptr %seen_at
   call void %kernel(ptr %arguments, ptr %slots, i64 %first, i64 %last, ptr %scratch)
   ret void
 }
@@ -100,7 +111,7 @@ work:
   %slots = load ptr, ptr %slots_at
   %chunks_at = getelementptr %Pool, ptr %pool, i64 0, i32 2
   %chunks = load i64, ptr %chunks_at
-  call void @run_chunk(ptr %launch, ptr %slots, i64 %chunk, i64 %chunks, ptr %own)
+  call void @run_chunk(ptr %pool, ptr %launch, ptr %slots, i64 %chunk, i64 %chunks, ptr %own)
   %more = add i64 %count, 1
   br label %try
 move:
@@ -208,6 +219,10 @@ entry:
 start:
   %number = phi i64 [0, %entry], [%following, %passed]
   %launch = getelementptr %Launch, ptr %launches, i64 %number
+  %serial_at = getelementptr %Pool, ptr %pool, i64 0, i32 4, i64 0
+  %previous = load i64, ptr %serial_at
+  %serial = add i64 %previous, 1
+  store i64 %serial, ptr %serial_at
   %pieces_at = getelementptr %Launch, ptr %launch, i64 0, i32 3
   %pieces = load i64, ptr %pieces_at
   %few = icmp ult i64 %pieces, %most
@@ -215,7 +230,7 @@ start:
   %small = icmp eq i64 %chunks, 1
   br i1 %small, label %inline, label %parallel
 inline:
-  call void @run_chunk(ptr %launch, ptr %slots, i64 0, i64 1, ptr %own)
+  call void @run_chunk(ptr %pool, ptr %launch, ptr %slots, i64 0, i64 1, ptr %own)
   br label %ran
 parallel:
   call void @share_out(ptr %pool, ptr %launch, ptr %slots, i64 %chunks, i64 %threads)

@@ -81,6 +81,7 @@ class Pool:
 
     def _add_seat(self) -> None:
         scratch = aligned_bytes(self._scratch_bytes)
+        scratch[:64] = 0
         keep_forever(scratch)
         seat = self._words[_SEATS + self._seated * _SEAT_WORDS :]
         seat[_LOCK], seat[_SCRATCH] = _held_lock(), scratch.ctypes.data

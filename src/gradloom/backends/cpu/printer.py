@@ -17,6 +17,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gradloom.backends.cpu.emitter import Emitter, Register, constant, stored_element, typed, vector
+from gradloom.graph.dtypes import int64
 from gradloom.graph.scalar import round_up
 from gradloom.kernels import ir
 from gradloom.kernels.builder import is_constant
@@ -24,6 +25,9 @@ from gradloom.kernels.ir import Memory, Value
 
 ENTRY = "entry_point"
 PADDING = 128
+# One word that a thread keeps, like its scratch memory, through the programs of a launch. It starts
+# as -1, and lets a program know what the thread's previous one left behind.
+MEMO = Memory(int64, 1, written=True)
 
 
 def print_kernel(function: ir.Function, lanes: int, symbol: Callable[[ir.Function], str]) -> str:
@@ -47,7 +51,7 @@ def print_kernel(function: ir.Function, lanes: int, symbol: Callable[[ir.Functio
             printer.registers[parameter] = printer.offset(base, "i8", argument())
         else:
             printer.registers[parameter] = argument(stored_element(parameter.dtype))
-    used = 0
+    printer.registers[MEMO], used = scratch, 64
     for memory in function.scratch:
         printer.registers[memory] = printer.offset(scratch, "i8", constant(used, "i64"))
         used += round_up((memory.size or 0) * memory.dtype.itemsize, 64)
@@ -124,6 +128,12 @@ class _Printer(Emitter):
                     self.print_when(self.get(condition), body)
                 case ir.Call(function, args):
                     self.call(self.symbol(function), None, *map(self.call_argument, args))
+                case ir.Prefetch(memory, index):
+                    # A read, kept in all caches, of data.
+                    hints = (constant(hint, "i32") for hint in (0, 3, 1))
+                    self.call(
+                        "llvm.prefetch.p0", None, self.address(memory, self.get(index)), *hints
+                    )
                 case ir.Report(value):
                     status = self.emit("load ptr, ptr %slots", Register("", "ptr"))
                     second = self.offset(status, "i64", constant(1, "i64"))

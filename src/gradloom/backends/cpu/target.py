@@ -21,6 +21,10 @@ def _is_one(stride: Any) -> bool:
     return type(stride) is int and stride == 1
 
 
+def _unknown(k: Program, of: Tile, stride: str) -> Tile:
+    return replace(of, **{stride: k.value(getattr(of, stride))})  # type: ignore[arg-type]
+
+
 class CpuTarget(Target):
     index = int64
     scratch_bytes = 3 << 20
@@ -45,10 +49,11 @@ class CpuTarget(Target):
         self, k: Program, out: Tile, a: Tile, b: Tile, extents: tuple[Any, Any, Any], add: Any
     ) -> None:
         assert out.dtype is a.dtype is b.dtype and _is_one(out.column_stride)
-        # With every stride a value, one routine serves all layouts.
-        out, a, b = (replace(t, row_stride=k.value(t.row_stride)) for t in (out, a, b))
-        a = replace(a, column_stride=k.value(a.column_stride))
-        tile.call(k, tile.multiply, (out, a, tile.with_panels(b)), *extents, add)
+        b = tile.with_panels(b)
+        # Strides that gain nothing from being known become values, so that routines are shared.
+        out, b = _unknown(k, out, "row_stride"), _unknown(k, b, "panel_stride")
+        a = _unknown(k, a, "row_stride" if _is_one(a.column_stride) else "column_stride")
+        tile.call(k, tile.multiply, (out, a, b), *extents, add)
 
     def copy(self, k: Program, out: Tile, source: Tile, extents: tuple[Any, Any]) -> None:
         turns = _is_one(source.row_stride) and not _is_one(source.column_stride)

@@ -17,15 +17,20 @@ if TYPE_CHECKING:
     from gradloom.backends.cpu.target import CpuTarget
 
 TILE_ROWS = 6
+_UNROLL = 4
+_ROWS_AHEAD = 4
 _STRIDES = ("row_stride", "column_stride", "panel_stride")
 
 
 def call(k: Program, routine: Callable[..., None], tiles: tuple[Tile, ...], *numbers: Any) -> None:
-    """Run `routine(k, *tiles, *numbers)` out of line, specialised on types and unit strides."""
+    """Run `routine(k, *tiles, *numbers)` out of line, specialised on types and usual strides."""
     forms, args = [], list[Any]()
     for tile in tiles:
         strides = [getattr(tile, name) for name in _STRIDES]
-        known = tuple(s if s is None or (type(s) is int and s == 1) else ... for s in strides)
+        known = tuple(
+            s if s is None or (type(s) is int and s in (1, k.target.panel)) else ...
+            for s in strides
+        )
         forms.append((tile.dtype, known))
         args.append((tile.memory, k.value(tile.offset, k.target.index)))
         args += [k.value(s, k.target.index) for s, kind in zip(strides, known) if kind is ...]
@@ -65,33 +70,54 @@ def multiply(
 ) -> None:
     """A strip of `a` stays in the first-level cache while the panels of `b` stream past."""
     widest = k.target.tile_vectors(out.dtype)  # type: ignore[attr-defined]
+    vectors = ceil_div(columns, k.width)
+    left_over = vectors % widest
+    wide = (vectors - left_over) * k.width
     for row, height in _strips(k, rows):
-        for column in k.range(0, columns, widest * k.width):
-            vectors = at_most(ceil_div(columns - column, k.width), widest)
-            tiles = out.at(row, column), a.at(row, 0), replace(b.at(0, column), panel_stride=None)
-            for fixed_vectors in range(widest, 0, -1):
-                with k.when(vectors == fixed_vectors):
-                    for fixed_height in range(TILE_ROWS, 0, -1):
-                        with k.when(height == fixed_height):
-                            _register_tile(k, *tiles, fixed_height, fixed_vectors, depth, add)
+        tiles = out.at(row, 0), a.at(row, 0), b
+        for fixed in range(TILE_ROWS, 0, -1):
+            with k.when(height == fixed):
+                call(k, _strip(fixed, widest), tiles, 0, wide, depth, add)
+                for narrow in range(1, widest):
+                    with k.when(left_over == narrow):
+                        call(k, _strip(fixed, narrow), tiles, wide, columns, depth, add)
 
 
-def _register_tile(
-    k: Program, out: Tile, a: Tile, b: Tile, rows: int, vectors: int, depth: Value, add: Value
-) -> None:
-    columns = [k.lane + vector * k.width for vector in range(vectors)]
-    sums = {(row, column): k.variable(0, out.dtype) for row in range(rows) for column in columns}
-    for step in k.range(depth):
-        right = {column: b[step, column] for column in columns}
-        for row in range(rows):
-            left = a[row, step]
-            for column in columns:
-                sums[row, column].set(fma(left, right[column], sums[row, column]))
-    with k.when(add != 0):
-        for at, total in sums.items():
-            total.set(total + out[at])
-    for at, total in sums.items():
-        out[at] = total
+@cache
+def _strip(rows: int, vectors: int) -> Callable[..., None]:
+    """A routine of its own for each size of tile, so that each has all the registers."""
+
+    def strip(
+        k: Program, out: Tile, a: Tile, b: Tile, first: Value, last: Value, depth: Value, add: Value
+    ) -> None:
+        lanes = [k.lane + vector * k.width for vector in range(vectors)]
+        for column in k.range(first, last, vectors * k.width):
+            totals, panel = out.at(0, column), replace(b.at(0, column), panel_stride=None)
+            sums = {(row, at): k.variable(0, out.dtype) for row in range(rows) for at in lanes}
+            for row in range(rows):
+                totals.prefetch(row, vectors * k.width - 1)
+
+            def accumulate(step: Value, panel: Tile = panel, sums: Any = sums) -> None:
+                right = {at: panel[step, at] for at in lanes}
+                for row in range(rows):
+                    left = a[row, step]
+                    for at in lanes:
+                        sums[row, at].set(fma(left, right[at], sums[row, at]))
+
+            # Loop overhead shows when a core's other hardware thread is busy too.
+            unrolled = depth & -_UNROLL if rows >= TILE_ROWS - 1 else 0
+            for step in k.range(0, unrolled, _UNROLL) if rows >= TILE_ROWS - 1 else ():
+                for offset in range(_UNROLL):
+                    accumulate(step + offset)
+            for step in k.range(unrolled, depth):
+                accumulate(step)
+            with k.when(add != 0):
+                for at, total in sums.items():
+                    total.set(total + totals[at])
+            for at, total in sums.items():
+                totals[at] = total
+
+    return strip
 
 
 def copy_rows(k: Program, out: Tile, source: Tile, rows: Value, columns: Value) -> None:
@@ -101,6 +127,7 @@ def copy_rows(k: Program, out: Tile, source: Tile, rows: Value, columns: Value) 
     for row in k.range(rows):
         for column in k.range(0, whole, panel):
             to = replace(out.at(row, column), panel_stride=None)
+            source.prefetch(row + _ROWS_AHEAD, column)
             for lanes in (k.lane + offset for offset in range(0, panel, k.width)):
                 to[0, lanes] = source[row, column + lanes]
         for column in k.range(whole, columns, k.width):

@@ -127,6 +127,8 @@ class _Printer:
                     emit("}")
                 case ir.Barrier():
                     emit("workgroupBarrier();")
+                case ir.Prefetch():
+                    pass
                 case _:
                     raise NotImplementedError(f"WGSL has no {type(statement).__name__}")
 
