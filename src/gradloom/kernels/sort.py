@@ -10,6 +10,7 @@ from gradloom.kernels.operand import Operand
 
 _STRETCH = 32
 _STRETCHES_PER_PROGRAM = 64
+_SEARCHES_PER_PROGRAM = 1024
 
 
 def merge_runs(
@@ -64,3 +65,28 @@ def lower_sort(plan: Launcher, keys: Operand, ordered: Operand | None, places: O
         grid = (rows, ceil_div(length, stretch * _STRETCHES_PER_PROGRAM))
         plan.launch(merge_runs, grid, source, merged, run_bits, stretch, cycles=10 * keys.numel)
         source = merged
+
+
+def search_sorted(
+    k: Program, ordered: Access, values: Access, out: Access, right: bool, steps: Value
+) -> None:
+    row, block = k.position
+    for place in k.lanes(*k.span(block, _SEARCHES_PER_PROGRAM, values.shape[1])):
+        value, zero = values[row, place], k.lane & 0
+
+        def before(at: Value, value: Value = value) -> Value:
+            return ordered[row, at] <= value if right else ordered[row, at] < value
+
+        out[row, place] = k.search(zero, ordered.shape[1], steps, before)
+
+
+@lowering(loads=[1], stores=[0])
+def lower_search(
+    plan: Launcher, ordered: Operand, values: Operand, out: Operand, right: bool
+) -> None:
+    """How many keys of each sorted row are below each value or, with `right`, not above it."""
+    trailing = len(values.shape) - len(ordered.shape) + 1
+    ordered, values, out = ordered.rows(), values.rows(trailing), out.rows(trailing)
+    grid = out.shape[0], ceil_div(out.shape[1], _SEARCHES_PER_PROGRAM)
+    steps = ordered.shape[1].bit_length()
+    plan.launch(search_sorted, grid, ordered, values, out, right, steps, cycles=steps * out.cycles)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from gradloom.graph.dtypes import promote_types
@@ -17,7 +17,19 @@ from gradloom.tensor.dispatch import constant, empty, update
 from gradloom.tensor.ops.views import integers, narrowed, selected
 from gradloom.tensor.ops.writes import make_view
 
-__all__ = ["cat", "chunk", "split", "stack", "unbind"]
+__all__ = [
+    "cat",
+    "chunk",
+    "column_stack",
+    "concat",
+    "concatenate",
+    "hstack",
+    "split",
+    "stack",
+    "tensor_split",
+    "unbind",
+    "vstack",
+]
 
 
 def _listed(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -68,6 +80,31 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return cat([part.unsqueeze(axis) for part in parts], axis)
 
 
+concat = cat
+
+
+def concatenate(tensors: Sequence[Tensor], axis: int = 0, *, dim: int | None = None) -> Tensor:
+    """`cat`, with NumPy's name for the dimension."""
+    return cat(tensors, axis if dim is None else dim)
+
+
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the second dimension, or vectors end to end."""
+    parts = [part if part.ndim else part.view(1) for part in _listed("hstack", tensors)]
+    return cat(parts, min(parts[0].ndim - 1, 1))
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the first dimension. A vector is a row."""
+    return cat([x if x.ndim > 1 else x.view(1, x.numel()) for x in _listed("vstack", tensors)])
+
+
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the second dimension. A vector is a column."""
+    parts = _listed("column_stack", tensors)
+    return cat([x if x.ndim > 1 else x.view(x.numel(), 1) for x in parts], 1)
+
+
 def _pieces(label: str, x: Tensor, cuts: list[tuple[Spec, int]], join: Any, axis: int) -> Any:
     """Views that share one gradient rule, so that backward builds the whole gradient once."""
     specs = [spec for spec, _ in cuts]
@@ -106,6 +143,20 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
         raise ShapeError(f"chunk: expected a positive count, got {chunks}")
     total = input._spec.shape[axis_of("chunk", dim, input.ndim, scalars=False)]
     return split(input, ceil_div(total, chunks) or [0] * chunks, dim)
+
+
+@method
+def tensor_split(
+    input: Tensor, indices_or_sections: int | Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
+    """That many views of nearly equal size, or views cut at the ascending indices listed."""
+    total = input._spec.shape[axis_of("tensor_split", dim, input.ndim, scalars=False)]
+    if isinstance(indices_or_sections, Sequence):
+        cuts = [0, *(slice(at).indices(total)[1] for at in indices_or_sections), total]
+        return split(input, [stop - start for start, stop in pairwise(cuts)], dim)
+    if (count := indices_or_sections) < 1:
+        raise ShapeError(f"tensor_split: expected a positive count, got {count}")
+    return split(input, [total // count + (n < total % count) for n in range(count)], dim)
 
 
 @method

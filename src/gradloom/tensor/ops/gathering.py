@@ -1,0 +1,265 @@
+"""Reading and writing along one dimension at the places that a tensor of indices names.
+
+Repeated indices apply in order, so every result is deterministic.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradloom.graph import scalar as s
+from gradloom.graph.dtypes import bool_, int64
+from gradloom.graph.expr import argument
+from gradloom.graph.scalar import cast
+from gradloom.graph.spec import Shape, ShapeError, broadcast_shapes, dense
+from gradloom.kernels.gather import lower_gather, lower_scatter_along
+from gradloom.tensor.autograd.graph import record
+from gradloom.tensor.core import DTypeError, Tensor, axis_of, method, require_tensor
+from gradloom.tensor.dispatch import constant, launch, positions
+from gradloom.tensor.ops.arithmetic import where
+from gradloom.tensor.ops.lookup import check_range, require_ids, scatter_rows, take_rows
+from gradloom.tensor.ops.pointwise import Elementwise, apply_formula, as_number
+from gradloom.tensor.ops.writes import in_place, write
+
+__all__ = [
+    "gather",
+    "index_add",
+    "index_copy",
+    "index_fill",
+    "index_select",
+    "scatter",
+    "scatter_add",
+    "take",
+    "take_along_dim",
+]
+
+_wrapped = Elementwise("index", lambda ids, size: s.where(ids < 0, ids + size, ids))
+
+
+def counting(like: Tensor, count: int) -> Tensor:
+    """0, 1, ... `count - 1` on the device of `like`."""
+    spec = dense(like.device, int64, (count,))
+    return apply_formula(
+        "arange", cast(argument(0), int64), spec, [positions(like.device, (count,))]
+    )
+
+
+def checked(op: str, ids: Tensor, size: int, negative: bool = False) -> Tensor:
+    """Indices into `size` elements. With `negative`, those below zero count from the end."""
+    require_tensor(op, ids)
+    require_ids(op, ids)
+    check_range(op, ids, -size if negative else 0, size)
+    return _wrapped(ids, size) if negative else ids
+
+
+def as_element(op: str, value: Any, like: Tensor) -> Tensor:
+    """A number or a 0-d tensor, in the type of `like`."""
+    if not isinstance(value, Tensor):
+        return constant(as_number(op, value), like.dtype, like.device)
+    if value.ndim:
+        raise ShapeError(f"{op}: expected a number or a 0-d tensor, got shape {list(value.shape)}")
+    return value.to(like.dtype)
+
+
+def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def gather_along(label: str, x: Tensor, axis: int, ids: Tensor) -> Tensor:
+    """`out[o, j, i] = x[o, ids[o, j, i], i]` for checked `ids` that match `x` on other axes."""
+    (out,) = launch(label, lower_gather, (axis,), [x, ids], [x._spec.like(ids._spec.shape)])
+    size = x._spec.shape[axis]
+
+    def rule(grad: Tensor, needs: Any, ids: Tensor) -> list[Tensor]:
+        return [scatter_along(f"{label}_backward", size, axis, ids, grad)]
+
+    return record(label, out, [x], rule, [ids])
+
+
+def scatter_along(
+    label: str, base: Tensor | int, axis: int, ids: Tensor, source: Tensor, add: bool = True
+) -> Tensor:
+    """`base`, or zeros of that size on `axis`, with `source` put or added where `ids` say."""
+    size, table = (base, None) if isinstance(base, int) else (base._spec.shape[axis], base)
+    spec = source._spec.like(resized(source._spec.shape, axis, size))
+    (out,) = launch(label, lower_scatter_along, (axis, add), [source, ids, table], [spec])
+
+    def rule(grad: Tensor, needs: tuple[bool, ...], ids: Tensor) -> list[Tensor | None]:
+        taken = gather_along(f"{label}_backward", grad, axis, ids) if needs[0] else None
+        if add or not needs[1]:
+            return [taken, grad]
+        zeros = constant(0, grad.dtype, grad.device).expand(ids.shape)
+        return [taken, scatter_along(f"{label}_backward", grad, axis, ids, zeros, add=False)]
+
+    return record(label, out, [source, table], rule, [ids])
+
+
+def _for_each_line(ids: Tensor, shape: Shape, axis: int) -> Tensor:
+    count = ids.numel()
+    return ids.reshape(count, *[1] * (len(shape) - axis - 1)).expand(resized(shape, axis, count))
+
+
+def take_slices(label: str, x: Tensor, axis: int, ids: Tensor) -> Tensor:
+    """`x[:, ..., ids]` with the checked `ids`, of any shape, at `axis`."""
+    if axis == 0:
+        return take_rows(label, x, ids)
+    shape = x._spec.shape
+    taken = gather_along(label, x, axis, _for_each_line(ids, shape, axis))
+    return taken if ids.ndim == 1 else taken.view(resized(shape, axis, *ids.shape))
+
+
+def put_slices(label: str, x: Tensor, axis: int, ids: Tensor, source: Tensor, add: bool) -> Tensor:
+    """A copy of `x` with `source`, which broadcasts, put in or added to `x[:, ..., ids]`."""
+    shape = x._spec.shape
+    source = source.expand(resized(shape, axis, *ids.shape))
+    if axis == 0:
+        return scatter_rows(label, source, ids, x, add)
+    ids = _for_each_line(ids, shape, axis)
+    return scatter_along(label, x, axis, ids, source.reshape(ids.shape), add)
+
+
+def _with_axis(op: str, x: Tensor, dim: int) -> tuple[Tensor, int]:
+    require_tensor(op, x)
+    return x if x.ndim else x.view(1), axis_of(op, dim, x.ndim)
+
+
+def _list_of_ids(op: str, index: Tensor, size: int, negative: bool = False) -> Tensor:
+    index = checked(op, index, size, negative)
+    if index.ndim > 1:
+        raise ShapeError(f"{op}: expected a 1-D index, got shape {list(index.shape)}")
+    return index.view(index.numel())
+
+
+def _require_same_type(op: str, x: Tensor, source: Tensor) -> None:
+    require_tensor(op, source)
+    if source.dtype is not x.dtype:
+        raise DTypeError(f"{op}: expected a source of {x.dtype}, got {source.dtype}")
+
+
+@method
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices of `input` along `dim` that the 1-D `index` names."""
+    x, axis = _with_axis("index_select", input, dim)
+    out = take_slices("index_select", x, axis, _list_of_ids("index_select", index, x.shape[axis]))
+    return out if input.ndim else out.view(())
+
+
+def _index_write(op: str, input: Tensor, dim: int, index: Any, source: Tensor, add: bool) -> Tensor:
+    x, axis = _with_axis(op, input, dim)
+    _require_same_type(op, x, source)
+    ids = _list_of_ids(op, index, x.shape[axis])
+    if (source._spec.shape or (1,)) != (shape := resized(x._spec.shape, axis, len(ids))):
+        raise ShapeError(f"{op}: expected a source of {list(shape)}, got {list(source.shape)}")
+    return put_slices(op, x, axis, ids, source, add).view(input.shape)
+
+
+@method
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
+    """A copy with `alpha * source[i]` added to slice `index[i]` along `dim`."""
+    scaled = source if alpha == 1 else source * alpha
+    return _index_write("index_add", input, dim, index, scaled, add=True)
+
+
+@method
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with `source[i]` in slice `index[i]` along `dim`."""
+    return _index_write("index_copy", input, dim, index, source, add=False)
+
+
+@method
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    """A copy with `value` in the slices along `dim` that `index` names."""
+    x, axis = _with_axis("index_fill", input, dim)
+    ids, size = _list_of_ids("index_fill", index, x.shape[axis], negative=True), x.shape[axis]
+    # Through a mask, so that a repeated index counts once in the gradient of `value`.
+    named = scatter_rows("index_fill", constant(True, bool_, x.device).expand(ids.shape), ids, size)
+    named = named.view(size, *[1] * (x.ndim - axis - 1))
+    return where(named, as_element("index_fill", value, x), x).view(input.shape)
+
+
+def _corner(op: str, x: Tensor, ids: Tensor, free_axis: int | None, what: str) -> Tensor:
+    """The start of `x` that has the shape of `ids`, on every axis but `free_axis`."""
+    sizes = [(axis, size) for axis, size in enumerate(ids.shape) if axis != free_axis]
+    if x.ndim != ids.ndim or any(size > x.shape[axis] for axis, size in sizes):
+        raise ShapeError(
+            f"{op}: expected an index that fits in the {what} of shape {list(x.shape)}, "
+            f"got {list(ids.shape)}"
+        )
+    for axis, size in sizes:
+        x = x if size == x.shape[axis] else x.narrow(axis, 0, size)
+    return x
+
+
+@method
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """`out[i, j] = input[i, index[i, j]]` for `dim=1`, and likewise for any rank."""
+    if sparse_grad:
+        raise NotImplementedError("gather: expected sparse_grad=False, got True")
+    x, axis = _with_axis("gather", input, dim)
+    ids, _ = _with_axis("gather", checked("gather", index, x.shape[axis]), 0)
+    out = gather_along("gather", _corner("gather", x, ids, axis, "input"), axis, ids)
+    return out if index.ndim else out.view(())
+
+
+@method
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """`input.flatten()[index]`."""
+    return take_rows("take", input.flatten(), checked("take", index, input.numel(), negative=True))
+
+
+@method
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, with the other dimensions broadcast. Without `dim`, both are flattened."""
+    op = "take_along_dim"
+    require_tensor(op, input, indices)
+    if dim is None:
+        return take(input, indices.flatten())
+    if input.ndim != indices.ndim:
+        raise ShapeError(f"{op}: expected indices of {input.ndim} dimensions, got {indices.ndim}")
+    axis = axis_of(op, dim, input.ndim, scalars=False)
+    pair = input, checked(op, indices, input.shape[axis], negative=True)
+    lines = broadcast_shapes(op, [resized(each._spec.shape, axis, 1) for each in pair])
+    x, ids = (each.expand(resized(lines, axis, -1)) for each in pair)
+    return gather_along(op, x, axis, ids)
+
+
+def _scatter(op: str, input: Tensor, dim: int, index: Tensor, source: Any, add: bool) -> Tensor:
+    x, axis = _with_axis(op, input, dim)
+    ids, _ = _with_axis(op, checked(op, index, x.shape[axis]), 0)
+    if isinstance(source, Tensor):
+        _require_same_type(op, x, source)
+        source = _corner(op, _with_axis(op, source, 0)[0], ids, None, "source")
+    else:
+        source = as_element(op, source, x).expand(ids.shape)
+    part = _corner(op, x, ids, axis, "input")
+    out = scatter_along(op, part, axis, ids, source, add)
+    if part is not x:
+        out, changed = x.clone(), out
+        write(op, _corner(op, out, ids, axis, "input"), changed)
+    return out if input.ndim else out.view(())
+
+
+@method
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Any = None,
+    *,
+    value: Any = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """A copy with `out[i, index[i, j]] = src[i, j]` for `dim=1`. The last of a repeat wins."""
+    if reduce not in (None, "add"):
+        raise NotImplementedError(f"scatter: expected reduce=None or 'add', got {reduce!r}")
+    return _scatter("scatter", input, dim, index, value if src is None else src, reduce == "add")
+
+
+@method
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with `out[i, index[i, j]] += src[i, j]` for `dim=1`."""
+    return _scatter("scatter_add", input, dim, index, src, add=True)
+
+
+for _function in (index_add, index_copy, index_fill, scatter, scatter_add):
+    in_place(_function)

@@ -1,0 +1,84 @@
+"""Padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradloom.graph.scalar import clamp
+from gradloom.graph.spec import Shape, ShapeError
+from gradloom.tensor.autograd.graph import record
+from gradloom.tensor.core import Tensor, require_tensor
+from gradloom.tensor.mode import switched
+from gradloom.tensor.ops.gathering import counting, take_slices
+from gradloom.tensor.ops.indexing import basic_index
+from gradloom.tensor.ops.pointwise import Elementwise, as_number
+from gradloom.tensor.ops.views import integers
+from gradloom.tensor.ops.writes import filled, write
+
+__all__ = ["pad"]
+
+# For each mode, the element that a place `at`, counted from the first real one, is a copy of.
+_SOURCES = {
+    "reflect": Elementwise("pad", lambda at, size: size - 1 - abs(size - 1 - abs(at))),
+    "replicate": Elementwise("pad", lambda at, size: clamp(at, 0, size - 1)),
+    "circular": Elementwise("pad", lambda at, size: (at + size) % size),
+}
+
+
+def _with_constant(x: Tensor, pairs: Sequence[Shape], value: float) -> Tensor:
+    shape = tuple(size + before + after for size, (before, after) in zip(x.shape, pairs))
+    out, undone = filled(x._spec.like(shape), value), [(-a, -b) for a, b in pairs]
+
+    def inside(tensor: Tensor, margins: Sequence[Shape]) -> Tensor:
+        cuts = (slice(max(a, 0), max(n - max(b, 0), 0)) for n, (a, b) in zip(tensor.shape, margins))
+        return basic_index(tensor, tuple(cuts))
+
+    with switched(grad_enabled=False):
+        write("pad", inside(out, pairs), inside(x, undone))
+
+    def rule(grad: Tensor, needs: object) -> list[Tensor]:
+        crops = any(min(pair) < 0 for pair in pairs)
+        return [_with_constant(grad, undone, 0) if crops else inside(grad, pairs)]
+
+    return record("pad", out, [x], rule)
+
+
+def _with_copies(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    size = x.shape[axis]
+    if mode == "circular" and min(before, after) < 0:
+        x = x.narrow(axis, max(-before, 0), size := size + min(before, 0) + min(after, 0))
+        before, after = max(before, 0), max(after, 0)
+    limit = {"reflect": size - 1, "circular": size}.get(mode, max(before, after) if size else 0)
+    if max(before, after) > limit:
+        raise ShapeError(
+            f"pad: expected {mode} padding of at most {limit} on dimension {axis} of "
+            f"{list(x.shape)}, got ({before}, {after})"
+        )
+    places = counting(x, size + before + after) - before
+    return take_slices("pad", x, axis, _SOURCES[mode](places, size))
+
+
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """Widen the last dimensions. `pad` is (before, after) for the last, then for the one before...
+
+    `mode` is "constant", "reflect", "replicate" or "circular". A negative amount crops.
+    """
+    require_tensor("pad", input)
+    amounts = integers("pad", pad)
+    if len(amounts) % 2 or len(amounts) > 2 * input.ndim:
+        raise ShapeError(f"pad: expected at most {input.ndim} pairs of amounts, got {amounts}")
+    pairs = [*zip(amounts[::2], amounts[1::2]), *[(0, 0)] * (input.ndim - len(amounts) // 2)][::-1]
+    if any(size + min(a, 0) + min(b, 0) < 0 for size, (a, b) in zip(input.shape, pairs)):
+        raise ShapeError(f"pad: {amounts} crops more than a shape of {list(input.shape)} holds")
+    if mode == "constant":
+        return _with_constant(input, pairs, as_number("pad", value or 0))
+    if mode not in _SOURCES:
+        raise ValueError(f"pad: expected a mode among {['constant', *_SOURCES]}, got {mode!r}")
+    if value:
+        raise ValueError(f"pad: expected no value with mode {mode!r}, got {value}")
+    out = input
+    for axis, (before, after) in reversed([*enumerate(pairs)]):
+        out = _with_copies(out, axis, before, after, mode) if before or after else out
+    return input.clone() if out is input else out

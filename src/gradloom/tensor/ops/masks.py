@@ -1,0 +1,56 @@
+"""Selection by mask. The size of each result depends on the data, so none of it compiles."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradloom.graph.dtypes import bool_, int64
+from gradloom.graph.spec import broadcast_shapes
+from gradloom.kernels.gather import lower_compact
+from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
+from gradloom.tensor.dispatch import launch
+from gradloom.tensor.ops.joining import stack
+from gradloom.tensor.ops.lookup import take_rows
+from gradloom.tensor.ops.pointwise import Elementwise
+from gradloom.tensor.ops.scans import cumsum
+from gradloom.tensor.ops.writes import filled
+
+__all__ = ["argwhere", "masked_select", "nonzero"]
+
+_coordinate = Elementwise("nonzero", lambda place, step, size: place // step % size)
+
+
+def true_places(op: str, mask: Tensor) -> Tensor:
+    """Where the flattened `mask` is true."""
+    refuse_in_trace(f"{op} has a result whose shape depends on the data; use where() instead")
+    counts = cumsum(flat := mask.flatten(), 0)
+    total = counts[-1].item() if len(counts) else 0
+    return launch(op, lower_compact, (), [flat, counts], [counts._spec.like((total,))])[0]
+
+
+@method
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The coordinates of the non-zero elements: `[count, rank]`, or a tensor for each dimension."""
+    places = true_places("nonzero", input != 0)
+    spec = input._spec.like(input._spec.shape or (1,))
+    columns = tuple(_coordinate(places, *axis) for axis in zip(spec.strides, spec.shape))
+    if as_tuple:
+        return columns
+    return stack(columns, 1) if input.ndim else filled(spec.like((len(places), 0), int64), 0)
+
+
+@method
+def argwhere(input: Tensor) -> Tensor:
+    return nonzero(input)
+
+
+@method
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where the broadcast `mask` is true, as a 1-D tensor."""
+    require_tensor("masked_select", input, mask)
+    if mask.dtype is not bool_:
+        raise DTypeError(f"masked_select: expected a mask of bool, got {mask.dtype}")
+    shape = broadcast_shapes("masked_select", [input._spec.shape, mask._spec.shape])
+    places = true_places("masked_select", mask.expand(shape))
+    return take_rows("masked_select", input.expand(shape).flatten(), places)

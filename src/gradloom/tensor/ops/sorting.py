@@ -1,0 +1,175 @@
+"""Sorting, and what is read off a sorted order. Sorts are stable, and NaN is above everything."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from gradloom.graph import scalar as s
+from gradloom.graph.dtypes import DType, extremes, float64, int32, int64
+from gradloom.graph.expr import Expr, argument
+from gradloom.graph.spec import ShapeError
+from gradloom.kernels.sort import lower_search, lower_sort
+from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
+from gradloom.tensor.dispatch import constant, launch
+from gradloom.tensor.ops.arithmetic import where
+from gradloom.tensor.ops.gathering import gather_along, scatter_along
+from gradloom.tensor.ops.joining import cat
+from gradloom.tensor.ops.lookup import take_rows
+from gradloom.tensor.ops.masks import true_places
+from gradloom.tensor.ops.pointwise import apply_formula, as_number, common_type
+from gradloom.tensor.ops.scans import cumsum
+from gradloom.tensor.ops.writes import filled
+
+__all__ = ["argsort", "bucketize", "kthvalue", "median", "searchsorted", "sort", "topk", "unique"]
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _key(x: Expr, dtype: DType, key_type: DType) -> Expr:
+    if not dtype.is_floating_point:
+        return s.cast(x, key_type)
+    # Sign and magnitude to two's complement, which also makes the two zeros equal.
+    bits, highest = s.bitcast(x, key_type), extremes(key_type)[1]
+    return s.where(s.isnan(x), highest, s.where(bits < 0, -(bits & highest), bits))
+
+
+def _keys(x: Tensor, descending: bool = False) -> Tensor:
+    """Contiguous integers that are ordered as `x` is."""
+    key_type = int64 if x.dtype in (int64, float64) else int32
+    key = _key(argument(0), x.dtype, key_type)
+    formula = s.cast(~key if descending else key, key_type)
+    return apply_formula("sort", formula, x._spec.like(dtype=key_type), [x])
+
+
+def _order(op: str, x: Tensor, axis: int, descending: bool) -> Tensor:
+    if not x.numel() or not x.ndim:
+        return filled(x._spec.like(dtype=int64), 0)
+    keys = _keys(x.transpose(axis, -1), descending)
+    _, places = launch(op, lower_sort, (), [keys], [None, keys._spec.like(dtype=int64)])
+    return places.transpose(axis, -1)
+
+
+def _picked(op: str, x: Tensor, axis: int, indices: Tensor) -> ValuesAndIndices:
+    values = gather_along(op, x, axis, indices) if x.ndim else x.clone()
+    return ValuesAndIndices(values, indices.contiguous())
+
+
+@method
+def argsort(
+    input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False
+) -> Tensor:
+    """The indices that sort `input` along `dim`. Equal elements always keep their order."""
+    return _order("argsort", input, axis_of("argsort", dim, input.ndim), descending).contiguous()
+
+
+@method
+def sort(
+    input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False
+) -> ValuesAndIndices:
+    """The sorted values along `dim` and where each came from."""
+    axis = axis_of("sort", dim, input.ndim)
+    return _picked("sort", input, axis, _order("sort", input, axis, descending))
+
+
+def _axis_holding(op: str, x: Tensor, dim: int, k: int, least: int) -> int:
+    axis = axis_of(op, dim, x.ndim, scalars=False)
+    if not least <= k <= x.shape[axis]:
+        raise ShapeError(f"{op}: expected k from {least} to {x.shape[axis]}, got {k}")
+    return axis
+
+
+@method
+def topk(
+    input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> ValuesAndIndices:
+    """The `k` largest or smallest elements along `dim`, in order. Ties go to the lower index."""
+    axis = _axis_holding("topk", input, dim, k, 0)
+    return _picked("topk", input, axis, _order("topk", input, axis, largest).narrow(axis, 0, k))
+
+
+def _one_of(op: str, x: Tensor, axis: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
+    found = _picked(op, x, axis, indices)
+    return found if keepdim else ValuesAndIndices(*(each.squeeze(axis) for each in found))
+
+
+@method
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The `k`th smallest element along `dim`, counted from 1."""
+    axis = _axis_holding("kthvalue", input, dim, k, 1)
+    indices = _order("kthvalue", input, axis, False).narrow(axis, k - 1, 1)
+    return _one_of("kthvalue", input, axis, indices, keepdim)
+
+
+@method
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower middle element, or NaN if there is one. With `dim`, values and indices."""
+    x = input.flatten() if dim is None else input
+    axis = axis_of("median", dim or 0, x.ndim, scalars=False)
+    if not (size := x.shape[axis]):
+        raise ShapeError(f"median: expected at least one element, got shape {list(input.shape)}")
+    order = _order("median", x, axis, False)
+    middle, last = (order.narrow(axis, at, 1) for at in ((size - 1) // 2, size - 1))
+    top = gather_along("median", x.detach(), axis, last)
+    found = _one_of("median", x, axis, where(top != top, last, middle), keepdim)
+    return found.values if dim is None else found
+
+
+@method
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct elements in order; if asked, each element's place among them, and the counts."""
+    if dim is not None:
+        raise NotImplementedError(f"unique: expected dim=None, got {dim}")
+    ordered, order = sort(input.detach().flatten())
+    first = cat([filled(order[:1]._spec, 1), ordered[1:] != ordered[:-1]])
+    starts = true_places("unique", first != 0)
+    results = [take_rows("unique", ordered, starts)]
+    if return_inverse:
+        inverse = scatter_along("unique", len(order), 0, order, cumsum(first, 0) - 1)
+        results.append(inverse.view(input.shape))
+    if return_counts:
+        results.append(cat([starts, filled(starts._spec.like((1,)), len(order))])[1:] - starts)
+    return tuple(results) if return_inverse or return_counts else results[0]
+
+
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Any,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+) -> Tensor:
+    """Where each of `input` would go in a sorted last dimension: before its equals, or after."""
+    op, ordered = "searchsorted", sorted_sequence
+    require_tensor(op, ordered)
+    if side not in (None, "right", "right" if right else "left"):
+        raise ValueError(f"{op}: expected a side that agrees with right={right}, got {side!r}")
+    if not isinstance(input, Tensor):
+        number = as_number(op, input)
+        input = constant(number, common_type([ordered._spec, type(number)]), ordered.device)
+    leading = ordered.shape[:-1]
+    if not ordered.ndim or (leading and input.shape[:-1] != leading):
+        raise ShapeError(
+            f"{op}: expected a 1-D sequence or equal leading dimensions, "
+            f"got {list(ordered.shape)} and {list(input.shape)}"
+        )
+    dtype = common_type([ordered._spec, input._spec])
+    spec = input._spec.like(dtype=int32 if out_int32 else int64)
+    keys = [_keys(each.to(dtype)) for each in (ordered, input)]
+    return launch(op, lower_search, (bool(right or side == "right"),), keys, [spec])[0]
+
+
+def bucketize(
+    input: Any, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """The bucket that each of `input` falls in, between sorted 1-D `boundaries`."""
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
