@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
+from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import float64
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.dispatch import empty, from_host
+from gradloom.tensor.ops.pointwise import elementwise
 from gradloom.tensor.ops.random import Generator
 
 __all__ = [
@@ -91,6 +94,17 @@ def normal_(
     return tensor
 
 
+@elementwise()
+def _inverse_erf(y: Any) -> Any:
+    # Winitzki's approximation, good to three digits, then Newton's method.
+    log = s.log((1 - y) * (1 + y))
+    middle = 2 / (math.pi * 0.147) + log / 2
+    x = s.where(y < 0, -1.0, 1.0) * s.sqrt(abs(s.sqrt(middle * middle - log / 0.147) - middle))
+    for _ in range(3):
+        x = x - (s.erf(x) - y) * s.exp(x * x) * (math.sqrt(math.pi) / 2)
+    return x
+
+
 def trunc_normal_(
     tensor: Tensor,
     mean: float = 0.0,
@@ -107,7 +121,7 @@ def trunc_normal_(
     # Kept off -1 and 1, whose inverses are infinite and would land on a far bound.
     low, high = (min(max(math.erf((x - mean) / scale), -edge), edge) for x in (a, b))
     drawn = uniform_(empty(values._spec.like(dtype=float64)), low, high, generator)
-    values.copy_((drawn.erfinv() * scale + mean).clamp(a, b))
+    values.copy_((_inverse_erf(drawn) * scale + mean).clamp(a, b))
     return tensor
 
 

@@ -79,12 +79,12 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
         heading = f"load_state_dict: {type(root).__name__} is unchanged, because"
         raise RuntimeError("\n  ".join([heading, *problems]))
     # Tied parameters stay tied when they are replaced.
-    replaced: dict[Tensor, Tensor] = {}
+    replaced = {getattr(module, name, None): value for module, name, value in changes}
     for module, name, value in changes:
         if name == EXTRA_STATE:
             module.set_extra_state(value)
         elif assign:
-            setattr(module, name, replaced.setdefault(getattr(module, name), value))
+            setattr(module, name, replaced[getattr(module, name)])
         else:
             getattr(module, name).detach().copy_(value)
     return keys

@@ -1,0 +1,95 @@
+"""Nested containers as JSON, with their arrays set aside by name.
+
+None, booleans, integers, strings, finite floats and lists stand for themselves. Anything else is an
+object with one key, which names its kind.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gradloom.graph.device import Device
+from gradloom.graph.dtypes import DType, named
+from gradloom.tensor.core import Tensor
+
+MAX_DEPTH = 64
+Arrays = dict[str, np.ndarray]
+
+
+def _set_aside(array: np.ndarray, path: tuple[Any, ...], arrays: Arrays) -> str:
+    name = ".".join(map(str, path)).encode(errors="replace").decode() if path else "value"
+    while name in arrays or name == "__metadata__":
+        name += "'"
+    # safetensors stores the memory as it lies, whatever the strides say.
+    arrays[name] = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    return name
+
+
+def encode(value: Any, arrays: Arrays, path: tuple[Any, ...] = ()) -> Any:
+    if len(path) > MAX_DEPTH:
+        raise ValueError(f"save: the object contains itself, or nests more than {MAX_DEPTH} deep")
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Tensor):
+        kind = "trainable" if value.requires_grad else "tensor"
+        return {kind: _set_aside(value.detach().numpy(), path, arrays)}
+    if isinstance(value, np.ndarray) and (value.dtype.kind in "biuf" or value.dtype == "bfloat16"):
+        return {"array": _set_aside(value, path, arrays)}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        items = [encode(item, arrays, (*path, n)) for n, item in enumerate(value)]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, Mapping):
+        pairs = [[encode(x, arrays, (*path, pair[0])) for x in pair] for pair in value.items()]
+        return {"dict": pairs}
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, DType):
+        return {"dtype": value.name}
+    if isinstance(value, Device):
+        return {"device": str(value)}
+    where = " at " + "".join(f"[{key!r}]" for key in path) if path else ""
+    advice = "; save its state_dict()" if hasattr(value, "state_dict") else ""
+    raise TypeError(
+        "save: expected tensors and plain values in dicts, lists and tuples, "
+        f"got {type(value).__name__}{where}{advice}"
+    )
+
+
+def decode(item: Any, arrays: Arrays, as_tensor: Callable[[np.ndarray], Tensor]) -> Any:
+    def decoded(item: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it nests more than {MAX_DEPTH} deep")
+        match item:
+            case list():
+                return [decoded(each, depth + 1) for each in item]
+            case {"tuple": list(items)}:
+                return tuple(decoded(items, depth))
+            case {"dict": list(pairs)}:
+                return dict(decoded(pair, depth) for pair in pairs)
+            case {"tensor": name}:
+                return as_tensor(arrays.pop(name))
+            case {"trainable": name}:
+                return as_tensor(arrays.pop(name)).requires_grad_()
+            case {"array": name}:
+                return arrays.pop(name)
+            case {"float": text}:
+                return float(text)
+            case {"bytes": text}:
+                return bytes.fromhex(text)
+            case {"dtype": name}:
+                return named(name)
+            case {"device": name}:
+                return Device(name)
+            case dict():
+                raise ValueError(f"it holds an entry of the unknown kind {list(item)}")
+        return item
+
+    return decoded(item, 0)

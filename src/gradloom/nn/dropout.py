@@ -1,0 +1,51 @@
+"""Dropout as layers. In evaluation mode they return their input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gradloom.nn.module import Module
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.ops.layers.dropout import dropout, dropout1d, dropout2d, dropout3d
+
+__all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
+
+
+class _Dropout(Module):
+    _drop: Callable[..., Tensor]
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        if not 0 <= p <= 1:
+            raise ValueError(f"{type(self).__name__}: expected a probability in [0, 1], got {p}")
+        self.p, self.inplace = p, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._drop(input, self.p, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}, inplace={self.inplace}"
+
+
+class Dropout(_Dropout):
+    """Zeroes each element with probability `p`, and divides the others by `1 - p`."""
+
+    _drop = staticmethod(dropout)
+
+
+class Dropout1d(_Dropout):
+    """Dropout of whole channels of `[batch, channels, length]`."""
+
+    _drop = staticmethod(dropout1d)
+
+
+class Dropout2d(_Dropout):
+    """Dropout of whole channels of `[batch, channels, height, width]`."""
+
+    _drop = staticmethod(dropout2d)
+
+
+class Dropout3d(_Dropout):
+    """Dropout of whole channels of `[batch, channels, depth, height, width]`."""
+
+    _drop = staticmethod(dropout3d)
