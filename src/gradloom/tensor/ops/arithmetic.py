@@ -16,7 +16,7 @@ from gradloom.tensor.ops.operators import NUMERIC, as_operator, binary, publishe
 from gradloom.tensor.ops.pointwise import Elementwise, as_number, elementwise
 
 __all__ = [
-    "abs", "add", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "clip", "div", "lerp",
+    "abs", "add", "addcdiv", "addcmul", "clamp", "clamp_max", "clamp_min", "clip", "lerp",
     "masked_fill", "maximum", "minimum", "mul", "neg", "pow", "reciprocal", "rsqrt", "sqrt",
     "square", "sub", "where",
 ]  # fmt: skip
@@ -43,7 +43,6 @@ def sub(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
 
 
 mul = binary("mul", operator.mul, "`input * other`.")
-div = binary("div", operator.truediv, "`input / other`.", "float")
 neg = unary("neg", operator.neg, "`-input`.", kinds=NUMERIC)
 abs = unary("abs", operator.abs, "The absolute value.", kinds=NUMERIC)
 
@@ -67,8 +66,7 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Any = 1) 
 def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
     # From the nearer end, so that weights of 0 and 1 are exact.
     near = weight < 0.5
-    value = s.fma(s.where(near, weight, weight - 1), end - start, s.where(near, start, end))
-    return value
+    return s.fma(s.where(near, weight, weight - 1), end - start, s.where(near, start, end))
 
 
 @published
@@ -100,20 +98,20 @@ _POWERS: dict[float, Any] = {
     1: lambda x: x * 1,
     2: _square,
     3: lambda x: with_derivative(x * x * x, (x, lambda d: d * (3 * (x * x)))),
-    4: lambda x: _square(_square(x)),
+    4: lambda x: with_derivative((x * x) * (x * x), (x, lambda d: d * (4 * x * (x * x)))),
     0.5: s.sqrt,
     -0.5: _rsqrt,
     -1: _reciprocal,
-    -2: lambda x: _reciprocal(_square(x)),
+    -2: lambda x: with_derivative(1 / (x * x), (x, lambda d: -2 * d / (x * x * x))),
 }
 
 
 def _whole_power(base: Expr, exponent: Expr) -> Expr:
-    """By squaring. Higher bits of the exponent matter only where the result overflows."""
-    result, factor = s.where((exponent & 1) == 1, base, 1), base
-    for bit in range(1, 6):
-        factor = factor * factor
-        result = result * s.where((exponent >> bit & 1) == 1, factor, 1)
+    """By squaring, over every bit that an exponent can have."""
+    result, factor, bits = s.where((exponent & 1) == 1, base, 1), base, exponent
+    for _ in range(62):
+        factor, bits = factor * factor, bits >> 1
+        result = s.where((bits & 1) == 1, result * factor, result)
     vanishes = ((exponent < 0) & (operator.abs(base) != 1)) | ((base == 0) & (exponent != 0))
     return s.where(vanishes, 0, result)
 
@@ -186,11 +184,13 @@ clip = published(clamp, "clip")
 
 @published
 def clamp_min(input: Tensor, min: Any) -> Tensor:
+    """`clamp` from below only."""
     return _at_least(input, min)
 
 
 @published
 def clamp_max(input: Tensor, max: Any) -> Tensor:
+    """`clamp` from above only."""
     return _at_most(input, max)
 
 
@@ -207,6 +207,7 @@ def _require_mask(op: str, mask: Tensor) -> None:
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     """`input` where `condition` holds, and `other` elsewhere. Alone, the indices where it holds."""
     if input is None and other is None:
+        require_tensor("where", condition)
         return condition.nonzero(as_tuple=True)
     _require_mask("where", condition)
     return _where(condition, input, other)
@@ -218,6 +219,7 @@ method(lambda self, condition, other: where(condition, self, other), "where")
 @published
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     """`input` with `value`, a number or a 0-d tensor, wherever `mask` holds."""
+    require_tensor("masked_fill", input)
     _require_mask("masked_fill", mask)
     if not isinstance(value, Tensor):
         value = constant(as_number("masked_fill", value), input.dtype, input.device)
@@ -226,7 +228,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     return _masked_fill(input, mask, value.to(input.dtype))
 
 
-for _name, _function in {"add": add, "sub": sub, "mul": mul, "truediv": div, "pow": pow}.items():
+for _name, _function in {"add": add, "sub": sub, "mul": mul, "pow": pow}.items():
     as_operator(_name, _function)
 method(neg, "__neg__")
 method(abs, "__abs__")

@@ -27,9 +27,7 @@ def _has_own_type(data: Any) -> bool:
 
 
 def _inferred_type(data: Any, array: np.ndarray) -> DType:
-    dtype = _FROM_NUMPY.get(
-        array.dtype.newbyteorder("=") if not array.dtype.isnative else array.dtype
-    )
+    dtype = _FROM_NUMPY.get(array.dtype.newbyteorder("="))
     if dtype is None:
         raise DTypeError(f"tensor: no tensor type holds NumPy's {array.dtype}; pass dtype=")
     return float32 if dtype is float64 and not _has_own_type(data) else dtype

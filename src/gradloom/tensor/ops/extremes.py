@@ -9,11 +9,18 @@ from gradloom.graph.dtypes import int64
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import Shape, dense
 from gradloom.tensor.autograd.graph import record
-from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
+from gradloom.tensor.core import Tensor, axis_of
 from gradloom.tensor.dispatch import positions
 from gradloom.tensor.ops.arithmetic import maximum, minimum
 from gradloom.tensor.ops.pointwise import Elementwise
-from gradloom.tensor.ops.reductions import Dims, cast_to, kept_shape, reduce_formula, reduced_axes
+from gradloom.tensor.ops.reductions import (
+    Dims,
+    cast_to,
+    kept_shape,
+    reduce_formula,
+    reduced_axes,
+    reduction,
+)
 
 __all__ = ["amax", "amin", "argmax", "argmin", "max", "min"]
 
@@ -40,7 +47,6 @@ _picked = Elementwise(
 
 
 def _axes(label: str, x: Tensor, dim: Dims) -> Shape:
-    require_tensor(label, x)
     axes = reduced_axes(label, dim, x.ndim)
     if any(x._spec.shape[axis] == 0 for axis in axes):
         raise IndexError(f"{label}: expected elements to choose from, got shape {list(x.shape)}")
@@ -68,7 +74,6 @@ def _places(x: Tensor, axes: Shape) -> Tensor:
 
 
 def _located(label: str, op: str, x: Tensor, dim: int | None, keepdim: bool) -> Extremes:
-    require_tensor(label, x)
     axes = _axes(label, x, None if dim is None else axis_of(label, dim, x.ndim))
     values = reduce_formula(label, op, cast_to(x.dtype), [x], axes, keepdim)
     kept, places = kept_shape(x._spec.shape, axes), _places(x, axes)
@@ -80,25 +85,25 @@ def _located(label: str, op: str, x: Tensor, dim: int | None, keepdim: bool) -> 
     return Extremes(record(label, values, [x], rule, [indices, places]), indices)
 
 
-@method
+@reduction
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The largest element over `dim`. Ties share the gradient."""
     return _extreme("amax", "max", input, dim, keepdim)
 
 
-@method
+@reduction
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The smallest element over `dim`. Ties share the gradient."""
     return _extreme("amin", "min", input, dim, keepdim)
 
 
-@method
+@reduction
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element along `dim`, or in the flattened tensor."""
     return _located("argmax", "max", input, dim, keepdim).indices
 
 
-@method
+@reduction
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest element along `dim`, or in the flattened tensor."""
     return _located("argmin", "min", input, dim, keepdim).indices
@@ -110,13 +115,13 @@ def _overloaded(op: str, pairwise: Any, x: Tensor, dim: Any, keepdim: bool) -> A
     return _extreme(op, op, x, None, keepdim) if dim is None else _located(op, op, x, dim, keepdim)
 
 
-@method
+@reduction
 def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     """The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`."""
     return _overloaded("max", maximum, input, dim, keepdim)
 
 
-@method
+@reduction
 def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     """The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`."""
     return _overloaded("min", minimum, input, dim, keepdim)

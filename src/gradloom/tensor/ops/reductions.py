@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
-from math import prod
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
 
 from gradloom.graph.dtypes import DType, bool_, int64, uint8
 from gradloom.graph.expr import Expr, argument
@@ -15,11 +15,27 @@ from gradloom.kernels.reduce import lower_reduce
 from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import DTypeError, Tensor, axis_of, method, require_tensor
 from gradloom.tensor.dispatch import launch
+from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.views import integers
 
-__all__ = ["all", "any", "count_nonzero", "mean", "sum"]
+__all__ = ["all", "any", "count_nonzero", "mean", "nanmean", "nansum", "prod", "sum"]
 
 Dims = int | Sequence[int] | None
+Function = TypeVar("Function", bound=Callable[..., Any])
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def reduction(function: Function) -> Function:
+    """Make `function` a method that checks for a tensor, and takes `axis` and `keepdims` too."""
+
+    @wraps(function)
+    def call(input: Tensor, *args: Any, **options: Any) -> Any:
+        require_tensor(function.__name__, input)
+        if options:
+            options = {_NUMPY_NAMES.get(name, name): value for name, value in options.items()}
+        return function(input, *args, **options)
+
+    return method(call)  # type: ignore[return-value]
 
 
 def reduced_axes(op: str, dim: Dims, rank: int) -> Shape:
@@ -62,12 +78,11 @@ def cast_to(dtype: DType) -> Expr:
     return cast(argument(0), dtype)
 
 
-@method
+@reduction
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The sum over `dim`, added up in at least float32. Integers and booleans give int64."""
-    require_tensor("sum", input)
     shape, axes = input._spec.shape, reduced_axes("sum", dim, input.ndim)
     dtype = dtype or (input.dtype if input.is_floating_point() else int64)
     out = reduce_formula("sum", "add", cast_to(dtype), [input], axes, keepdim)
@@ -79,17 +94,68 @@ def sum(
     )
 
 
-@method
+@reduction
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The average over `dim`, added up in at least float32."""
-    require_tensor("mean", input)
     dtype = dtype or input.dtype
     if not dtype.is_floating_point:
         raise DTypeError(f"mean: expected a floating type, got {dtype}")
-    count = prod(input._spec.shape[axis] for axis in reduced_axes("mean", dim, input.ndim))
+    count = math.prod(input._spec.shape[axis] for axis in reduced_axes("mean", dim, input.ndim))
     return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
+
+
+@reduction
+def nansum(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """`sum` with NaN as 0."""
+    return sum(input.masked_fill(input.isnan(), 0), dim, keepdim, dtype=dtype)
+
+
+@reduction
+def nanmean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """`mean` of the elements that are not NaN."""
+    dtype = dtype or input.dtype
+    if not dtype.is_floating_point:
+        raise DTypeError(f"nanmean: expected a floating type, got {dtype}")
+    total = nansum(input, dim, keepdim, dtype=dtype.compute)
+    return (total / sum(~input.isnan(), dim, keepdim)).to(dtype)
+
+
+def _cofactors(rows: Tensor, scale: Tensor) -> Tensor:
+    """`scale` times the product of the rest of each row. It never divides, so zeros are safe."""
+    length = rows.shape[-1]
+    if length <= 1:
+        return scale.expand(rows.shape)
+    half = length // 2
+    left, right, odd = rows.split([half, half, length % 2], -1)
+    paired, single = _cofactors(cat([left * right, odd], -1), scale).split([half, length % 2], -1)
+    return cat([paired * right, paired * left, single], -1)
+
+
+@reduction
+def prod(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The product along `dim`, or of all elements. Integers and booleans give int64."""
+    axes = reduced_axes(
+        "prod", None if dim is None else axis_of("prod", dim, input.ndim), input.ndim
+    )
+    dtype = dtype or (input.dtype if input.is_floating_point() else int64)
+    out = reduce_formula("prod", "mul", cast_to(dtype), [input], axes, keepdim)
+
+    def rule(grad: Tensor, needs: Any, x: Tensor) -> list[Tensor]:
+        x = x.to(dtype.compute)
+        if len(axes) == x.ndim:
+            return [_cofactors(x.flatten(), grad.reshape(1)).reshape(x.shape)]
+        scale = grad.reshape(kept_shape(x._spec.shape, axes)).movedim(axes, -1)
+        return [_cofactors(x.movedim(axes, -1), scale).movedim(-1, axes)]
+
+    return record("prod", out, [input], rule, [input])
 
 
 @method
@@ -104,26 +170,24 @@ def sum_to_size(self: Tensor, *size: Any) -> Tensor:
 
 
 def _truth(label: str, op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    require_tensor(label, x)
     out = reduce_formula(label, op, cast_to(bool_), [x], reduced_axes(label, dim, x.ndim), keepdim)
     return out.to(uint8) if x.dtype is uint8 else out
 
 
-@method
+@reduction
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element over `dim` is not zero."""
     return _truth("any", "max", input, dim, keepdim)
 
 
-@method
+@reduction
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether no element over `dim` is zero."""
     return _truth("all", "min", input, dim, keepdim)
 
 
-@method
+@reduction
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements over `dim` are not zero."""
-    require_tensor("count_nonzero", input)
     axes = reduced_axes("count_nonzero", dim, input.ndim)
     return reduce_formula("count_nonzero", "add", cast(cast_to(bool_), int64), [input], axes, False)

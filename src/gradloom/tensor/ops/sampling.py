@@ -16,6 +16,7 @@ from gradloom.kernels.sort import lower_sort
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
 from gradloom.tensor.dispatch import constant, launch
 from gradloom.tensor.ops.creation import finished, new_spec, spec_like
+from gradloom.tensor.ops.logic import refuse_any
 from gradloom.tensor.ops.pointwise import as_number
 from gradloom.tensor.ops.random import Generator, draw, random_bits, standard_normal, unit_interval
 from gradloom.tensor.ops.writes import write
@@ -138,7 +139,9 @@ def randperm(n: int, *, generator: Source = None, **options: Any) -> Tensor:
 
 
 def _check_spread(op: str, std: Any) -> None:
-    if not isinstance(std, Tensor) and not std >= 0:
+    if isinstance(std, Tensor):
+        refuse_any(op, ~(std >= 0), ValueError, f"{op}: expected each std to be at least 0")
+    elif not std >= 0:
         raise ValueError(f"{op}: expected a std of at least 0, got {std}")
 
 
@@ -160,6 +163,9 @@ def normal(
 
 def _trials(op: str, spec: Spec, generator: Source, p: Any) -> Tensor:
     if isinstance(p, Tensor):
+        refuse_any(
+            op, ~((p >= 0) & (p <= 1)), ValueError, f"{op}: expected probabilities in [0, 1]"
+        )
         return _sample(op, _bernoulli, spec, generator, p.expand(spec.shape))
     if not 0 <= p <= 1:
         raise ValueError(f"{op}: expected a probability in [0, 1], got {p}")

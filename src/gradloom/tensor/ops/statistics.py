@@ -11,15 +11,14 @@ from gradloom.graph.dtypes import DType, float32
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import Shape
 from gradloom.tensor.autograd.graph import record
-from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
+from gradloom.tensor.core import DTypeError, Tensor
 from gradloom.tensor.ops.pointwise import Elementwise, elementwise
-from gradloom.tensor.ops.reductions import Dims, cast_to, reduce_formula, reduced_axes
+from gradloom.tensor.ops.reductions import Dims, cast_to, reduce_formula, reduced_axes, reduction
 
 __all__ = ["logsumexp", "norm", "std", "std_mean", "var", "var_mean"]
 
 
 def _floating_axes(op: str, x: Tensor, dim: Dims) -> Shape:
-    require_tensor(op, x)
     if not x.is_floating_point():
         raise DTypeError(f"{op}: expected a floating type, got {x.dtype}")
     return reduced_axes(op, dim, x.ndim)
@@ -82,11 +81,11 @@ def _statistic(name: str, doc: str) -> Any:
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return function
+    return reduction(function)
 
 
-var = method(_statistic("var", "`sum((input - mean) ** 2) / (n - correction)` over `dim`."))
-std = method(_statistic("std", "The square root of `var`. The default `correction` is 1."))
+var = _statistic("var", "`sum((input - mean) ** 2) / (n - correction)` over `dim`.")
+std = _statistic("std", "The square root of `var`. The default `correction` is 1.")
 var_mean = _statistic("var_mean", "`var` and `mean` over `dim`.")
 std_mean = _statistic("std_mean", "`std` and `mean` over `dim`.")
 
@@ -97,7 +96,7 @@ def _power(x: Expr, p: Expr) -> Expr:
     return s.where(x == 0, s.where(p < 0, inf, 0.0), abs(s.where(x == 0, 1, x)) ** p)
 
 
-@method
+@reduction
 def norm(
     input: Tensor,
     p: Any = "fro",
@@ -130,10 +129,9 @@ _shifted_log = Elementwise("logsumexp", lambda total, top: s.log(total) + _shift
 _weighted = Elementwise("logsumexp_backward", lambda x, out, grad: grad * s.exp(x - out))
 
 
-@method
+@reduction
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
-    require_tensor("logsumexp", input)
     x = input if input.is_floating_point() else input.to(float32)
     axes, wide = reduced_axes("logsumexp", dim, x.ndim), x.dtype.compute
     top = reduce_formula("logsumexp", "max", cast_to(wide), [x], axes, True)

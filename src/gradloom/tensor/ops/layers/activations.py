@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import pi, sqrt
+from typing import Any
 
 from gradloom.graph import scalar as s
 from gradloom.graph.derivative import with_derivative
 from gradloom.graph.expr import Expr
-from gradloom.tensor.core import Tensor
+from gradloom.graph.spec import ShapeError
+from gradloom.tensor.core import Tensor, axis_of, require_tensor
 from gradloom.tensor.ops import elementary
 from gradloom.tensor.ops.elementary import sigmoid, tanh
-from gradloom.tensor.ops.pointwise import elementwise
+from gradloom.tensor.ops.pointwise import Elementwise, elementwise
 from gradloom.tensor.ops.writes import write
 
-__all__ = ["gelu", "relu", "sigmoid", "silu", "tanh"]
+__all__ = [
+    "celu", "elu", "gelu", "glu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
+    "logsigmoid", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu", "softplus",
+    "softsign", "tanh", "threshold",
+]  # fmt: skip
 
 _FLOAT = ("float",)
 
@@ -44,6 +51,7 @@ def _gelu(x: Expr, approximate: str) -> Expr:
         gate = s.fma(s.erf(x * sqrt(0.5)), 0.5, 0.5)
         density = s.exp(-0.5 * x * x) * (1 / sqrt(2 * pi))
         return with_derivative(x * gate, (x, lambda d: d * s.fma(x, density, gate)))
+    # (1 + tanh(u)) / 2 is sigmoid(2u). It has saturated before the clamp, which keeps u finite.
     linear = 2 * sqrt(2 / pi)
     cubic, near = 0.044715 * linear, s.clamp(x, -30, 30)
     gate = s.sigmoid(near * s.fma(near * near, cubic, linear))
@@ -56,3 +64,159 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: expected 'none' or 'tanh' as approximate, got {approximate!r}")
     return _gelu(input, approximate=approximate)
+
+
+def _activation(name: str, formula: Any) -> Callable[..., Tensor]:
+    """Called with a tensor, `inplace`, and the formula's parameters."""
+    op = Elementwise(name, formula, kinds=_FLOAT)
+    return lambda input, inplace, *given: stored(name, input, op(input, *given), inplace)
+
+
+def _leaky(x: Expr, slope: Expr) -> Expr:
+    return s.where(x > 0, x, x * slope)
+
+
+_leaky_relu, _prelu = _activation("leaky_relu", _leaky), _activation("prelu", _leaky)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    return _leaky_relu(input, inplace, negative_slope)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a learnt slope: one in all, or one for each channel of (N, C, ...)."""
+    require_tensor("prelu", input, weight)
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise ShapeError(
+            f"prelu: expected 1 weight or one for each of {channels} channels, "
+            f"got shape {list(weight.shape)}"
+        )
+    shape = [weight.numel() if axis == 1 else 1 for axis in range(input.ndim)]
+    return _prelu(input, False, weight.reshape(shape))
+
+
+_elu = _activation(
+    "elu", lambda x, gain, depth, rate: s.where(x > 0, x * gain, depth * s.expm1(x * rate))
+)
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return _elu(input, inplace, 1, alpha, 1)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`1.0507 * elu(x, 1.6733)`, which keeps a mean of 0 and a variance of 1."""
+    return _elu(input, inplace, _SELU_SCALE, _SELU_SCALE * _SELU_ALPHA, 1)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    if not alpha:
+        raise ValueError("celu: expected an alpha other than 0")
+    return _elu(input, inplace, 1, alpha, 1 / alpha)
+
+
+def _soft_positive(x: Expr) -> Expr:
+    """`log(1 + exp(x))`, without overflow."""
+    return s.at_least(x, 0) + s.log1p(s.exp(-abs(x)))
+
+
+@elementwise(kinds=_FLOAT)
+def _softplus(x: Expr, beta: Expr, threshold: Expr) -> Expr:
+    z = x * beta
+    curve = with_derivative(_soft_positive(z) / beta, (x, lambda d: d * s.sigmoid(z)))
+    return s.where(z > threshold, x, curve)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x > threshold`."""
+    return _softplus(input, beta, threshold)
+
+
+@elementwise(kinds=_FLOAT)
+def _logsigmoid(x: Expr) -> Expr:
+    return with_derivative(-_soft_positive(-x), (x, lambda d: d * s.sigmoid(-x)))
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))`."""
+    return _logsigmoid(input)
+
+
+@elementwise(kinds=_FLOAT)
+def _mish(x: Expr) -> Expr:
+    near = s.at_most(x, 20)
+    e = s.exp(near)
+    inverse = 1 / s.fma(e, e + 2, 2)
+    gate = e * (e + 2) * inverse
+    slope = s.fma(4 * near * (e * inverse), (e + 1) * inverse, gate)
+    return with_derivative(x * gate, (x, lambda d: d * slope))
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return stored("mish", input, _mish(input), inplace)
+
+
+def _clipped(x: Expr, low: Any, high: Any) -> Expr:
+    """A clamp whose gradient is 0 at the bounds too."""
+    return s.where(x <= low, low, s.where(x >= high, high, x))
+
+
+def _hard_gate(x: Expr) -> Expr:
+    return (_clipped(x, -3, 3) + 3) / 6
+
+
+_hardtanh = _activation("hardtanh", _clipped)
+_hardsigmoid = _activation("hardsigmoid", _hard_gate)
+_hardswish = _activation("hardswish", lambda x: x * _hard_gate(x))
+_threshold = _activation("threshold", lambda x, edge, value: s.where(x <= edge, value, x))
+_softsign = Elementwise("softsign", lambda x: x / (1 + abs(x)), "float")
+_glu = Elementwise("glu", lambda a, b: a * s.sigmoid(b), kinds=_FLOAT)
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """`x` limited to [`min_val`, `max_val`]."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: expected min_val <= max_val, got {min_val} and {max_val}")
+    return _hardtanh(input, inplace, min_val, max_val)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x` limited to [0, 6]."""
+    return _hardtanh(input, inplace, 0, 6)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`relu6(x + 3) / 6`."""
+    return _hardsigmoid(input, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return _hardswish(input, inplace)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`x` where it is above `threshold`, and `value` elsewhere."""
+    return _threshold(input, inplace, threshold, value)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`."""
+    return _softsign(input)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """`a * sigmoid(b)`, for the two halves of `input` along `dim`."""
+    require_tensor("glu", input)
+    axis = axis_of("glu", dim, input.ndim, scalars=False)
+    if input.shape[axis] % 2:
+        raise ShapeError(f"glu: expected an even size along {dim}, got shape {list(input.shape)}")
+    return _glu(*input.split([input.shape[axis] // 2] * 2, axis))

@@ -1,0 +1,26 @@
+"""Unit vectors and the angles between them."""
+
+from __future__ import annotations
+
+from gradloom.graph.dtypes import promote_types
+from gradloom.graph.spec import broadcast_shapes
+from gradloom.tensor.core import Tensor, require_tensor
+from gradloom.tensor.ops.reductions import Dims
+
+__all__ = ["cosine_similarity", "normalize"]
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """`input / max(norm(input, p, dim), eps)`, computed in at least float32."""
+    require_tensor("normalize", input)
+    wide = input.to(input.dtype.compute)
+    return (wide / wide.norm(p, dim, True).clamp_min(eps)).to(input.dtype)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """`dot(x1, x2) / (max(|x1|, eps) * max(|x2|, eps))` along `dim` of the broadcast inputs."""
+    require_tensor("cosine_similarity", x1, x2)
+    shape = broadcast_shapes("cosine_similarity", [x1._spec.shape, x2._spec.shape])
+    dtype = promote_types(x1.dtype, x2.dtype)
+    a, b = (normalize(x.to(dtype.compute).expand(shape), 2, dim, eps) for x in (x1, x2))
+    return (a * b).sum(dim).to(dtype)
