@@ -1,0 +1,303 @@
+"""Attention in blocks. The scores exist one tile at a time, and backward computes them again.
+
+Operands are `[head, token, feature]`, where `head` runs over the batch too, and each key head
+serves `group` consecutive query heads. A block is worked in strips one panel wide, so that causal
+attention skips nearly all that lies above the diagonal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import Any, NamedTuple
+
+from gradloom.graph.dtypes import bool_, int32
+from gradloom.graph.expr import Expr
+from gradloom.graph.scalar import at_least, at_most, ceil_div, clamp, exp, fma, round_up, where
+from gradloom.kernels.access import Access
+from gradloom.kernels.ir import Value
+from gradloom.kernels.language import Program
+from gradloom.kernels.launch import Launcher, lowering
+from gradloom.kernels.operand import Operand, combined
+from gradloom.kernels.pointwise import fill
+from gradloom.kernels.reduce import lower_reduce
+from gradloom.kernels.target import Target
+
+_BLOCK = 128
+# With fewer key heads than this, backward deals the keys of each out to several programs.
+_ENOUGH_PROGRAMS = 8
+# What an exponential and the arithmetic around it cost, for one score.
+_SOFTMAX_CYCLES = 2
+
+
+class Layout(NamedTuple):
+    """What the kernels are specialised on."""
+
+    features: int
+    value_features: int
+    # How many queries, and how many keys, make a tile of scores.
+    block: int
+    causal: bool
+
+
+def _masked(score: Any, scale: Value, mask: Any, is_boolean: bool) -> Value:
+    if mask is None:
+        return score * scale
+    return where(mask, score * scale, -inf) if is_boolean else fma(score, scale, mask)
+
+
+def _finite(top: Any) -> Value:
+    """What to subtract from the scores. A query that sees no key has a maximum of -inf."""
+    return where(top == -inf, 0, top)
+
+
+def attend(
+    k: Program,
+    inputs: tuple[Access, Access, Access, Access | None, Access | None],
+    out: Access,
+    statistics: Access | None,
+    scale: Value,
+    group: Value,
+    layout: Layout,
+    turns_mask: bool,
+) -> None:
+    """A program owns a block of queries, one to a lane, so the softmax never crosses lanes."""
+    (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, layout
+    (head, number), dtype, panel = k.position, query.dtype.compute, k.target.panel
+    first, last = k.span(number, block, query.shape[1])
+    queries = k.scratch(features, block, dtype, packed=True)
+    keys, values = k.scratch(block, features, dtype), k.scratch(block, value_features, dtype)
+    scores, running = k.scratch(block, panel, dtype), k.scratch(2, max(block, panel), dtype)
+    sums = k.scratch(value_features, max(block, panel), dtype)
+    k.copy(queries, query.tile(head).at(first, 0).T, features, last - first)
+    for i in k.lanes(round_up(last - first, k.width)):
+        running[0, i], running[1, i] = -inf, 0
+    k.barrier()
+    stop = at_most(last, key.shape[1]) if causal else key.shape[1]
+    for start in k.range(0, stop, block):
+        size = at_most(block, stop - start)
+        k.copy(keys, key.tile(head // group).at(start, 0), size, features)
+        k.copy(values, value.tile(head // group).at(start, 0), size, value_features)
+        for left in k.range(0, last - first, panel):
+            width, origin = at_most(panel, last - first - left), first + left
+            seen = clamp(origin + width - start, 0, size) if causal else size
+            k.dot(scores, keys, queries.at(0, left), seen, width, features)
+            if mask is not None and turns_mask:
+                turned = k.scratch(block, panel, dtype)
+                k.copy(turned, mask.tile(head).at(origin, start).T, seen, width)
+            for column in k.range(0, width, k.width):
+                # Idle lanes repeat the last query, which keeps every vector whole.
+                i = column + k.lane
+                row = at_most(origin + i, last - 1)
+                top = k.variable(earlier := running[0, left + i])
+                for j in k.range(seen):
+                    entry = mask and (turned[j, i] if turns_mask else mask[head, row, start + j])
+                    score = _masked(scores[j, i], scale, entry, _is_boolean(mask))
+                    if causal:
+                        score = where(_after(k, start + j - origin - column), -inf, score)
+                    scores[j, i] = score
+                    top.set(at_least(top, score))
+                shift = _finite(top)
+                decay = exp(earlier - shift)
+                total = k.variable(running[1, left + i] * decay)
+                for j in k.range(seen):
+                    weight = exp(scores[j, i] - shift)
+                    total.set(total + weight)
+                    scores[j, i] = weight if keep is None else weight * keep[head, row, start + j]
+                running[0, left + i], running[1, left + i] = top, total
+                with k.when(start > 0):
+                    for feature in k.range(value_features):
+                        sums[feature, left + i] *= decay
+            k.dot(sums.at(0, left), values.T, scores, value_features, width, seen, add=start > 0)
+    for i in k.lanes(last - first):
+        total = running[1, i]
+        running[1, i] = reciprocal = where(total == 0, 0, 1 / total)
+        if statistics is not None:
+            statistics[head, 0, first + i] = _finite(running[0, i])
+            statistics[head, 1, first + i] = reciprocal
+    k.copy(values, sums.T, last - first, value_features)
+    for i in k.range(last - first):
+        reciprocal = running[1, i]
+        for feature in k.lanes(value_features):
+            out[head, first + i, feature] = values[i, feature] * reciprocal
+
+
+def _is_boolean(mask: Access | None) -> bool:
+    return mask is not None and mask.dtype is bool_
+
+
+def _after(k: Program, place: Value) -> Value:
+    """Whether `place` lies after this lane. Narrow integers compare in one instruction."""
+    return k.value(k.lane, int32) < k.value(place, int32)
+
+
+def attend_backward(
+    k: Program,
+    inputs: tuple[Access, Access, Access, Access | None, Access | None],
+    results: tuple[Access, Access, Access],
+    gradients: tuple[Access | None, ...],
+    scale: Value,
+    group: Value,
+    parts: Value,
+    layout: Layout,
+    accumulates: bool,
+) -> None:
+    """A program owns every `parts`-th block of one head's keys, with a key to a lane.
+
+    It stores their gradients, and stores or `accumulates` their share of `d_query[part]`.
+    """
+    (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, layout
+    (out, statistics, d_out), (d_query, d_key, d_value, d_mask) = results, gradients
+    (key_head, part), dtype = k.position, query.dtype.compute
+    strip = k.target.panel if causal else block
+    through_scores = bool(d_query or d_key or d_mask)
+    turned_keys, turned_values = (k.scratch(n, block, dtype, packed=True) for n in layout[:2])
+    queries, keys, query_sums, key_sums = (k.scratch(block, features, dtype) for _ in range(4))
+    d_outs, value_sums = (k.scratch(block, value_features, dtype) for _ in range(2))
+    # The padding keeps a column's elements out of each other's cache sets.
+    weights, d_scores = (k.scratch(block, block + k.width, dtype) for _ in range(2))
+    totals = [
+        (gradient, sums, left, right, width, factor)
+        for gradient, sums, left, right, width, factor in (
+            (d_key, key_sums, d_scores, queries, features, scale),
+            (d_value, value_sums, weights, d_outs, value_features, 1),
+        )
+        if gradient is not None
+    ]
+
+    def score_row(head: Value, row: Value, i: Value, start: Value, seen: Value) -> None:
+        """Turn row `i` of both tiles from products into weights and the scores' gradient."""
+        shift, reciprocal = statistics[head, 0, row], statistics[head, 1, row]
+        mean = k.sum(d_outs[i, f] * out[head, row, f] for f in k.lanes(value_features))
+        for j in k.lanes(seen):
+            score = _masked(
+                weights[i, j], scale, mask and mask[head, row, start + j], _is_boolean(mask)
+            )
+            weight = exp(score - shift) * reciprocal
+            if causal:
+                weight = where(k.value(j, int32) > k.value(row - start, int32), 0, weight)
+            kept = 1 if keep is None else keep[head, row, start + j]
+            weights[i, j] = weight * kept
+            if through_scores:
+                d_scores[i, j] = d_score = weight * (d_scores[i, j] * kept - mean)
+                if d_mask is not None:
+                    d_mask[head, row, start + j] = d_score
+
+    for start in k.range(part * block, key.shape[1], parts * block):
+        size = at_most(block, key.shape[1] - start)
+        k.copy(turned_keys, key.tile(key_head).at(start, 0).T, features, size)
+        if through_scores:
+            k.copy(turned_values, value.tile(key_head).at(start, 0).T, value_features, size)
+        if d_query is not None:
+            k.copy(keys, key.tile(key_head).at(start, 0), size, features)
+        for _, sums, _, _, width, _ in totals:
+            for j in k.range(size):
+                for f in k.lanes(width):
+                    sums[j, f] = 0
+        for head in k.range(key_head * group, (key_head + 1) * group):
+            for first in k.range(start if causal else 0, query.shape[1], block):
+                count = at_most(block, query.shape[1] - first)
+                k.copy(queries, query.tile(head).at(first, 0), count, features)
+                k.copy(d_outs, d_out.tile(head).at(first, 0), count, value_features)
+                for top in k.range(0, count, strip):
+                    rows = at_most(strip, count - top)
+                    seen = at_most(first + top + strip - start, size) if causal else size
+                    k.dot(weights.at(top, 0), queries.at(top, 0), turned_keys, rows, seen, features)
+                    if through_scores:
+                        tiles = d_scores.at(top, 0), d_outs.at(top, 0), turned_values
+                        k.dot(*tiles, rows, seen, value_features)
+                    for i in k.range(top, top + rows):
+                        score_row(head, first + i, i, start, seen)
+                    if d_query is not None:
+                        tiles = query_sums.at(top, 0), d_scores.at(top, 0), keys
+                        k.dot(*tiles, rows, features, seen)
+                if d_query is not None:
+                    for i in k.range(count):
+                        for f in k.lanes(features):
+                            at, share = (part, head, first + i, f), query_sums[i, f] * scale
+                            d_query[at] = d_query[at] + share if accumulates else share
+                for j in k.range(0, size, strip):
+                    top = clamp(start + j - first, 0, count) if causal else 0
+                    for _, sums, left, right, width, _ in totals:
+                        tiles = sums.at(j, 0), left.at(top, j).T, right.at(top, 0)
+                        k.dot(*tiles, at_most(strip, size - j), width, count - top, add=True)
+        k.barrier()
+        for gradient, sums, _, _, width, factor in totals:
+            for j in k.range(size):
+                for f in k.lanes(width):
+                    gradient[key_head, start + j, f] = sums[j, f] * factor
+
+
+def _layout(target: Target, query: Operand, value: Operand, causal: bool) -> Layout:
+    """With the largest block at which backward's tiles fit in scratch memory."""
+    features, value_features, block = query.shape[-1], value.shape[-1], _BLOCK
+    widths = 5 * round_up(features, target.lanes) + 3 * round_up(value_features, target.lanes)
+    room = target.scratch_bytes // query.dtype.compute.itemsize
+    while block > 1 and max(block, target.panel) * (widths + 2 * (block + target.lanes)) > room:
+        block //= 2
+    return Layout(features, value_features, block, causal)
+
+
+def _by_head(x: Operand | None) -> Any:
+    if x is None:
+        return None
+    rank = len(x.shape)
+    return x.grouped(range(rank - 2), rank - 2, rank - 1)
+
+
+def _inputs(operands: tuple[Any, ...], dropout: Callable[..., Expr]) -> tuple[Any, ...]:
+    query, key, value, mask, *draw = map(_by_head, operands)
+    return query, key, value, mask, draw[0] and combined(dropout, query.dtype.compute, *draw)
+
+
+def _cost(inputs: tuple[Any, ...], layout: Layout, products: int) -> dict[str, Any]:
+    query, key, *_ = inputs
+    (heads, queries, _), keys = query.shape, key.shape[1]
+    scores = heads * queries * (min(keys, (queries + 1) // 2) if layout.causal else keys)
+    flops = scores * products * (layout.features + layout.value_features)
+    moved = sum(x.cycles for x in inputs if x is not None)
+    return {"flops": flops, "cycles": flops // 32 + scores * _SOFTMAX_CYCLES + moved}
+
+
+@lowering(stores=[0])
+def lower_attention(plan: Launcher, *args: Any) -> None:
+    """The inputs are query, key, value, mask and the three operands of `dropout`, if it applies.
+
+    `statistics[..., 2, queries]` gets each query's largest score, and the reciprocal of its sum of
+    exponentials. They stay apart because a huge additive mask would swallow the second.
+    """
+    *operands, out, statistics, scale, causal, dropout = args
+    query, key, value, mask, _ = inputs = _inputs(tuple(operands), dropout)
+    layout = _layout(plan.target, query, value, causal)
+    grid = query.shape[0], ceil_div(query.shape[1], layout.block)
+    arguments = inputs, _by_head(out), _by_head(statistics), scale, query.shape[0] // key.shape[0]
+    turns_mask = mask is not None and mask.strides[1] != 0
+    plan.launch(attend, grid, *arguments, layout, turns_mask, **_cost(inputs, layout, 2))
+
+
+@lowering(stores=[0, 1, 2])
+def lower_attention_backward(plan: Launcher, *args: Any) -> None:
+    """After the inputs of `lower_attention` come its outputs and the gradient of the first."""
+    *operands, out, statistics, d_out, d_query, d_key, d_value, d_mask = args[:-3]
+    scale, causal, dropout = args[-3:]
+    query, key, value, _, _ = inputs = _inputs(tuple(operands), dropout)
+    layout = _layout(plan.target, query, value, causal)
+    key_heads, key_blocks = key.shape[0], ceil_div(key.shape[1], layout.block)
+    parts, accumulates = min(key_blocks, ceil_div(_ENOUGH_PROGRAMS, key_heads)), key_blocks > 1
+    d_query, d_key, d_value, d_mask = map(_by_head, (d_query, d_key, d_value, d_mask))
+    shares = d_query and d_query.grouped((), 0, 1, 2)
+    if d_query is not None and accumulates:
+        fill(plan, shares := plan.temporary((parts, *query.shape), query.dtype.compute), 0)
+    if d_mask is not None and causal:
+        fill(plan, d_mask, 0)
+    plan.launch(
+        attend_backward,
+        (key_heads, parts),
+        inputs,
+        tuple(map(_by_head, (out, statistics, d_out))),
+        (shares and (shares.as_sink() if accumulates else shares), d_key, d_value, d_mask),
+        *(scale, query.shape[0] // key_heads, parts, layout, accumulates),
+        **_cost(inputs, layout, 5),
+    )
+    if d_query is not None and accumulates:
+        lower_reduce(plan, shares, d_query, "add", (0,))

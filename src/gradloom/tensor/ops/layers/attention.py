@@ -1,0 +1,201 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+from math import inf, lcm, prod
+from typing import Any
+
+from gradloom.graph import scalar as s
+from gradloom.graph.dtypes import bool_, float32
+from gradloom.graph.expr import Expr
+from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes, dense, memory_order
+from gradloom.kernels.attention import lower_attention, lower_attention_backward
+from gradloom.tensor.autograd.function import record_fused
+from gradloom.tensor.autograd.graph import tracks
+from gradloom.tensor.core import DTypeError, Tensor, require_tensor
+from gradloom.tensor.dispatch import constant, launch, positions
+from gradloom.tensor.ops.arithmetic import where
+from gradloom.tensor.ops.matmul import autocast, product
+from gradloom.tensor.ops.pointwise import Elementwise
+from gradloom.tensor.ops.random import draw, keeps
+from gradloom.tensor.ops.reductions import cast_to, reduce_formula
+
+__all__ = ["scaled_dot_product_attention"]
+
+_NAME = "scaled_dot_product_attention"
+
+
+def _keep(position: Expr, counter: Expr, p: Expr) -> Expr:
+    """What dropout multiplies a weight by."""
+    return s.where(keeps(position, counter, s.cast(p, float32)), 1 / (1 - p), 0)
+
+
+_dropped = Elementwise("dropout", lambda x, *drawn: x * _keep(*drawn), exempt=(1, 2, 3))
+_causal = Elementwise(
+    "attention", lambda x, row, column: s.where(column > row, -inf, x), exempt=(1, 2)
+)
+_shifted_exp = Elementwise("attention", lambda x, top: s.exp(x - s.where(top == -inf, 0, top)))
+_share = Elementwise("attention", lambda x, total: x / s.where(total == 0, 1, total))
+
+
+def attention_weights(
+    query: Tensor, key: Tensor, mask: Tensor | None, scale: float, causal: bool
+) -> Tensor:
+    """The whole matrix of weights in the compute type, from primitives."""
+    dtype, device = query.dtype.compute, query.device
+    scores = product("attention", query.to(dtype), key.to(dtype).mT) * scale
+    if mask is not None:
+        scores = where(mask, scores, -inf) if mask.dtype is bool_ else scores + mask
+    if causal:
+        rows, columns = scores.shape[-2:]
+        scores = _causal(scores, positions(device, (rows, 1)), positions(device, (columns,)))
+    top = reduce_formula("attention", "max", cast_to(dtype), [scores], (scores.ndim - 1,), True)
+    exponentials = _shifted_exp(scores, top)
+    return _share(exponentials, exponentials.sum(-1, keepdim=True))
+
+
+def _with_heads(x: Tensor, heads: int) -> Tensor:
+    """With each head repeated, so that there are `heads` of them."""
+    *batch, present, tokens, features = x.shape
+    if present == heads:
+        return x
+    repeated = x.unsqueeze(-3).expand(*batch, present, heads // present, tokens, features)
+    return repeated.flatten(-4, -3)
+
+
+def _laid_out_like(model: Spec, features: int | None = None) -> Spec:
+    """Dense, with the heads and tokens in the order that `model` has them and adjacent features."""
+    *leading, own = model.shape
+    order = (*memory_order(model.strides[:-1]), len(leading))
+    return dense(
+        model.device, model.dtype, (*leading, own if features is None else features), order
+    )
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout_p: float,
+    causal: bool,
+    scale: float,
+) -> Tensor:
+    """For operands of one batch shape, where each key head serves a run of query heads."""
+    spec, dtype = query._spec, query.dtype
+    scores = spec.like((*spec.shape[:-1], key.shape[-2]), dtype.compute)
+    drawn: tuple[Any, ...] = (None,) * 3
+    if dropout_p:
+        drawn = *draw(spec.device, scores.shape), constant(dropout_p, scores.dtype, spec.device)
+
+    def definition(query: Tensor, key: Tensor, value: Tensor, mask: Any, *drawn: Any) -> Tensor:
+        key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
+        weights = attention_weights(query, key, mask, scale, causal)
+        weights = _dropped(weights, *drawn) if dropout_p else weights
+        return product("attention", weights, value.to(scores.dtype)).to(dtype)
+
+    def operands(*inputs: Any) -> list[Any]:
+        spread = (None if x is None else x.detach().expand(scores.shape) for x in inputs[3:])
+        return [*inputs[:3], *spread]
+
+    def rule(grad: Tensor, needs: tuple[bool, ...], *saved: Any) -> list[Any]:
+        *inputs, out, statistics = saved
+        wanted = [*(_laid_out_like(x._spec) for x in inputs[:3]), scores]
+        gradients = launch(
+            "attention_backward",
+            lower_attention_backward,
+            (scale, causal, _keep),
+            [*operands(*inputs), out, statistics, grad],
+            [each if need else None for each, need in zip(wanted, needs)],
+        )
+        return [*gradients, None, None, None]
+
+    inputs = query, key, value, mask, *drawn
+    if not (scores.numel and query.numel() and value.numel()):
+        return definition(*inputs)
+    saves = tracks(*inputs) and scores.like((*spec.shape[:-2], 2, spec.shape[-2]))
+    specs = _laid_out_like(spec, value.shape[-1]), saves or None
+    results = launch("attention", lower_attention, (scale, causal, _keep), operands(*inputs), specs)
+    return record_fused("attention", results[0], inputs, rule, definition, results)
+
+
+def _check(query: Tensor, key: Tensor, value: Tensor, dropout_p: float) -> None:
+    if not (query.dtype is key.dtype is value.dtype and query.is_floating_point()):
+        raise DTypeError(
+            f"{_NAME}: expected query, key and value of one floating type, "
+            f"got {query.dtype}, {key.dtype} and {value.dtype}"
+        )
+    if (
+        min(query.ndim, key.ndim, value.ndim) < 2
+        or query.shape[-1] != key.shape[-1]
+        or key.shape[-2] != value.shape[-2]
+    ):
+        raise ShapeError(
+            f"{_NAME}: expected shapes [..., L, E], [..., S, E] and [..., S, Ev], "
+            f"got {list(query.shape)}, {list(key.shape)} and {list(value.shape)}"
+        )
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"{_NAME}: expected dropout_p in [0, 1], got {dropout_p}")
+
+
+def _check_mask(mask: Tensor, query: Tensor, scores: tuple[int, ...]) -> None:
+    require_tensor(_NAME, mask)
+    if mask.dtype not in (bool_, float32, query.dtype):
+        raise DTypeError(
+            f"{_NAME}: expected a mask of bool, float32 or the query's type, got {mask.dtype}"
+        )
+    if broadcast_shapes(_NAME, [tuple(mask.shape), scores]) != scores:
+        raise ShapeError(
+            f"{_NAME}: expected a mask that broadcasts to {list(scores)}, got {list(mask.shape)}"
+        )
+
+
+def _expanded(x: Tensor, leading: tuple[int, ...]) -> Tensor:
+    return x if x.shape[:-2] == leading else x.expand(*leading, *x.shape[-2:])
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(query @ key.mT * scale + attn_mask) @ value`, without storing the scores.
+
+    `query` is `[..., heads, L, E]`, `key` is `[..., heads, S, E]`, `value` is `[..., heads, S, Ev]`
+    and the result is `[..., heads, L, Ev]`. `scale` defaults to `1 / sqrt(E)`. With `enable_gqa`,
+    the query may have several heads for each of the key's and the value's.
+
+    `attn_mask` broadcasts to `[..., heads, L, S]`. A boolean one is True where a query may look.
+    With `is_causal`, query `i` sees keys `0` to `i` at most. A query that sees no key gives zeros.
+    """
+    require_tensor(_NAME, query, key, value)
+    query, key, value = autocast(query, key, value)
+    _check(query, key, value, dropout_p)
+    has_heads = max(query.ndim, key.ndim, value.ndim) > 2
+    query, key, value = (x.unsqueeze(0) if x.ndim == 2 else x for x in (query, key, value))
+    counts = [x.shape[-3] for x in (query, key, value)]
+    if enable_gqa and not (prod(counts[1:]) and counts[0] % lcm(*counts[1:]) == 0):
+        raise ShapeError(
+            f"{_NAME}: expected the key's and the value's heads to divide the query's {counts[0]}, "
+            f"got {counts[1]} and {counts[2]}"
+        )
+    shapes = [
+        x.shape[:-2] if x is query or not enable_gqa else (*x.shape[:-3], 1)
+        for x in (query, key, value)
+    ]
+    *batch, _ = leading = broadcast_shapes(_NAME, list(map(tuple, shapes)))
+    if attn_mask is not None:
+        scores = (*leading, query.shape[-2], key.shape[-2])
+        _check_mask(attn_mask, query, scores if has_heads else scores[1:])
+    key, value = (
+        _with_heads(_expanded(x, (*batch, x.shape[-3])), lcm(*counts[1:])) for x in (key, value)
+    )
+    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)
+    query = _expanded(query, leading)
+    out = _attention(query, key, value, attn_mask, float(dropout_p), bool(is_causal), scale)
+    return out if has_heads else out.squeeze(0)

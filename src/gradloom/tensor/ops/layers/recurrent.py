@@ -1,0 +1,143 @@
+"""One direction of one recurrent layer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from gradloom.graph import scalar as s
+from gradloom.graph.spec import Spec
+from gradloom.kernels.recurrent import Cell, lower_recurrence, lower_recurrence_backward
+from gradloom.tensor.autograd.function import record_fused
+from gradloom.tensor.autograd.graph import tracks
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.dispatch import launch, positions, snapshot
+from gradloom.tensor.ops.arithmetic import where
+from gradloom.tensor.ops.joining import stack
+from gradloom.tensor.ops.matmul import autocast, linear, product
+from gradloom.tensor.ops.pointwise import Elementwise
+from gradloom.tensor.ops.views import narrowed, selected
+from gradloom.tensor.ops.writes import filled
+
+__all__: list[str] = []
+
+_within = Elementwise(
+    "zero_padding", lambda x, time, length: s.where(time < length, x, 0), exempt=(1, 2)
+)
+
+
+def zero_padding(x: Tensor, lengths: Tensor) -> Tensor:
+    """`x[steps, batch, ...]` with zeros past the end of each sequence."""
+    ones = (1,) * (x.ndim - 2)
+    return _within(x, positions(x.device, (len(x), 1, *ones)), lengths.view(len(lengths), *ones))
+
+
+@cache
+def _step(cell: Cell, state: int) -> Elementwise:
+    """One of the new states, from the gates of both projections and the old states."""
+
+    def formula(*args: Any) -> Any:
+        gates = cell.gates
+        return cell.forward(args[:gates], args[gates : 2 * gates], args[2 * gates :])[0][state]
+
+    return Elementwise(cell.name, formula)
+
+
+def _unrolled(cell: Cell, reverse: bool, *inputs: Any) -> list[Tensor]:
+    """The definition of `_recurrence`."""
+    projected, weight, bias, lengths, *initial = inputs
+    spec = projected._spec.like((projected.shape[1], weight.shape[1]), projected.dtype.compute)
+    states = [filled(spec, 0) if x is None else x.to(spec.dtype) for x in initial[: cell.states]]
+    matrix, outputs, order = weight.to(spec.dtype).mT, [], -1 if reverse else 1
+    for time, x in list(enumerate(projected.unbind()))[::order]:
+        recalled = product(cell.name, states[0], matrix, bias)
+        operands = *x.chunk(cell.gates, 1), *recalled.chunk(cell.gates, 1), *states
+        after = [_step(cell, state)(*operands) for state in range(cell.states)]
+        if lengths is not None:
+            after = [where(lengths.unsqueeze(1) > time, *pair) for pair in zip(after, states)]
+        states = after
+        outputs.append(states[0])
+    return [stack(outputs[::order]), *states]
+
+
+def _part(x: Tensor, cut: tuple[Spec, int]) -> Tensor:
+    """A part of a new tensor that shares its memory, and yet is no view of it."""
+    part = snapshot(x)
+    part._spec, part._offset = cut
+    return part
+
+
+def _recurrence(cell: Cell, reverse: bool, *inputs: Any) -> list[Tensor]:
+    """Every step's `h` and then the last states, all in the compute type.
+
+    The inputs are the projected input, the recurrent weight and bias, the lengths, `h0` and `c0`.
+    """
+    projected, weight = inputs[:2]
+    (steps, batch, _), hidden = projected.shape, weight.shape[1]
+    state = projected._spec.like((steps + 1, batch, hidden), projected.dtype.compute)
+    keeps = cell.kept and tracks(*inputs)
+    specs = (
+        state,
+        state if cell.states > 1 else None,
+        state.like((steps, batch, cell.kept * hidden)) if keeps else None,
+    )
+    results = launch(cell.name, lower_recurrence, (cell, reverse), inputs, specs)
+    first, last = (steps - 1, 0) if reverse else (0, steps)
+    outputs = [
+        _part(results[0], narrowed(state, 0, int(not reverse), steps)),
+        *(_part(x, selected(state, 0, last)) for x in results[: cell.states]),
+    ]
+    label = f"{cell.name}_backward"
+
+    def rule(grads: list[Any], needs: tuple[bool, ...], *saved: Any) -> list[Any]:
+        _, weight, _, lengths, _, _, h, c, kept = saved
+        gates, carried = (
+            state.like((steps, batch, cell.gates * hidden)),
+            state.like((batch, hidden)),
+        )
+        d_projected, d_recalled, d_h0, d_c0 = launch(
+            label,
+            lower_recurrence_backward,
+            (cell, reverse),
+            [*(*grads, None)[:3], weight, lengths, h, c, kept],
+            [gates, None if cell.additive else gates, carried, None if c is None else carried],
+        )
+        d_recalled = d_projected if cell.additive else d_recalled
+        rows, before = d_recalled.flatten(0, 1), h.narrow(0, int(reverse), steps).flatten(0, 1)
+        return [
+            d_projected,
+            product(label, rows.mT, before) if needs[1] else None,
+            rows,
+            None,
+            product(label, d_recalled[first], weight.to(h.dtype), d_h0) if needs[4] else None,
+            d_c0,
+        ]
+
+    def definition(projected: Tensor, *others: Any) -> list[Tensor]:
+        return _unrolled(cell, reverse, projected, *others)
+
+    return record_fused(cell.name, outputs, inputs, rule, definition, results)
+
+
+def recurrent_layer(
+    cell: Cell,
+    input: Tensor,
+    initial: Sequence[Tensor] | None,
+    parameters: Sequence[Any],
+    lengths: Tensor | None = None,
+    reverse: bool = False,
+) -> tuple[Tensor, list[Tensor]]:
+    """The outputs `[steps, batch, hidden]` and the last states `[batch, hidden]`.
+
+    `parameters` are `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`, and there is at least one
+    step. The caller checks shapes. Past its length, a sequence's outputs repeat its state.
+    """
+    input, weight_ih, weight_hh, bias_ih, bias_hh = autocast(input, *parameters)
+    if cell.additive and bias_hh is not None:
+        bias_ih, bias_hh = bias_hh if bias_ih is None else bias_ih + bias_hh, None
+    h0, c0 = (*(initial or ()), None, None)[:2]
+    projected = linear(input, weight_ih, bias_ih)
+    results = _recurrence(cell, reverse, projected, weight_hh, bias_hh, lengths, h0, c0)
+    output, *last = (x.to(input.dtype) for x in results)
+    return output, last

@@ -1,0 +1,85 @@
+"""Attention and recurrent layers."""
+
+from functools import cache
+
+from cases import N, case, ids, mask, x
+
+
+def attention(name, *inputs, **options):
+    def call(lib, *args):
+        return lib.nn.functional.scaled_dot_product_attention(*args, **options)
+
+    def reference(lib, *args):
+        # The only one of PyTorch's implementations that has a second derivative.
+        with lib.nn.attention.sdpa_kernel(lib.nn.attention.SDPBackend.MATH):
+            return call(lib, *args)
+
+    return case(f"attention-{name}", call, *inputs, reference=reference)
+
+
+def qkv(*leading, queries, keys, features=8):
+    return [x(*leading, tokens, features) for tokens in (queries, keys, keys)]
+
+
+@cache
+def bare_layer(lib, kind, *sizes, **options):
+    """A layer whose parameters are plain attributes, so that a case can supply them."""
+    layer = getattr(lib.nn, kind)(*sizes, **options)
+    names = [name for name, _ in layer.named_parameters()]
+    for name in names:
+        delattr(layer, name)
+    return layer, names
+
+
+def recurrent(name, kind, steps, batch, hidden, lengths=False, **options):
+    gates, states = {"RNN": (1, 1), "GRU": (3, 1), "LSTM": (4, 2)}[kind]
+    directions, rows, bound = 1 + options.get("bidirectional", 0), gates * hidden, hidden**-0.5
+
+    def call(lib, input, *rest):
+        layer, names = bare_layer(lib, kind, 5, hidden, **options)
+        initial, rnn = rest[:states], lib.nn.utils.rnn
+        if lengths:
+            input = rnn.pack_padded_sequence(input, rest[-1], enforce_sorted=False)
+        for name, parameter in zip(names, rest[states:]):
+            setattr(layer, name, parameter)
+        output, final = layer(input, initial if kind == "LSTM" else initial[0])
+        if lib.__name__ == "gradloom":
+            for name in names:
+                delattr(layer, name)
+        if lengths:
+            output, _ = rnn.pad_packed_sequence(output, total_length=steps)
+        return output, *(final if kind == "LSTM" else [final])
+
+    shapes = [(rows, 5), (rows, hidden), *[(rows,), (rows,)] * options.get("bias", True)]
+    inputs = (
+        x(steps, batch, 5),
+        *[x(directions, batch, hidden, low=-1, high=1)] * states,
+        *[x(*shape, low=-bound, high=bound) for shape in shapes] * directions,
+        *[ids(batch, low=1, below=steps + 1)] * lengths,
+    )
+    return case(f"{kind.lower()}-{name}", call, *inputs)
+
+
+CASES = [
+    attention("plain", x(N, 2, 7, 5), x(N, 2, 19, 5), x(N, 2, 19, 11)),
+    attention("causal", *qkv(N, 2, queries=37, keys=37), is_causal=True, scale=0.3),
+    attention("causal-blocks", *qkv(2, queries=270, keys=270), is_causal=True),
+    attention("causal-more-keys", *qkv(9, queries=20, keys=140), is_causal=True),
+    attention("causal-more-queries", *qkv(2, queries=140, keys=21), is_causal=True),
+    attention("blocks", *qkv(queries=131, keys=261)),
+    attention("one-query", *qkv(N, 2, queries=1, keys=150), mask(N, 1, 1, 150)),
+    attention("no-keys", *qkv(2, queries=4, keys=N)),
+    attention("boolean-mask", *qkv(N, 2, queries=21, keys=3), mask(21, 3)),
+    attention("padding-mask", *qkv(N, 2, queries=9, keys=140), mask(N, 1, 1, 140)),
+    attention("additive-mask", *qkv(N, 2, queries=19, keys=133), x(2, 19, 133)),
+    attention("groups", x(N, 6, 9, 8), x(N, 2, 9, 8), x(N, 2, 9, 8), enable_gqa=True),
+    attention("unequal-groups", x(2, 6, 9, 8), x(2, 2, 9, 8), x(2, 3, 9, 8), enable_gqa=True),
+    attention("broadcast", x(3, 1, 9, 8), x(2, 9, 8), x(3, 1, 9, 8)),
+    recurrent("tanh", "RNN", 3, N, 11),
+    recurrent("relu", "RNN", 3, 5, 11, lengths=True, nonlinearity="relu", bias=False),
+    recurrent("wide", "RNN", 2, 50, 300),
+    recurrent("ragged", "GRU", 3, 5, 11, lengths=True, bidirectional=True),
+    recurrent("wide", "GRU", 2, N, 170),
+    recurrent("ragged", "LSTM", 3, 9, 11, lengths=True, bidirectional=True),
+    recurrent("wide", "LSTM", 2, N, 150),
+]
