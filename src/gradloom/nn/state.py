@@ -66,25 +66,26 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
         for kind, found in zip(("Missing", "Unexpected"), keys)
         if strict and found
     ]
-    changes = []
+    changes: list[tuple[Module, str, Tensor | None, Any]] = []
     for key, (module, name) in places.items():
         if key in state and name == EXTRA_STATE:
-            changes.append((module, name, state[key]))
+            changes.append((module, name, None, state[key]))
         elif key in state:
+            target = getattr(module, name)
             try:
-                changes.append((module, name, _staged(state[key], getattr(module, name), assign)))
+                changes.append((module, name, target, _staged(state[key], target, assign)))
             except (TypeError, ValueError, RuntimeError) as error:
                 problems.append(f"{key}: {error}")
     if problems:
         heading = f"load_state_dict: {type(root).__name__} is unchanged, because"
         raise RuntimeError("\n  ".join([heading, *problems]))
     # Tied parameters stay tied when they are replaced.
-    replaced = {getattr(module, name, None): value for module, name, value in changes}
-    for module, name, value in changes:
-        if name == EXTRA_STATE:
+    replacements: dict[Tensor, Tensor] = {}
+    for module, name, target, value in changes:
+        if target is None:
             module.set_extra_state(value)
         elif assign:
-            setattr(module, name, replaced[getattr(module, name)])
+            setattr(module, name, replacements.setdefault(target, value))
         else:
-            getattr(module, name).detach().copy_(value)
+            target.detach().copy_(value)
     return keys
