@@ -92,6 +92,8 @@ class enable_grad(_GradMode):
 class inference_mode(_GradMode):
     """The same as `no_grad`."""
 
+    enabled = False
+
     def __init__(self, mode: bool = True) -> None:
         self.enabled = is_grad_enabled() and not mode
 

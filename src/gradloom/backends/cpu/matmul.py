@@ -125,10 +125,11 @@ def lower_matmul(plan: Launcher, target: CpuTarget, a: Operand, b: Operand, out:
     result = out.split(0, 1, batches) if parts == 1 else plan.temporary((parts, *out.shape), dtype)
     *_, row_runs, column_runs = result.all_leaves[0].axes
     whole_vectors = column_runs == ((columns, 1),) and columns % target.lanes == 0
+    unpacked_rows = 2 * _BAND if b.strides[1] <= 4 * target.panel else _THIN_ROWS
     variant = _Variant(
         # A tile would read a cache line of a long-strided `a` for every step.
         packs_a=a.dtype is not dtype or (a.strides[2] > _BAND and columns > 2 * target.panel),
-        packs_b=b.dtype is not dtype or b.strides[2] != 1 or rows > _THIN_ROWS,
+        packs_b=b.dtype is not dtype or b.strides[2] != 1 or rows > unpacked_rows,
         direct=result.is_plain and result.dtype is dtype and whole_vectors and len(row_runs) == 1,
     )
     deepest = _SLAB if variant.packs_b or b.strides[1] <= _SLAB else _THIN_SLAB

@@ -83,7 +83,9 @@ class _Printer(Emitter):
         self.registers: dict[Any, Register] = {}
         # The lanes that are on, or None for all of them.
         self.mask: Register | None = None
-        self.first_lane_is_on = True
+        # How many they are, where they are just the first few.
+        self.prefix: Register | None = None
+        self.spill = self.emit("alloca [64 x i8], align 64", Register("", "ptr"))
         for variable in function.variables:
             slot = typed(variable.dtype, lanes * variable.varying)
             self.registers[variable] = self.emit(f"alloca {slot.type}", Register("", "ptr"))
@@ -143,12 +145,11 @@ class _Printer(Emitter):
         return self.address(arg[0], self.get(arg[1])) if isinstance(arg, tuple) else self.get(arg)
 
     @contextmanager
-    def masked(self, mask: Register, first_lane_is_on: bool) -> Iterator[None]:
-        outer = self.mask, self.first_lane_is_on
-        self.mask = mask
-        self.first_lane_is_on &= first_lane_is_on
+    def masked(self, mask: Register, prefix: Register | None = None) -> Iterator[None]:
+        outer = self.mask, self.prefix
+        self.mask, self.prefix = mask, None if self.mask else prefix
         yield
-        self.mask, self.first_lane_is_on = outer
+        self.mask, self.prefix = outer
 
     def restricted(self, mask: Register) -> Register:
         return self.binary("and", self.mask, mask) if self.mask else mask
@@ -159,7 +160,7 @@ class _Printer(Emitter):
                 self.statements(body)
             return
         mask = self.restricted(condition)
-        with self.only_if(self.any(mask)), self.masked(mask, first_lane_is_on=False):
+        with self.only_if(self.any(mask)), self.masked(mask):
             self.statements(body)
 
     def print_loop(self, loop: ir.Loop) -> None:
@@ -180,7 +181,7 @@ class _Printer(Emitter):
             limit = self.splat(self.convert("trunc", left_over, "i32"), self.lanes)
             mask = self.restricted(self.binary("icmp slt", vector(range(self.lanes)), limit))
             self.registers[loop.index] = end
-            with self.masked(mask, first_lane_is_on=True):
+            with self.masked(mask, prefix=left_over):
                 self.statements(loop.body)
 
     def read(self, variable: ir.Variable) -> Register:
@@ -233,7 +234,7 @@ class _Printer(Emitter):
             return plain(self.address(memory, self.get(index)), one)
         if index.op == "ramp" and is_constant(index.args[1], 1):
             address = self.address(memory, self.get(index.args[0]))
-            if self.first_lane_is_on or not self.mask:
+            if self.prefix or not self.mask:
                 return plain(address, whole)
             zero = whole._replace(name="zeroinitializer")
             name = f"llvm.masked.load.{whole.suffix}.p0"
@@ -248,6 +249,17 @@ class _Printer(Emitter):
         name = f"llvm.masked.gather.{whole.suffix}.{addresses.suffix}"
         return self.call(name, whole, addresses, align, everywhere, whole)
 
+    def store_prefix(self, to: Register, value: Register, count: Register, align: Register) -> None:
+        """By halves: below AVX-512, a masked store is microcoded or does not exist."""
+        self.lines.append(f"store {value}, {self.spill}")
+        size = value.width
+        while size := size // 2:
+            with self.only_if(self.binary("icmp ne", self.binary("and", count, size), 0)):
+                start, piece = self.binary("and", count, -2 * size), value._replace(width=size)
+                source, target = (self.offset(p, value.element, start) for p in (self.spill, to))
+                piece = self.emit(f"load {piece.type}, {source}, align {align.name}", piece)
+                self.lines.append(f"store {piece}, {target}, align {align.name}")
+
     def store(self, memory: Memory, index: Value, value: Register) -> None:
         value, align = self.narrow(value, memory.dtype), constant(memory.dtype.itemsize, "i32")
 
@@ -258,7 +270,9 @@ class _Printer(Emitter):
             plain(self.address(memory, self.get(index)), value)
         elif index.op == "ramp" and is_constant(index.args[1], 1):
             address = self.address(memory, self.get(index.args[0]))
-            if self.mask:
+            if self.mask and self.prefix and value.width * memory.dtype.itemsize < 64:
+                self.store_prefix(address, value, self.prefix, align)
+            elif self.mask:
                 name = f"llvm.masked.store.{value.suffix}.p0"
                 self.call(name, None, value, address, align, self.mask)
             else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 TILE_ROWS = 6
 _UNROLL = 4
 _ROWS_AHEAD = 4
+_PREFETCH_DEPTH = 32
 _STRIDES = ("row_stride", "column_stride", "panel_stride")
 
 
@@ -57,67 +58,72 @@ def with_panels(tile: Tile) -> Tile:
     return replace(tile, panel_stride=tile.k.target.panel) if tile.panel_stride is None else tile
 
 
-def _strips(k: Program, rows: Value) -> Iterator[tuple[Value, Value]]:
-    """Cut `rows` into near-equal strips, since a thin last one would wait on its own sums."""
-    count = ceil_div(rows, TILE_ROWS)
-    height, taller = rows // count, rows % count
-    for strip in k.range(count):
-        yield strip * height + at_most(strip, taller), height + (strip < taller)
-
-
 def multiply(
     k: Program, out: Tile, a: Tile, b: Tile, rows: Value, columns: Value, depth: Value, add: Value
 ) -> None:
-    """A strip of `a` stays in the first-level cache while the panels of `b` stream past."""
+    """Cuts the rows into near-equal strips, since a thin last one would wait on its own sums."""
     widest = k.target.tile_vectors(out.dtype)  # type: ignore[attr-defined]
     vectors = ceil_div(columns, k.width)
     left_over = vectors % widest
     wide = (vectors - left_over) * k.width
-    for row, height in _strips(k, rows):
-        tiles = out.at(row, 0), a.at(row, 0), b
-        for fixed in range(TILE_ROWS, 0, -1):
-            with k.when(height == fixed):
-                call(k, _strip(fixed, widest), tiles, 0, wide, depth, add)
-                for narrow in range(1, widest):
-                    with k.when(left_over == narrow):
-                        call(k, _strip(fixed, narrow), tiles, wide, columns, depth, add)
+    count = ceil_div(rows, TILE_ROWS)
+    short = rows // count
+    tall_rows = (rows - short * count) * (short + 1)
+    for height in range(TILE_ROWS, 0, -1):
+        top, bottom = where(short == height, tall_rows, 0), where(short == height, rows, tall_rows)
+        with k.when((short == height) | (short + 1 == height)):
+            call(k, _strips(height, widest), (out, a, b), top, bottom, 0, wide, depth, add)
+            for narrow in range(1, widest):
+                with k.when(left_over == narrow):
+                    bounds = top, bottom, wide, columns
+                    call(k, _strips(height, narrow), (out, a, b), *bounds, depth, add)
 
 
 @cache
-def _strip(rows: int, vectors: int) -> Callable[..., None]:
+def _strips(rows: int, vectors: int) -> Callable[..., None]:
     """A routine of its own for each size of tile, so that each has all the registers."""
 
-    def strip(
-        k: Program, out: Tile, a: Tile, b: Tile, first: Value, last: Value, depth: Value, add: Value
-    ) -> None:
-        lanes = [k.lane + vector * k.width for vector in range(vectors)]
-        for column in k.range(first, last, vectors * k.width):
-            totals, panel = out.at(0, column), replace(b.at(0, column), panel_stride=None)
-            sums = {(row, at): k.variable(0, out.dtype) for row in range(rows) for at in lanes}
-            for row in range(rows):
-                totals.prefetch(row, vectors * k.width - 1)
+    def strips(k: Program, out: Tile, a: Tile, b: Tile, *numbers: Value) -> None:
+        """A strip of `a` stays in the first-level cache while the panels of `b` stream past."""
+        top, bottom, left, right, depth, add = numbers
+        for row in k.range(top, bottom, rows):
+            for column in k.range(left, right, vectors * k.width):
+                panel = replace(b.at(0, column), panel_stride=None)
+                tiles = out.at(row, column), a.at(row, 0), panel
+                _register_tile(k, *tiles, rows, vectors, depth, add)
 
-            def accumulate(step: Value, panel: Tile = panel, sums: Any = sums) -> None:
-                right = {at: panel[step, at] for at in lanes}
-                for row in range(rows):
-                    left = a[row, step]
-                    for at in lanes:
-                        sums[row, at].set(fma(left, right[at], sums[row, at]))
+    return strips
 
-            # Loop overhead shows when a core's other hardware thread is busy too.
-            unrolled = depth & -_UNROLL if rows >= TILE_ROWS - 1 else 0
-            for step in k.range(0, unrolled, _UNROLL) if rows >= TILE_ROWS - 1 else ():
-                for offset in range(_UNROLL):
-                    accumulate(step + offset)
-            for step in k.range(unrolled, depth):
-                accumulate(step)
-            with k.when(add != 0):
-                for at, total in sums.items():
-                    total.set(total + totals[at])
-            for at, total in sums.items():
-                totals[at] = total
 
-    return strip
+def _register_tile(
+    k: Program, out: Tile, a: Tile, b: Tile, rows: int, vectors: int, depth: Value, add: Value
+) -> None:
+    columns = [k.lane + vector * k.width for vector in range(vectors)]
+    sums = {(row, column): k.variable(0, out.dtype) for row in range(rows) for column in columns}
+    with k.when(depth >= _PREFETCH_DEPTH):
+        for row in range(rows):
+            out.prefetch(row, vectors * k.width - 1)
+
+    def accumulate(step: Value) -> None:
+        right = {column: b[step, column] for column in columns}
+        for row in range(rows):
+            left = a[row, step]
+            for column in columns:
+                sums[row, column].set(fma(left, right[column], sums[row, column]))
+
+    done = 0
+    if rows >= TILE_ROWS - 1:
+        # Loop overhead shows when a core's other hardware thread is busy too.
+        for step in k.range(0, done := depth & -_UNROLL, _UNROLL):
+            for offset in range(_UNROLL):
+                accumulate(step + offset)
+    for step in k.range(done, depth):
+        accumulate(step)
+    with k.when(add != 0):
+        for at, total in sums.items():
+            total.set(total + out[at])
+    for at, total in sums.items():
+        out[at] = total
 
 
 def copy_rows(k: Program, out: Tile, source: Tile, rows: Value, columns: Value) -> None:
