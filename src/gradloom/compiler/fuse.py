@@ -2,7 +2,8 @@
 
 Loads come first among elementwise steps, so that work which only backward needs stays there. Then
 each remaining one joins the stores of the last step that it waits for, which cannot make a cycle.
-What is still left joins the loads of the kernels that allow it.
+What is still left joins the loads of the kernels that allow it. Last, an update in place, which
+must stay where it is, draws the step that makes its operand down to itself.
 """
 
 from __future__ import annotations
@@ -30,7 +31,8 @@ _CHEAP = 6
 def fuse(steps: Sequence[Step], outputs: Collection[Buffer]) -> list[Step]:
     steps = _into_loads(steps, outputs, lambda consumer: consumer.op is lower_map)
     steps = _without_unread_stores(_into_stores(steps), outputs)
-    return _into_loads(steps, outputs, lambda consumer: True)
+    steps = _into_updates(_into_loads(steps, outputs, lambda consumer: True))
+    return list(_without_unread_stores(steps, outputs))
 
 
 def _movable(step: Step) -> Operand | None:
@@ -143,11 +145,40 @@ def _into_stores(steps: Sequence[Step]) -> list[Step]:
     return kept
 
 
+def _into_updates(steps: Sequence[Step]) -> list[Step]:
+    kept: dict[Step, None] = {}
+    # The steps that could still move down: nothing has read their results or changed their inputs.
+    unread: dict[Buffer, Step] = {}
+    readers: defaultdict[Buffer, list[Step]] = defaultdict(list)
+    for step in steps:
+        producers = list(dict.fromkeys(unread[read] for read in step.loads if read in unread))
+        reads, pinned = step.reads, [each for old in step.updates for each in readers[old]]
+        sink = step.sinks[0] if step.op is lower_map and step.updates else None
+        for producer in producers if sink is not None else ():
+            assert sink is not None
+            # Waiting keeps the producer's inputs alive, so they should be the smaller side.
+            waiting = sum(buffer.size for buffer in set(producer.loads) if buffer.size > 1)
+            if waiting <= sink.numel and producer not in pinned and _absorb(producer, sink):
+                del kept[producer]
+                producer.labels += step.labels
+                step = producer
+                break
+        for stuck in (*pinned, *(unread[read] for read in reads if read in unread)):
+            for buffer in stuck.writes:
+                unread.pop(buffer, None)
+        kept[step] = None
+        if not step.updates and not step.op.effect:
+            unread.update(dict.fromkeys(step.writes, step))
+            for read in reads:
+                readers[read].append(step)
+    return list(kept)
+
+
 def _absorb(producer: Step, consumer: Operand) -> bool:
     """Add the consumer's stores to the producer's, if it reads just the element being stored."""
-    if producer.updates:
-        return False
     written = set(producer.writes)
+    if producer.updates or any(target.buffer.replaces in written for target in consumer.targets):
+        return False
     link = next(leaf for leaf in consumer.leaves if leaf.buffer in written)
     for place in producer.op.stores:
         sink = producer.sinks[place]

@@ -10,7 +10,6 @@ from gradloom.compiler.steps import Step, copy_step
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.scalar import round_up
 from gradloom.kernels.launch import Launch, Pointer
-from gradloom.kernels.pointwise import lower_map
 
 _ALIGNMENT = 128
 
@@ -23,9 +22,9 @@ def with_safe_updates(steps: Sequence[Step], outputs: Collection[Buffer]) -> lis
         for target in (target for operand in step.operands for target in operand.targets):
             if (old := target.buffer.replaces) is None:
                 continue
-            # An elementwise step may read the very element that it then overwrites.
+            # A sink may read the very element that it then overwrites.
             reads_elsewhere = any(
-                leaf.buffer is old and (step.op is not lower_map or leaf[1:] != target[1:])
+                leaf.buffer is old and (target not in operand.targets or leaf[1:] != target[1:])
                 for operand in step.operands
                 for leaf in operand.leaves
             )

@@ -82,17 +82,18 @@ def update(
         mode.trace.add(label, op, attributes, inputs, targets, in_place=True)
         return
     inputs = list(inputs)
-    for place, tensor in enumerate(inputs):
-        # A snapshot sends the write to a copy, so that the kernel cannot read what it has written.
-        if tensor is not None and any(_overlap_unevenly(tensor, target) for target in targets):
-            inputs[place] = snapshot(tensor)
     for target in targets:
-        make_exclusive(target._cell)
+        cell = target._cell
+        for place, x in enumerate(inputs):
+            if x is not None and x._cell is cell and _overlap_unevenly(x, target):
+                # This sends the write to a copy, so the kernel cannot read what it has written.
+                inputs[place] = snapshot(x)
+        make_exclusive(cell)
     _run(label, op, attributes, inputs, targets)
 
 
 def _overlap_unevenly(a: Tensor, b: Tensor) -> bool:
-    if a._cell is not b._cell or (a._offset == b._offset and a._spec == b._spec):
+    if a._offset == b._offset and a._spec == b._spec:
         return False
     return a._offset < b._offset + b._spec.span and b._offset < a._offset + a._spec.span
 

@@ -18,6 +18,8 @@ class Mode(threading.local):
     grad_enabled = True
     autocast: DType | None = None
     trace: Trace | None = None
+    # Stands in for the default random generator, so that a loader's threads draw on their own.
+    generator: Any = None
 
 
 mode = Mode()

@@ -18,7 +18,7 @@ from gradloom.graph.expr import Expr
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import from_host, positions, snapshot
-from gradloom.tensor.mode import untraced
+from gradloom.tensor.mode import mode, untraced
 
 __all__ = [
     "Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed",
@@ -122,12 +122,12 @@ default_generator._seed = int.from_bytes(os.urandom(8))
 
 def draw(device: Device, shape: Shape, generator: Generator | None = None) -> tuple[Tensor, Tensor]:
     """The operands of `random_bits` for one new draw of `shape`."""
-    return (generator or default_generator)._draw(device, shape)
+    return (generator or mode.generator or default_generator)._draw(device, shape)
 
 
 def manual_seed(seed: int) -> Generator:
     """Restart the default generator from `seed`."""
-    return default_generator.manual_seed(seed)
+    return (mode.generator or default_generator).manual_seed(seed)
 
 
 seed, initial_seed = default_generator.seed, default_generator.initial_seed
