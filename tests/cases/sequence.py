@@ -1,4 +1,4 @@
-"""Attention and recurrent layers."""
+"""Attention, recurrent layers and rotary embeddings."""
 
 from functools import cache
 
@@ -60,7 +60,27 @@ def recurrent(name, kind, steps, batch, hidden, lengths=False, **options):
     return case(f"{kind.lower()}-{name}", call, *inputs)
 
 
+def rotary(name, *inputs, **options):
+    def call(lib, *args):
+        return lib.nn.functional.rotary_embedding(*args, **options)
+
+    def reference(lib, input, positions=None):
+        dim, interleaved = options.get("dim", input.shape[-1]), options.get("interleaved")
+        positions = lib.arange(input.shape[-2]) if positions is None else positions
+        frequencies = options.get("base", 10000) ** (-lib.arange(0, dim, 2).double() / dim)
+        angles = (positions + options.get("offset", 0))[..., None] * frequencies
+        head = input[..., :dim].double()
+        pairs = (head[..., ::2], head[..., 1::2]) if interleaved else head.chunk(2, -1)
+        turned = lib.complex(*pairs) * lib.exp(1j * angles)
+        head = lib.stack([turned.real, turned.imag], -1 if interleaved else -2).flatten(-2)
+        return lib.cat([head.to(input.dtype), input[..., dim:]], -1)
+
+    return case(f"rotary-{name}", call, *inputs, reference=reference)
+
+
 CASES = [
+    rotary("halves", x(N, 2, 7, 20), offset=3),
+    rotary("interleaved", x(2, 3, 7, 11), ids(2, 1, 7, below=30), interleaved=True, dim=6, base=50),
     attention("plain", x(N, 2, 7, 5), x(N, 2, 19, 5), x(N, 2, 19, 11)),
     attention("causal", *qkv(N, 2, queries=37, keys=37), is_causal=True, scale=0.3),
     attention("causal-blocks", *qkv(2, queries=270, keys=270), is_causal=True),

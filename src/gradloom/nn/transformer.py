@@ -1,0 +1,279 @@
+"""The transformer's encoder and decoder. Shapes and masks are those of `MultiheadAttention`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from math import inf
+from typing import Any
+
+from gradloom.graph.dtypes import DType
+from gradloom.nn import init
+from gradloom.nn.attention import MultiheadAttention
+from gradloom.nn.containers import ModuleList
+from gradloom.nn.dropout import Dropout
+from gradloom.nn.linear import Linear
+from gradloom.nn.module import Module
+from gradloom.nn.norms import LayerNorm
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.ops.creation import full
+from gradloom.tensor.ops.layers.activations import gelu, relu
+
+__all__ = [
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+]
+
+Activation = str | Callable[[Tensor], Tensor]
+_ACTIVATIONS = {"relu": relu, "gelu": gelu}
+
+
+class _Layer(Module):
+    """Residual branches: one for each of `_attentions`, and then a feed-forward network."""
+
+    _attentions: tuple[str, ...]
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: Activation = "relu",
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        if not callable(activation) and activation not in _ACTIVATIONS:
+            raise ValueError(
+                f"{type(self).__name__}: expected the activation 'relu', 'gelu' or a function, "
+                f"got {activation!r}"
+            )
+        options: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
+        for name in self._attentions:
+            attention = MultiheadAttention(
+                d_model, nhead, dropout, batch_first=batch_first, **options
+            )
+            setattr(self, name, attention)
+        self.linear1 = Linear(d_model, dim_feedforward, **options)
+        self.dropout = Dropout(dropout)
+        self.linear2 = Linear(dim_feedforward, d_model, **options)
+        for number in range(1, len(self._attentions) + 2):
+            setattr(self, f"norm{number}", LayerNorm(d_model, layer_norm_eps, **options))
+            setattr(self, f"dropout{number}", Dropout(dropout))
+        self.norm_first = norm_first
+        self.activation = activation if callable(activation) else _ACTIVATIONS[activation]
+
+    def _residual(
+        self, number: int, branch: Callable[..., Tensor], x: Tensor, *args: Any
+    ) -> Tensor:
+        norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
+        if self.norm_first:
+            return x + dropout(branch(norm(x), *args))
+        return norm(x + dropout(branch(x, *args)))
+
+    def _attend(
+        self, x: Tensor, memory: Tensor | None, mask: Any, padding: Any, causal: bool
+    ) -> Tensor:
+        attention, source = (self.self_attn, x) if memory is None else (self.multihead_attn, memory)
+        options = {"attn_mask": mask, "key_padding_mask": padding, "is_causal": causal}
+        return attention(x, source, source, need_weights=False, **options)[0]
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+
+
+class TransformerEncoderLayer(_Layer):
+    """Self-attention and a feed-forward network.
+
+    Each is applied as `norm(x + f(x))` or, with `norm_first`, as `x + f(norm(x))`.
+    """
+
+    _attentions = ("self_attn",)
+
+    def forward(
+        self,
+        src: Tensor,
+        src_mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        x = self._residual(1, self._attend, src, None, src_mask, src_key_padding_mask, is_causal)
+        return self._residual(2, self._feed_forward, x)
+
+
+class TransformerDecoderLayer(_Layer):
+    """An encoder layer with attention to `memory` between its two branches."""
+
+    _attentions = ("self_attn", "multihead_attn")
+
+    def forward(
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
+        tgt_is_causal: bool = False,
+        memory_is_causal: bool = False,
+    ) -> Tensor:
+        x = self._residual(
+            1, self._attend, tgt, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal
+        )
+        masks = memory_mask, memory_key_padding_mask, memory_is_causal
+        x = self._residual(2, self._attend, x, memory, *masks)
+        return self._residual(3, self._feed_forward, x)
+
+
+class _Stack(Module):
+    def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
+        super().__init__()
+        self.layers = ModuleList(deepcopy(layer) for _ in range(num_layers))
+        self.num_layers, self.norm = num_layers, norm
+
+    def _through_layers(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        for layer in self.layers:
+            x = layer(x, *args, **kwargs)
+        return x if self.norm is None else self.norm(x)
+
+
+class TransformerEncoder(_Stack):
+    """`num_layers` copies of `encoder_layer`, and then `norm`. The last two arguments are hints."""
+
+    def __init__(
+        self,
+        encoder_layer: Module,
+        num_layers: int,
+        norm: Module | None = None,
+        enable_nested_tensor: bool = True,
+        mask_check: bool = True,
+    ) -> None:
+        super().__init__(encoder_layer, num_layers, norm)
+
+    def forward(
+        self,
+        src: Tensor,
+        mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        is_causal: bool | None = None,
+    ) -> Tensor:
+        return self._through_layers(
+            src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
+        )
+
+
+class TransformerDecoder(_Stack):
+    """`num_layers` copies of `decoder_layer`, and then `norm`."""
+
+    def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
+        super().__init__(decoder_layer, num_layers, norm)
+
+    def forward(
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
+        tgt_is_causal: bool | None = None,
+        memory_is_causal: bool = False,
+    ) -> Tensor:
+        return self._through_layers(
+            tgt,
+            memory,
+            tgt_mask=tgt_mask,
+            memory_mask=memory_mask,
+            tgt_key_padding_mask=tgt_key_padding_mask,
+            memory_key_padding_mask=memory_key_padding_mask,
+            tgt_is_causal=bool(tgt_is_causal),
+            memory_is_causal=memory_is_causal,
+        )
+
+
+class Transformer(Module):
+    """An encoder of `src`, and a decoder of `tgt` that attends to the encoder's output."""
+
+    def __init__(
+        self,
+        d_model: int = 512,
+        nhead: int = 8,
+        num_encoder_layers: int = 6,
+        num_decoder_layers: int = 6,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: Activation = "relu",
+        custom_encoder: Module | None = None,
+        custom_decoder: Module | None = None,
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        options: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
+
+        def built(custom: Module | None, stack: type, kind: type[_Layer], count: int) -> Any:
+            if custom is not None:
+                return custom
+            sizes = d_model, nhead, dim_feedforward
+            layer = kind(
+                *sizes, dropout, activation, layer_norm_eps, batch_first, norm_first, **options
+            )
+            return stack(layer, count, LayerNorm(d_model, layer_norm_eps, **options))
+
+        self.encoder = built(
+            custom_encoder, TransformerEncoder, TransformerEncoderLayer, num_encoder_layers
+        )
+        self.decoder = built(
+            custom_decoder, TransformerDecoder, TransformerDecoderLayer, num_decoder_layers
+        )
+        self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
+        for parameter in self.parameters():
+            if parameter.ndim > 1:
+                init.xavier_uniform_(parameter)
+
+    def forward(
+        self,
+        src: Tensor,
+        tgt: Tensor,
+        src_mask: Tensor | None = None,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        src_key_padding_mask: Tensor | None = None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
+        src_is_causal: bool | None = None,
+        tgt_is_causal: bool | None = None,
+        memory_is_causal: bool = False,
+    ) -> Tensor:
+        memory = self.encoder(
+            src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
+        )
+        return self.decoder(
+            tgt,
+            memory,
+            tgt_mask=tgt_mask,
+            memory_mask=memory_mask,
+            tgt_key_padding_mask=tgt_key_padding_mask,
+            memory_key_padding_mask=memory_key_padding_mask,
+            tgt_is_causal=tgt_is_causal,
+            memory_is_causal=memory_is_causal,
+        )
+
+    @staticmethod
+    def generate_square_subsequent_mask(
+        sz: int, device: Any = None, dtype: DType | None = None
+    ) -> Tensor:
+        """The additive causal mask: `-inf` above the diagonal and 0 elsewhere."""
+        return full((sz, sz), -inf, dtype=dtype, device=device).triu(1)
