@@ -12,9 +12,9 @@ from gradloom.nn.parameter import new_parameter
 from gradloom.tensor.core import Tensor
 
 __all__ = [
-    "CELU", "ELU", "GELU", "GLU", "SELU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh",
+    "CELU", "ELU", "GELU", "GLU", "SELU", "Hardsigmoid", "Hardswish", "Hardtanh",
     "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid",
-    "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold",
+    "Softmax", "Softmin", "Softplus", "Softsign", "Tanh", "Threshold",
 ]  # fmt: skip
 
 
@@ -119,13 +119,6 @@ class Tanh(FunctionLayer):
         super().__init__("tanh")
 
 
-class Tanhshrink(FunctionLayer):
-    """`x - tanh(x)`."""
-
-    def __init__(self) -> None:
-        super().__init__("tanhshrink")
-
-
 class Softplus(FunctionLayer):
     """`log(1 + exp(beta * x)) / beta`, or `x` once `beta * x` is above `threshold`."""
 
@@ -138,20 +131,6 @@ class Softsign(FunctionLayer):
 
     def __init__(self) -> None:
         super().__init__("softsign")
-
-
-class Softshrink(FunctionLayer):
-    """`x` moved towards zero by `lambd`, stopping there."""
-
-    def __init__(self, lambd: float = 0.5) -> None:
-        super().__init__("softshrink", lambd=lambd)
-
-
-class Hardshrink(FunctionLayer):
-    """`x` where `|x| > lambd`, else 0."""
-
-    def __init__(self, lambd: float = 0.5) -> None:
-        super().__init__("hardshrink", lambd=lambd)
 
 
 class Hardtanh(FunctionLayer):
