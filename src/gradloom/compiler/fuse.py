@@ -136,7 +136,9 @@ def _into_stores(steps: Sequence[Step]) -> list[Step]:
     for step in steps:
         sink = _movable(step)
         place = max((written_at.get(buffer, -1) for buffer in step.loads), default=-1)
-        if sink is not None and place >= 0 and _absorb(kept[place], sink):
+        # Recomputed work must not move back to where its inputs were first made.
+        may_move = place >= 0 and step.barrier in (None, kept[place].barrier)
+        if sink is not None and may_move and _absorb(kept[place], sink):
             kept[place].labels += step.labels
         else:
             place = len(kept)

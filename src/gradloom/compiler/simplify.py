@@ -35,7 +35,8 @@ def without_repeats(nodes: Sequence[Node]) -> tuple[list[Node], dict[Buffer, Buf
         for buffer in updated:
             assert buffer.replaces is not None
             buffer.replaces = stand_ins.get(buffer.replaces, buffer.replaces)
-        key = node.op, node.attributes, node.inputs, tuple(ref and ref.spec for ref in node.outputs)
+        specs = tuple(ref and ref.spec for ref in node.outputs)
+        key = node.op, node.attributes, node.inputs, specs, node.barrier
         if updated or node.op.effect or seen.setdefault(key, node) is node:
             kept.append(node)
             continue

@@ -23,6 +23,7 @@ class Step:
     sinks: list[Operand | None]
     # The labels of the nodes that it does the work of.
     labels: list[str]
+    barrier: object = None
 
     @property
     def operands(self) -> Iterator[Operand]:
@@ -71,13 +72,13 @@ def step_of(node: Node) -> Step:
     if node.op is lower_map:
         assert sinks[0] is not None
         sink = _formula_operand(node.attributes, node.inputs, sinks[0].shape, node.outputs)
-        return Step(lower_map, (), [], [sink], [node.label])
+        return Step(lower_map, (), [], [sink], [node.label], node.barrier)
     if node.op is lower_reduce:
         shape = broadcast_shapes(node.label, [ref.spec.shape for ref in node.inputs if ref])
         source = _formula_operand(node.attributes[:1], node.inputs, shape, ())
-        return Step(lower_reduce, node.attributes[1:], [source], sinks, [node.label])
+        return Step(lower_reduce, node.attributes[1:], [source], sinks, [node.label], node.barrier)
     sources = [Operand.source(ref) if ref else None for ref in node.inputs]
-    return Step(node.op, node.attributes, sources, sinks, [node.label])
+    return Step(node.op, node.attributes, sources, sinks, [node.label], node.barrier)
 
 
 def copy_step(source: Buffer, out: Buffer) -> Step:

@@ -58,3 +58,5 @@ class Node:
     outputs: tuple[Ref | None, ...]
     # What the user called, for `explain()` and the profiler.
     label: str
+    # Shared by nodes that repeat earlier work on purpose. They merge only with each other.
+    barrier: object = None

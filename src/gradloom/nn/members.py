@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 _TABLES = ("_parameters", "_modules", "_buffers")
 _ABSENT = object()
+_revisions = itertools.count(1)
 
 
 def _same(old: Any, new: Any) -> bool:
@@ -46,7 +48,7 @@ class Members:
     _non_persistent_buffers_set: set[str]
     _hooks: dict[object, Hook]
     _training: bool
-    # Counts the times that a member or a plain attribute was really replaced.
+    # Changes whenever a member or a plain attribute is really replaced.
     _revision: int
 
     def _guard(self) -> None:
@@ -57,7 +59,7 @@ class Members:
     def _before_change(self) -> None:
         self._guard()
         if "_revision" in (attributes := vars(self)):
-            attributes["_revision"] += 1
+            attributes["_revision"] = next(_revisions)
 
     @property
     def training(self) -> bool:

@@ -13,6 +13,7 @@ from gradloom.nn import state
 from gradloom.nn.hooks import Hook, call_with_hooks
 from gradloom.nn.members import Members
 from gradloom.nn.parameter import Parameter
+from gradloom.tensor.autograd.checkpoint import running
 from gradloom.tensor.autograd.methods import RemovableHandle
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import DTypeError, Tensor
@@ -41,9 +42,18 @@ class Module(Members):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.trace is not None:
             self._guard()
+        elif running.moments:
+            self._note_state()
         if self._hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def _note_state(self) -> None:
+        """Let the checkpoints in progress run this module again as it is now, leaving no mark."""
+        for module in self.modules():
+            tensors = [*module._parameters.values(), *module._buffers.values()]
+            for moment in running.moments:
+                moment.note(tensors, vars(module), module._parameters, module._buffers)
 
     def __copy__(self) -> Self:
         copy = object.__new__(type(self))

@@ -58,6 +58,7 @@ def propagate(
         ends = {node for node, _ in wanted}
         if any(n.number < boundary and type(n) is not Leaf and n not in ends for n in nodes):
             mode.trace.refuse("backward reaches a graph that was built outside; detach the input")
+        mode.trace.before_backward(nodes)
     needs = _wanted_edges(nodes, wanted, boundary)
     waiting = dict.fromkeys(nodes, 0)
     for node, flags in needs.items():

@@ -34,9 +34,10 @@ class _Entry:
 class CompiledFunction:
     """A function that is traced once for each kind of call, and replayed after that."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], recompute: str = "none") -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
+        self._recomputes = recompute == "balanced"
         # The most recently used first.
         self._entries: list[_Entry] = []
         self._misses = 0
@@ -46,6 +47,7 @@ class CompiledFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.trace is not None:
+            mode.trace.recomputes |= self._recomputes
             return self._function(*args, **kwargs)
         arguments: list[Tensor] = []
         structure = flatten((args, kwargs), arguments)
@@ -94,7 +96,7 @@ class CompiledFunction:
     def _run_traced(self, trace: Trace, structure: Any, arguments: list[Tensor]) -> Any:
         with switched(trace=trace):
             args, kwargs = unflatten(structure, [trace.argument(each) for each in arguments])
-            result = self._function(*args, **kwargs)
+            result = self(*args, **kwargs)
             if flatten((args, kwargs), [each.seen for each in trace.inputs]) != structure:
                 trace.refuse("the function changes a list, dict or dataclass that it was passed")
         return result
@@ -124,17 +126,24 @@ def _key_difference(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
 
 
 @functools.singledispatch
-def compiled(function: Any) -> Any:
+def compiled(function: Any, **options: Any) -> Any:
     """What `compile` makes of `function`. Modules register their own wrapper."""
     if not callable(function):
         raise TypeError(f"gl.compile: expected a function or module, got {type(function).__name__}")
-    return CompiledFunction(function)
+    return CompiledFunction(function, **options)
 
 
-def compile(function: Any = None) -> Any:
+def compile(function: Any = None, *, recompute: str = "none") -> Any:
     """Trace `function`, or a module, on its first call; fuse and plan it; replay it from then on.
 
     Forward, backward and the optimizer's update may all be inside. The result equals the eager
     function's up to rounding, or `CompileError` names the line that cannot be replayed.
+
+    `recompute="balanced"` saves memory: it keeps the results of matrix work for backward, and
+    computes activations, norms and other elementwise results a second time there.
     """
-    return compile if function is None else compiled(function)
+    if recompute not in ("none", "balanced"):
+        raise ValueError(f"gl.compile: expected recompute='none' or 'balanced', got {recompute!r}")
+    if function is None:
+        return functools.partial(compile, recompute=recompute)
+    return compiled(function, recompute=recompute)

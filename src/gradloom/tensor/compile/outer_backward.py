@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradloom.tensor.autograd.dropped import places_of_values
 from gradloom.tensor.autograd.engine import propagate, reachable
 from gradloom.tensor.autograd.graph import Edge, Saved, edge_of, record
 from gradloom.tensor.compile.trace import Trace
@@ -38,7 +39,8 @@ class OuterBackward:
                 self.roots[number] = edge
         nodes = reachable((node for node, _ in self.roots.values()), self.floor)
         inner = [node for node in nodes if node.number >= self.floor]
-        self.saved: list[Saved] = [each for node in inner for each in node.saved or () if each]
+        trace.before_backward(inner)
+        self.saved: list[Saved] = [entries[n] for entries, n in places_of_values(inner)]
         edges = {edge_of(each.seen) or each.edge: n for n, each in enumerate(trace.inputs)}
         reached = set(nodes) if self.roots else set()
         self.ends = {edge: n for edge, n in edges.items() if edge and edge[0] in reached}

@@ -13,7 +13,8 @@ from weakref import WeakSet
 
 from gradloom.graph.nodes import Buffer, Node, Ref
 from gradloom.kernels.launch import Lowering
-from gradloom.tensor.autograd.graph import Edge, edge_of, sequence
+from gradloom.tensor.autograd.graph import Edge, GradNode, edge_of, sequence
+from gradloom.tensor.compile.recompute import drop_cheap_saved
 from gradloom.tensor.core import Cell, Tensor, wrap
 from gradloom.tensor.dispatch import common_device, escaped_error, is_constant
 from gradloom.tensor.mode import mode
@@ -87,6 +88,7 @@ class Trace:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.first_node = next(sequence)
+        self.recomputes = False
         self.cells: WeakSet[Cell] = WeakSet()
         self.inputs: list[Input] = []
         # For each real cell that was touched: its stand-in, and the buffer that began in.
@@ -149,6 +151,10 @@ class Trace:
     def before_history_change(self, tensor: Tensor) -> None:
         if self.is_input(tensor):
             self.refuse("this changes the autograd history of a tensor from outside; detach first")
+
+    def before_backward(self, nodes: list[GradNode]) -> None:
+        if self.recomputes:
+            drop_cheap_saved(self, nodes)
 
     def read_grad(self, tensor: Tensor) -> Tensor | None:
         if (number := self.number(tensor)) is None:
