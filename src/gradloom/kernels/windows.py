@@ -8,7 +8,8 @@ from math import gcd
 from typing import Any, NamedTuple
 
 from gradloom.graph.dtypes import int32, uint32
-from gradloom.graph.scalar import at_least, at_most, cast, ceil_div
+from gradloom.graph.scalar import cast, ceil_div
+from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Fixed
@@ -55,12 +56,6 @@ class Walk(NamedTuple):
     def tap(self, tap: Any) -> Any:
         return tap * self.tap_step + self.first_tap
 
-    def inside(self, tap: Any, size: Any, first: Any, last: Any) -> tuple[Value, Value]:
-        """The part of [first, last) where `tap` lies within `size`, for a positive stride."""
-        origin = self.source(0, tap)
-        low, high = (ceil_div(at_least(edge - origin, 0), self.stride) for edge in (0, size))
-        return at_least(low, first), at_most(high, last)
-
     def lanes_inside(self, k: Program, index: Any, tap: Any, size: Any) -> Value:
         """Whether `tap` lies within `size` for result `index + k.lane`, in 32-bit arithmetic."""
         places = cast(k.lane * self.stride, int32) + cast(self.source(index, tap), int32)
@@ -72,6 +67,14 @@ Walks = tuple[Walk, ...]
 
 def within(index: Any, size: Any) -> Value:
     return (index >= 0) & (index < size)
+
+
+def load_or(k: Program, padding: float, inside: Value, x: Access, at: tuple[Any, ...]) -> Value:
+    """`x[at]` in the lanes that are `inside`, and `padding` in the others."""
+    value = k.variable(padding, x.dtype.compute)
+    with k.when(inside):
+        value.set(x[at])
+    return value.get()
 
 
 def as_volume(x: Operand) -> Operand:
@@ -111,10 +114,11 @@ def _phases(window: Window, size: int) -> Iterator[Walk]:
         yield Walk(*counts, start, 1, -dilation // common, phase, stride, tap, period)
 
 
-def as_arguments(walks: Walks) -> tuple[tuple[Any, ...], ...]:
+def as_arguments(walks: Walks, fixed_taps: bool = False) -> tuple[tuple[Any, ...], ...]:
     """Kernels are specialised on the steps that their lanes take."""
     *outer, across = walks
-    across = across._replace(stride=Fixed(across.stride), step=Fixed(across.step))
+    taps = Fixed(across.taps) if fixed_taps else across.taps
+    across = across._replace(taps=taps, stride=Fixed(across.stride), step=Fixed(across.step))
     return tuple(map(tuple, (*outer, across)))
 
 

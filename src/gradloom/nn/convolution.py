@@ -100,19 +100,19 @@ class _ConvNd(Module):
 
 
 class Conv1d(_ConvNd):
-    """`F.conv1d` on `[batch, in_channels, length]`, with a learned weight and bias."""
+    """`F.conv1d` on `[batch, in_channels, length]` with a learned weight and bias."""
 
     _rank, _function = 1, staticmethod(convolution.conv1d)
 
 
 class Conv2d(_ConvNd):
-    """`F.conv2d` on `[batch, in_channels, height, width]`, with a learned weight and bias."""
+    """`F.conv2d` on `[batch, in_channels, height, width]` with a learned weight and bias."""
 
     _rank, _function = 2, staticmethod(convolution.conv2d)
 
 
 class Conv3d(_ConvNd):
-    """`F.conv3d` on `[batch, in_channels, depth, height, width]`, with a learned weight and bias."""
+    """`F.conv3d` on `[batch, in_channels, depth, height, width]` with a learned weight and bias."""
 
     _rank, _function = 3, staticmethod(convolution.conv3d)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradloom.graph.spec import coalesce
 from gradloom.kernels.convolution import depthwise, unfolded
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
@@ -43,7 +42,7 @@ def lower_convolution(
         _correlate(plan, source, weight, out, forward_walks(windows, out.shape[2:]))
         return
     for walks in transposed_walks(windows, out.shape[2:]):
-        _correlate(plan, source, _taps_of(weight.grouped(0, 2, 1, 3, 4, 5), walks), out, walks)
+        _correlate(plan, source, weight.grouped(0, 2, 1, 3, 4, 5), out, walks)
 
 
 @lowering(stores=[0])
@@ -62,7 +61,7 @@ def lower_weight_gradient(
 
 def _correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
     """`weight` is `[groups, outputs, inputs, taps...]`."""
-    few = weight.shape[1] * weight.shape[2] <= _FEW_PAIRS or not weight.numel
+    few = weight.shape[1] * weight.shape[2] <= _FEW_PAIRS or not all(walk.taps for walk in walks)
     method = depthwise if few or not unfolded.fits(plan.target, walks, x.dtype) else unfolded
     method.correlate(plan, x, weight, out, walks)
 
@@ -74,14 +73,3 @@ def _as_volumes(windows: Windows, a: Operand, b: Operand) -> tuple[Operand, Oper
         if all(each.straight_run(2) == each.shape[2] for each in flat):
             a, b = flat
     return as_volume(a), as_volume(b)
-
-
-def _taps_of(weight: Operand, walks: Walks) -> Operand:
-    ((buffer, offset, axes),) = weight.leaves
-    taken = []
-    for walk, ((_, stride),) in zip(walks, axes[3:]):
-        offset += walk.first_tap * stride * bool(walk.taps)
-        taken.append(coalesce([(walk.taps, stride * walk.tap_step)]))
-    leaf = weight.leaves[0]._make((buffer, offset, (*axes[:3], *taken)))
-    shape = (*weight.shape[:3], *(walk.taps for walk in walks))
-    return Operand(shape, weight.dtype, (leaf,), weight.formulas)

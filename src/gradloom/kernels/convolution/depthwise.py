@@ -1,120 +1,219 @@
 """Convolution without a matrix tile, for groups of very few channels.
 
-Lanes lie along a row. The innermost loop runs down the rows with one tap, so that the tap's weight
-and its mask against the padding are made once.
+A program owns a block of one output plane. Taps that lie whole strides apart read the same grid of
+input elements, so that grid is copied once, padded with zeros, into a *stage*. Each of those taps
+is then a shifted view of it, and lanes run over the flattened block however short its rows are.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import prod
-from typing import Any
+from math import gcd, prod
+from typing import Any, NamedTuple
 
 from gradloom.graph.scalar import at_most, ceil_div, fma
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
-from gradloom.kernels.language import Program, unravel
+from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.reduce import lower_reduce
-from gradloom.kernels.windows import Walks, as_arguments, from_arguments, within
+from gradloom.kernels.target import Target
+from gradloom.kernels.tile import Tile
+from gradloom.kernels.windows import Walk, Walks, as_arguments, from_arguments, load_or, within
 
-_BLOCK = 2048
-_BLOCK_ROWS = 32
-# A weight gradient is cut into about this many programs, whatever the thread count.
-_GRADIENT_PROGRAMS = 256
-
-
-def _taps(k: Program, x: Access, walks: Walks, plane: Value) -> Iterator[tuple[Value, Value]]:
-    """The taps over planes and rows, less those whose plane is padding."""
-    planes, down, _ = walks
-    for plane_tap in k.range(planes.taps):
-        with k.when(within(planes.source(plane, plane_tap), x.shape[2])):
-            for tap in k.range(down.taps):
-                yield plane_tap, tap
+# A stage and its sums stay in the first-level cache.
+_STAGE_BYTES = 16 << 10
+_MAX_HALO = 12
+# Independent sums, to hide the latency of each.
+_VECTORS = 8
 
 
-def depthwise(
-    k: Program, x: Access, weight: Access, out: Access, walks: Any, height: Value, width: Value
-) -> None:
-    image, group, output, plane, row_block, column_block = k.position
-    planes, down, across = walks = from_arguments(walks)
-    top, bottom = k.span(row_block, height, down.count)
-    left, right = k.span(column_block, width, across.count)
-    sums = k.scratch(1, max(_BLOCK, k.width), x.dtype.compute)
-    for place in k.range(0, height * width, k.width):
-        sums[0, place + k.lane] = 0
+class _Cut(NamedTuple):
+    """Along one axis: a block's size, and `run` taps, `period` apart, that share a stage."""
+
+    size: Any
+    run: Any
+    period: Any
+    # How far apart in the stage those taps are.
+    shift: Any
+
+    @property
+    def halo(self) -> Any:
+        return (self.run - 1) * self.shift
+
+    def runs(self, k: Program, walk: Walk) -> Iterator[tuple[Value, Value]]:
+        """The start and stop of each run of taps."""
+        for phase in k.range(at_most(self.period, walk.taps)):
+            for first in k.range(phase, walk.taps, self.period * self.run):
+                yield first, at_most(first + self.period * self.run, walk.taps)
+
+    def taps(self, k: Program, run: tuple[Value, Value]) -> Iterator[tuple[Value, Value]]:
+        """Each tap of a run, and its offset in the stage."""
+        offset = k.variable(0, uniform=True)
+        for tap in k.range(*run, self.period):
+            yield tap, offset.get()
+            offset += self.shift
+
+
+def _capacity(target: Target, x: Operand | Access) -> int:
+    return min(_STAGE_BYTES, target.scratch_bytes // 4) // x.dtype.compute.itemsize
+
+
+class _Block:
+    """Traces the work on one block."""
+
+    def __init__(self, k: Program, x: Access, walks: Any, cuts: Any) -> None:
+        self.k, self.x, self.walks = k, x, from_arguments(walks)
+        self.rows, self.columns = (_Cut(*cut) for cut in cuts)
+        self.top, self.bottom = k.span(k.position[-2], self.rows.size, self.walks[1].count)
+        self.left, self.right = k.span(k.position[-1], self.columns.size, self.walks[2].count)
+        self.pitch = self.columns.size + self.columns.halo
+        self.length = (self.bottom - self.top) * self.pitch
+        self.vectors = [k.lane + n * k.width for n in range(min(_VECTORS, 128 // k.width or 1))]
+        self.step = len(self.vectors) * k.width
+        self.stage = self.scratch()
+
+    def scratch(self) -> Tile:
+        size = _capacity(self.k.target, self.x) + _MAX_HALO + self.step
+        return self.k.scratch(1, size, self.x.dtype.compute)
+
+    def copy(
+        self, to: Tile, x: Access, at: Any, walks: Any, taps: Any, height: Value, width: Value
+    ) -> None:
+        """`height` rows of what `taps` see of the plane `x[at]`, with zeros from column `width`."""
+        k, (down, across) = self.k, walks
+        exists = within(at[2], x.shape[2])
+        vectors = ceil_div(self.pitch, k.width)
+        # From the right, so that what a row's last vector spills into the next is overwritten.
+        for vector in k.range(vectors):
+            column = (vectors - 1 - vector) * k.width
+            inside = across.lanes_inside(k, self.left + column, taps[1], width)
+            columns = across.source(self.left + column + k.lane, taps[1])
+            for row in k.range(height):
+                source, place = down.source(self.top + row, taps[0]), row * self.pitch + column
+                to[0, place + k.lane] = 0
+                with k.when(exists & within(source, x.shape[3])):
+                    to[0, place + k.lane] = load_or(k, 0, inside, x, (*at, source, columns))
+                k.barrier()
+        for place in k.range(0, self.step + self.columns.halo, k.width):
+            to[0, height * self.pitch + place + k.lane] = 0
+        k.barrier()
+
+    def stages(self, image: Value, channel: Value, plane: Value) -> Iterator[tuple[Any, ...]]:
+        """Fill the stage for each plane tap, run of row taps and run of column taps."""
+        k, (planes, down, across) = self.k, self.walks
+        height = self.bottom - self.top + self.rows.halo
+        for plane_tap in k.range(planes.taps):
+            at = image, channel, planes.source(plane, plane_tap)
+            for rows in self.rows.runs(k, down):
+                for columns in self.columns.runs(k, across):
+                    first = rows[0], columns[0]
+                    self.copy(
+                        self.stage, self.x, at, (down, across), first, height, self.x.shape[4]
+                    )
+                    yield plane_tap, rows, columns
+                    k.barrier()
+
+    def views(self, plane_tap: Value, rows: Any, columns: Any) -> Iterator[tuple[Any, Tile]]:
+        """Each staged tap's place in the weight, and its view of the stage."""
+        for row_tap, row in self.rows.taps(self.k, rows):
+            for column_tap, column in self.columns.taps(self.k, columns):
+                taps = tuple(map(Walk.tap, self.walks, (plane_tap, row_tap, column_tap)))
+                yield taps, self.stage.at(0, row * self.pitch + column)
+
+
+def depthwise(k: Program, x: Access, weight: Access, out: Access, walks: Any, cuts: Any) -> None:
+    (image, group, output, plane, *_), block = k.position, _Block(k, x, walks, cuts)
+    (planes, down, across), sums = block.walks, block.scratch()
+    for place in k.range(0, block.length, block.step):
+        for lanes in block.vectors:
+            sums[0, place + lanes] = 0
     for channel in k.range(weight.shape[2]):
-        for plane_tap, tap in _taps(k, x, walks, plane):
-            rows = down.inside(tap, x.shape[3], top, bottom)
-            source = image, group * weight.shape[2] + channel, planes.source(plane, plane_tap)
-            for column_tap in k.range(across.taps):
-                factor = weight[group, output, channel, plane_tap, tap, column_tap]
-                for column in k.range(left, right, k.width):
-                    inside = across.lanes_inside(k, column, column_tap, x.shape[4])
-                    columns = across.source(column + k.lane, column_tap)
-                    for row in k.range(*rows):
-                        at = 0, (row - top) * width + (column - left) + k.lane
-                        total = k.variable(sums[at])
-                        with k.when(inside):
-                            value = x[(*source, down.source(row, tap), columns)]
-                            total.set(fma(factor, value, total))
-                        sums[at] = total
-    result = image, group * weight.shape[1] + output, planes.result(plane)
-    for row in k.range(top, bottom):
-        for column in k.lanes(left, right):
-            total = sums[0, (row - top) * width + column - left]
-            out[(*result, down.result(row), across.result(column))] = total
+        for staged in block.stages(image, group * weight.shape[2] + channel, plane):
+            for place in k.range(0, block.length, block.step):
+                totals = {lanes: k.variable(sums[0, place + lanes]) for lanes in block.vectors}
+                for taps, view in block.views(*staged):
+                    factor = weight[(group, output, channel, *taps)]
+                    for lanes, total in totals.items():
+                        total.set(fma(factor, view[0, place + lanes], total))
+                for lanes, total in totals.items():
+                    sums[0, place + lanes] = total
+    k.barrier()
+    at = image, group * weight.shape[1] + output, planes.result(plane)
+    for row in k.range(block.top, block.bottom):
+        for column in k.lanes(block.left, block.right):
+            result = sums[0, (row - block.top) * block.pitch + column - block.left]
+            out[(*at, down.result(row), across.result(column))] = result
+
+
+def depthwise_gradient(
+    k: Program, x: Access, y: Access, out: Access, walks: Any, cuts: Any
+) -> None:
+    """`out` is `[images, planes, blocks down, blocks across, groups, outputs, inputs, taps...]`."""
+    (image, group, output, plane, *corner), block = k.position, _Block(k, x, walks, cuts)
+    (outputs, inputs), factors, whole = out.shape[5:7], block.scratch(), Walk(None, 1, 0, 1, 1)
+    at, height = (image, group * outputs + output, plane), block.bottom - block.top
+    block.copy(factors, y, at, (whole, whole), (0, 0), height, block.right)
+    vectors = block.vectors[:4]
+    for channel in k.range(inputs):
+        for staged in block.stages(image, group * inputs + channel, plane):
+            for taps, view in block.views(*staged):
+                totals = {lanes: k.variable(0, out.dtype) for lanes in vectors}
+                for place in k.range(0, block.length, len(vectors) * k.width):
+                    for lanes, total in totals.items():
+                        total.set(fma(factors[0, place + lanes], view[0, place + lanes], total))
+                result = k.across("add", sum(totals.values()))
+                out[(image, plane, *corner, group, output, channel, *taps)] = result
+
+
+def _blocks(target: Target, x: Operand, walks: Walks) -> tuple[tuple[int, ...], Any]:
+    """How many blocks there are down and across, and their cuts."""
+    cuts, capacity = [], _capacity(target, x)
+    for walk in walks[1:]:
+        period, shift = (step // gcd(walk.stride, walk.spacing) for step in walk[3:5])
+        run = min(ceil_div(walk.taps, period), _MAX_HALO // shift + 1)
+        cuts.append(_Cut(walk.count, max(run, 1), period, shift))
+    rows, columns = cuts
+    widest = capacity // (min(rows.size, 8) + rows.halo) - columns.halo
+    across = ceil_div(columns.size, widest)
+    columns = columns._replace(size=ceil_div(columns.size, across))
+    down = ceil_div(rows.size, capacity // (columns.size + columns.halo) - rows.halo)
+    rows = rows._replace(size=ceil_div(rows.size, down))
+    return (down, across), (tuple(rows), tuple(columns))
+
+
+def _ascending(walk: Walk) -> Walk:
+    """The same taps, in the order of their sources."""
+    last = walk.taps - 1
+    return (
+        walk
+        if walk.spacing > 0
+        else walk._replace(
+            start=walk.source(0, last),
+            spacing=-walk.spacing,
+            first_tap=walk.tap(last),
+            tap_step=-walk.tap_step,
+        )
+    )
 
 
 def correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
-    (planes, down, across), lanes = walks, plan.target.lanes
-    vectors = max(_BLOCK // lanes, 1)
-    width = min(ceil_div(across.count, lanes), max(vectors // min(down.count, _BLOCK_ROWS), 1))
-    height, width = min(down.count, vectors // width), width * lanes
-    blocks = ceil_div(down.count, height), ceil_div(across.count, width)
-    grid = x.shape[0], *weight.shape[:2], planes.count, *blocks
-    flops = 2 * weight.numel * x.shape[0] * prod(walk.count for walk in walks)
-    arguments = x, weight, out, as_arguments(walks), height, width
+    walks = tuple(map(_ascending, walks))
+    blocks, cuts = _blocks(plan.target, x, walks)
+    grid = x.shape[0], *weight.shape[:2], walks[0].count, *blocks
+    flops = 2 * prod((x.shape[0], *weight.shape[:3], *(walk.count * walk.taps for walk in walks)))
+    arguments = x, weight, out, as_arguments(walks), cuts
     plan.launch(depthwise, grid, *arguments, cycles=flops // 8 + out.cycles, flops=flops)
-
-
-def depthwise_gradient(k: Program, x: Access, y: Access, out: Access, walks: Any) -> None:
-    """`out[part, group, output, input, taps...]` sums over one part of the images' planes."""
-    part, group, output, channel, plane_tap = k.position
-    planes, down, across = from_arguments(walks)
-    lines, parts = x.shape[0] * planes.count, out.shape[0]
-    for tap in k.range(down.taps):
-        top, bottom = down.inside(tap, x.shape[3], 0, down.count)
-        for column_tap in k.range(across.taps):
-            total = k.variable(0, out.dtype)
-            for line in k.range(lines * part // parts, lines * (part + 1) // parts):
-                image, plane = unravel(line, (None, planes.count))
-                source = image, group * out.shape[3] + channel, planes.source(plane, plane_tap)
-                with k.when(within(source[2], x.shape[2])):
-                    for column in k.range(0, across.count, k.width):
-                        inside = across.lanes_inside(k, column, column_tap, x.shape[4])
-                        columns = across.source(column + k.lane, column_tap)
-                        # A sum of its own lets this column overlap with the next.
-                        partial = k.variable(0, out.dtype)
-                        with k.when(inside & (k.lane < at_most(across.count - column, k.width))):
-                            for row in k.range(top, bottom):
-                                value = x[(*source, down.source(row, tap), columns)]
-                                at = image, group * out.shape[2] + output, plane, row
-                                partial.set(fma(y[(*at, column + k.lane)], value, partial))
-                        total += partial
-            out[part, group, output, channel, plane_tap, tap, column_tap] = k.across("add", total)
 
 
 def weight_gradient(
     plan: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
 ) -> None:
-    grid = groups, out.shape[0] // groups, *out.shape[1:3]
-    lines, plane = y.shape[0] * y.shape[2], prod(x.shape[3:])
-    # Every tap passes over a part, so a part should stay in the cache.
-    parts = min(max(_GRADIENT_PROGRAMS // prod(grid), lines * plane // _BLOCK, 1), lines)
-    sums = plan.temporary((parts, *grid, *out.shape[3:]), x.dtype.compute)
-    flops = 2 * y.numel * prod(out.shape[1:])
-    arguments = x, y, sums, as_arguments(walks)
-    plan.launch(depthwise_gradient, (parts, *grid), *arguments, cycles=flops // 4, flops=flops)
-    lower_reduce(plan, sums.grouped(0, (1, 2), 3, 4, 5, 6), out, "add", (0,))
+    (blocks, cuts), outputs = _blocks(plan.target, x, walks), out.shape[0] // groups
+    images, planes, flops = y.shape[0], y.shape[2], 2 * y.numel * prod(out.shape[1:])
+    shape = images, planes, *blocks, groups, outputs, *out.shape[1:]
+    sums = plan.temporary(shape, x.dtype.compute)
+    grid, arguments = (images, groups, outputs, planes, *blocks), (as_arguments(walks), cuts)
+    plan.launch(depthwise_gradient, grid, x, y, sums, *arguments, cycles=flops // 8, flops=flops)
+    lower_reduce(plan, sums.grouped(range(4), (4, 5), 6, 7, 8, 9), out, "add", (0,))

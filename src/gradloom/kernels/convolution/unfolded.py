@@ -1,9 +1,9 @@
 """Convolution as matrix products over a small, sliding part of the unfolded input.
 
 A program owns a *strip*: a stretch of columns from several *lines* (images, or planes of volumes),
-side by side. It walks down the strip with a ring that has a slot for each vertical tap. A slot holds
-one input row as a matrix `[other taps * channels, strip]`, so the ring is the unfolded input of one
-output row, and most of it serves the next row too. Only shapes decide how sums are cut.
+side by side. It walks down the strip with a ring that has a slot for each vertical tap. A slot
+holds one input row as a matrix `[other taps * channels, strip]`, so the ring is the unfolded input
+of one output row, and most of it serves the next row too. Only shapes decide how sums are cut.
 """
 
 from __future__ import annotations
@@ -13,16 +13,17 @@ from typing import Any, NamedTuple
 
 from gradloom.graph.dtypes import DType
 from gradloom.graph.scalar import at_least, at_most, ceil_div, round_up, where
+from gradloom.graph.spec import coalesce
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program, unravel
 from gradloom.kernels.launch import Launcher
-from gradloom.kernels.operand import Operand
+from gradloom.kernels.operand import Leaf, Operand
 from gradloom.kernels.pointwise import copy
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.target import Target
 from gradloom.kernels.tile import Tile
-from gradloom.kernels.windows import Walk, Walks, as_arguments, from_arguments, within
+from gradloom.kernels.windows import Walk, Walks, as_arguments, from_arguments, load_or, within
 
 # The ring stays in the second-level cache.
 _RING_BYTES = 192 << 10
@@ -108,13 +109,11 @@ class _Ring:
             inside = across.lanes_inside(k, self.left + column, tap, size)
             columns = across.source(self.left + column + k.lane, tap)
             for channel in k.range(*taken):
-                value = k.variable(0, x.dtype.compute)
-                with k.when(inside):
-                    value.set(x[image, first_channel + channel, plane, row, columns])
-                to[channel, column + k.lane] = value
+                at = image, first_channel + channel, plane, row, columns
+                to[channel, column + k.lane] = load_or(k, 0, inside, x, at)
 
     def runs(self, turn: Value, joined: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """The first tap, first slot and length of each run of slots: single ones unless `joined`."""
+        """Each run of slots' first tap, first slot and length, which is 1 unless `joined`."""
         taps = self.walks[1].taps
         for run in self.k.range(where(joined, 1 + (turn > 0), taps)):
             tap = where(joined, run * (taps - turn), run)
@@ -220,9 +219,21 @@ def _upwards(walk: Walk) -> Walk:
     )
 
 
+def _taps_of(weight: Operand, walks: Walks) -> Operand:
+    ((buffer, offset, axes),) = weight.leaves
+    taken = []
+    for walk, ((_, stride),) in zip(walks, axes[3:]):
+        offset += walk.first_tap * stride
+        taken.append(coalesce([(walk.taps, stride * walk.tap_step)]))
+    leaf = Leaf(buffer, offset, (*axes[:3], *taken))
+    shape = (*weight.shape[:3], *(walk.taps for walk in walks))
+    return Operand(shape, weight.dtype, (leaf,), weight.formulas)
+
+
 def correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
     target, (planes, down, across), (groups, outputs) = plan.target, walks, weight.shape[:2]
     walks = planes, down if down.spacing > 0 else _upwards(down), across
+    weight = _taps_of(weight, walks)
     ordered = weight.grouped(0, 1, (4, 3, 5, 2))
     depth = ordered.shape[2] // down.taps
     if ordered.dtype is not x.dtype.compute or ordered.leaves[0].axes[2] != (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gradloom.graph.spec import Shape, ShapeError
@@ -16,6 +16,7 @@ from gradloom.tensor.ops.layers.windows import (
     batched,
     batched_like,
     check_extents,
+    named,
     per_axis,
 )
 from gradloom.tensor.ops.matmul import autocast
@@ -86,7 +87,7 @@ def _output_channels(
     if not x.is_floating_point() or any(each.dtype is not x.dtype for each in operands):
         found = ", ".join(str(each.dtype) for each in operands)
         raise DTypeError(f"{op}: expected operands of one floating type, got {found}")
-    (groups,), shape = per_axis(op, "group count", groups, 1), weight._spec.shape
+    (groups,), shape = per_axis(op, "groups", groups, 1), weight._spec.shape
     if len(shape) != x.ndim or 0 in shape[2:] or shape[0] % groups:
         raise ShapeError(
             f"{op}: expected a weight of {x.ndim} dimensions, with a non-empty kernel and a first "
@@ -117,7 +118,7 @@ def padding_pairs(
     return [(total // 2, total - total // 2) for total in totals]
 
 
-def _convolution(rank: int) -> Any:
+def _convolution(rank: int) -> Callable[..., Tensor]:
     op = f"conv{rank}d"
 
     def function(
@@ -150,11 +151,10 @@ def _convolution(rank: int) -> Any:
         shape, geometry = (len(x), outputs, *counts), Geometry(windows, int(groups))
         return batched_like(convolve(op, x, weight, bias, shape, geometry), input)
 
-    function.__name__ = function.__qualname__ = op
-    return function
+    return named(op, function)
 
 
-def _transposed_convolution(rank: int) -> Any:
+def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
     op = f"conv_transpose{rank}d"
 
     def function(
@@ -191,8 +191,7 @@ def _transposed_convolution(rank: int) -> Any:
         shape, geometry = (len(x), outputs, *counts), Geometry(windows, int(groups), True)
         return batched_like(convolve(op, x, weight, bias, shape, geometry), input)
 
-    function.__name__ = function.__qualname__ = op
-    return function
+    return named(op, function)
 
 
 conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))

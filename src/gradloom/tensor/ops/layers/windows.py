@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.kernels.windows import Window
-from gradloom.tensor.core import Tensor, require_tensor
+from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.ops.views import integers
 
 __all__: list[str] = []
@@ -17,13 +18,24 @@ _MAX_STRIDE = 1 << 20
 _MAX_EXTENT = 1 << 30
 
 
+def named(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """One rank's member of a family of ops."""
+    function.__name__ = function.__qualname__ = op
+    return function
+
+
+def require_floating(op: str, x: Tensor) -> None:
+    if not x.is_floating_point():
+        raise DTypeError(f"{op}: expected a floating type, got {x.dtype}")
+
+
 def per_axis(op: str, name: str, value: Sizes, rank: int, least: int = 1) -> Shape:
     """One number for each of `rank` axes, from one number or as many."""
     values = integers(f"{op}: {name}", (value,))
     if len(values) not in (1, rank):
-        raise ShapeError(f"{op}: expected a {name} of 1 or {rank} numbers, got {list(values)}")
+        raise ShapeError(f"{op}: expected {name} of 1 or {rank} numbers, got {list(values)}")
     if min(values) < least:
-        raise ShapeError(f"{op}: expected a {name} of at least {least}, got {list(values)}")
+        raise ShapeError(f"{op}: expected {name} of at least {least}, got {list(values)}")
     return values * (rank // len(values))
 
 

@@ -1,0 +1,164 @@
+"""Convolution beyond the case table: random geometry, layers, errors and determinism."""
+
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from oracle import assert_close, from_torch, load_from_torch
+
+import gradloom as gl
+import gradloom.nn.functional as F
+from gradloom import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
+
+def compare(name, shapes, **options):
+    """Our float32 result and gradients against PyTorch's in float64."""
+    torch.manual_seed(0)
+    theirs = [torch.randn(shape).double().requires_grad_() for shape in shapes]
+    ours = [from_torch(each.float()) for each in theirs]
+    expected = getattr(torch.nn.functional, name)(*theirs, **options)
+    actual, seed = getattr(F, name)(*ours, **options), torch.randn(expected.shape)
+    assert_close(actual, expected)
+    gradients = gl.autograd.grad(actual, ours, from_torch(seed))
+    for a, b in zip(gradients, torch.autograd.grad(expected, theirs, seed.double())):
+        assert_close(a, b)
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.full] * (n >= 8)) for n in range(150)]
+)
+def test_random_geometry(seed):
+    rng = random.Random(seed)
+    rank, groups, transposed = rng.choice([1, 2, 2, 3]), rng.choice([1, 3]), rng.random() < 0.3
+    inputs, outputs = rng.choices([1, 1, 2, 5, 17, 70], k=2)
+
+    def some(*choices):
+        return rng.choices(choices, k=rank)
+
+    kernel, stride, dilation = some(1, 2, 3, 5), some(1, 1, 2, 3), some(1, 1, 2, 3)
+    padding = some(0, 1, 2, 4)
+    spare = some(0, 1, 4, 8) if rank == 3 or inputs * outputs > 400 else some(0, 3, 8, 17, 75)
+    if transposed:
+        sizes = [1 + extra + -(-2 * p // s) for extra, p, s in zip(spare, padding, stride)]
+    else:
+        reaches = zip(spare, kernel, dilation, padding)
+        sizes = [max((k - 1) * d - 2 * p, 0) + 1 + extra for extra, k, d, p in reaches]
+    weight = (inputs * groups, outputs) if transposed else (outputs * groups, inputs)
+    shapes = (rng.choice([1, 5]), inputs * groups, *sizes), (*weight, *kernel), (outputs * groups,)
+    name = f"conv{'_transpose' * transposed}{rank}d"
+    compare(name, shapes, stride=stride, padding=padding, dilation=dilation, groups=groups)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "options"),
+    [
+        (((1, 3, 2100, 2), (3, 3, 2000, 1)), {}),
+        (((1, 3, 1, 9000), (2, 3, 1, 5000)), {}),
+        (((2, 2, 40, 9000), (2, 1, 3, 3)), {"groups": 2, "dilation": (14, 4000)}),
+        (((2, 3, 32, 32), (8, 3, 16, 16)), {"stride": 16}),
+    ],
+    ids=["tall", "long", "dilated", "patches"],
+)
+def test_extreme_windows(shapes, options):
+    compare("conv2d", shapes, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "options", "shape"),
+    [
+        ("Conv1d", (4, 6, 4), {"padding": "same", "groups": 2}, (2, 4, 9)),
+        ("Conv1d", (3, 4, 3), {"padding": 2, "padding_mode": "circular"}, (3, 9)),
+        ("Conv2d", (3, 5, (3, 2)), {"padding": "same", "padding_mode": "reflect"}, (2, 3, 6, 7)),
+        ("Conv2d", (3, 5, 3), {"padding": (1, 2), "padding_mode": "replicate"}, (2, 3, 6, 7)),
+        ("Conv3d", (2, 3, 2), {"padding": "valid", "bias": False}, (1, 2, 3, 4, 5)),
+        ("ConvTranspose1d", (4, 2, 3, 2, 1, 1), {"groups": 2}, (2, 4, 5)),
+        ("ConvTranspose2d", (3, 4, 2, 2), {}, (2, 3, 4, 5)),
+        ("ConvTranspose3d", (2, 3, 2), {"dilation": 2}, (2, 2, 3, 4)),
+    ],
+)
+def test_layers_match_pytorch(name, arguments, options, shape):
+    reference, x = getattr(torch.nn, name)(*arguments, **options), torch.randn(shape)
+    layer = load_from_torch(getattr(nn, name)(*arguments, **options), reference)
+    assert repr(layer) == repr(reference)
+    assert_close(layer(from_torch(x)), reference(x))
+
+
+@pytest.mark.parametrize(("layer", "fan_in"), [(nn.Conv2d, 8 * 9), (nn.ConvTranspose2d, 32 * 9)])
+def test_initial_weights_span_their_bound(layer, fan_in):
+    weight = layer(16, 64, 3, groups=2).weight.detach().numpy()
+    assert 0.99 < np.abs(weight).max() * fan_in**0.5 <= 1
+
+
+def test_output_size_picks_the_output_padding():
+    layer, x = nn.ConvTranspose2d(2, 3, 3, stride=2), gl.ones(1, 2, 4, 4)
+    assert layer(x, output_size=(9, 10)).shape == (1, 3, 9, 10)
+    assert layer(x, output_size=(1, 3, 10, 9)).shape == (1, 3, 10, 9)
+    with pytest.raises(ValueError, match=r"from \[9, 9\] to \[10, 10\]"):
+        layer(x, output_size=(9, 11))
+
+
+def test_no_input_channels_leave_the_bias():
+    out = F.conv1d(gl.ones(2, 0, 4), gl.ones(2, 0, 3), gl.tensor([1.0, 2.0]))
+    assert out.tolist() == [[[1, 1], [2, 2]]] * 2
+
+
+def test_autocast_narrows_the_operands():
+    layer = nn.Conv2d(3, 4, 3)
+    with gl.autocast("cpu", gl.bfloat16):
+        out = layer(gl.ones(1, 3, 5, 5))
+    out.sum().backward()
+    assert (out.dtype, layer.weight.grad.dtype) == (gl.bfloat16, gl.float32)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x, w: F.conv2d(x[0, 0], w), RuntimeError, r"conv2d: expected an input.*\[5, 5\]"),
+        (lambda x, w: F.conv2d(x[:, :, :0], w), RuntimeError, "non-empty spatial"),
+        (lambda x, w: F.conv2d(x[:, :3], w), RuntimeError, "expected 4 input channels"),
+        (lambda x, w: F.conv2d(x, w[0]), RuntimeError, "weight of 4 dimensions"),
+        (lambda x, w: F.conv2d(x, w, groups=4), RuntimeError, "multiple of groups=4"),
+        (lambda x, w: F.conv2d(x, w, groups=0), RuntimeError, "groups of at least 1"),
+        (lambda x, w: F.conv2d(x, w, gl.ones(5)), RuntimeError, r"bias of \[6\]"),
+        (lambda x, w: F.conv2d(x.double(), w), RuntimeError, "one floating type"),
+        (lambda x, w: F.conv2d(x, None), TypeError, "expected a Tensor"),
+        (lambda x, w: F.conv2d(x, w, stride=0), RuntimeError, "stride of at least 1"),
+        (lambda x, w: F.conv2d(x, w, stride=1.5), TypeError, "stride: expected integers"),
+        (lambda x, w: F.conv2d(x, w, stride=2**31), RuntimeError, "stride of at most"),
+        (lambda x, w: F.conv2d(x, w, padding=-1), RuntimeError, "padding of at least 0"),
+        (lambda x, w: F.conv2d(x, w, padding=(1, 1, 1)), RuntimeError, "1 or 2 numbers"),
+        (lambda x, w: F.conv2d(x, w, padding="full"), RuntimeError, "got 'full'"),
+        (lambda x, w: F.conv2d(x, w, None, 2, "same"), RuntimeError, "stride of 1"),
+        (lambda x, w: F.conv2d(x, w, dilation=3), RuntimeError, "output size of at least 1"),
+        (lambda x, w: F.conv_transpose2d(x, w), RuntimeError, "expected 6 input channels"),
+        (lambda x, w: F.conv_transpose2d(x, w[:4], None, 2, 0, 2), RuntimeError, "output_padding"),
+        (lambda x, w: nn.Conv2d(4, 6, 3, groups=3), ValueError, "divides 4 input"),
+        (lambda x, w: nn.Conv2d(4, 6, 3, 2, "same"), ValueError, "stride of 1"),
+        (lambda x, w: nn.ConvTranspose1d(4, 6, 3, padding_mode="reflect"), ValueError, "zeros"),
+    ],
+)
+def test_errors(call, error, message):
+    with pytest.raises(error, match=message):
+        call(gl.ones(2, 4, 5, 5), gl.ones(6, 4, 3, 3))
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="sets the threads by affinity")
+def test_bits_do_not_depend_on_the_thread_count():
+    script = """
+import hashlib, os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+import gradloom as gl
+gl.manual_seed(0)
+x, w = gl.randn(1, 24, 40, 9, requires_grad=True), gl.randn(200, 24, 3, 3, requires_grad=True)
+y = gl.nn.functional.conv2d(x, w, padding=1)
+for each in (y.detach(), *gl.autograd.grad(y, (x, w), y.detach())):
+    print(hashlib.sha256(each.numpy()).hexdigest())
+"""
+    one, many = (subprocess.check_output([sys.executable, "-c", script, n]) for n in "18")
+    assert one == many
