@@ -174,7 +174,7 @@ CASES = [
     activation("gelu", approximate="tanh", label="-tanh"),
     activation("leaky_relu", 0.2),
     activation("elu", 0.7),
-    activation("celu", 0.7),
+    activation("celu", 0.5),
     activation("softplus", 2, 9),
     activation("hardtanh", -2, 3),
     activation("threshold", 1, -3),

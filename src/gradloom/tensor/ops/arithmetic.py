@@ -89,7 +89,6 @@ def _rsqrt(x: Expr) -> Expr:
     return with_derivative(y, (x, lambda d: -0.5 * d * (y * y * y)))
 
 
-square = unary("square", _square, "`input ** 2`.", kinds=NUMERIC)
 reciprocal = unary("reciprocal", _reciprocal, "`1 / input`.", "float")
 sqrt = unary("sqrt", s.sqrt, "The square root.", "float")
 rsqrt = unary("rsqrt", _rsqrt, "`1 / sqrt(input)`.", "float")
@@ -143,6 +142,12 @@ def pow(input: Any, exponent: Any) -> Tensor:
         if exponent in _fixed_powers:
             return _fixed_powers[exponent](input, exponent)
     return (_float_power if is_floating(input, exponent) else _integer_power)(input, exponent)
+
+
+@published
+def square(input: Tensor) -> Tensor:
+    """`input ** 2`."""
+    return _fixed_powers[2](input, 2)
 
 
 def _extreme(value: Expr, a: Expr, b: Expr, beaten: Any) -> Expr:

@@ -122,6 +122,8 @@ default_generator._seed = int.from_bytes(os.urandom(8))
 
 def draw(device: Device, shape: Shape, generator: Generator | None = None) -> tuple[Tensor, Tensor]:
     """The operands of `random_bits` for one new draw of `shape`."""
+    if not isinstance(generator, Generator | None):
+        raise TypeError(f"random: expected a Generator, got {type(generator).__name__}")
     return (generator or mode.generator or default_generator)._draw(device, shape)
 
 

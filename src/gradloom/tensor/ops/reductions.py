@@ -15,6 +15,7 @@ from gradloom.kernels.reduce import lower_reduce
 from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import DTypeError, Tensor, axis_of, method, require_tensor
 from gradloom.tensor.dispatch import launch
+from gradloom.tensor.ops.conversion import checked_type
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.views import integers
 
@@ -33,6 +34,8 @@ def reduction(function: Function) -> Function:
         require_tensor(function.__name__, input)
         if options:
             options = {_NUMPY_NAMES.get(name, name): value for name, value in options.items()}
+            if options.get("dtype") is not None:
+                options["dtype"] = checked_type(function.__name__, options["dtype"])
         return function(input, *args, **options)
 
     return method(call)  # type: ignore[return-value]

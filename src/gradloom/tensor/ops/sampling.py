@@ -133,6 +133,8 @@ def randint_like(
 def randperm(n: int, *, generator: Source = None, **options: Any) -> Tensor:
     """The integers below `n` in random order."""
     spec = new_spec("randperm", (n,), options, int64)
+    if n - 1 > extremes(spec.dtype)[1]:
+        raise ValueError(f"randperm: expected a type that holds {n - 1}, got {spec.dtype}")
     keys = _integers("randperm", spec.like(dtype=int64), generator, 0, 1 << 62)
     _, order = launch("randperm", lower_sort, (), [keys], [None, keys._spec])
     return finished(order.to(spec.dtype), options)
