@@ -1,0 +1,7 @@
+"""Ready-made models."""
+
+from gradloom.models.gpt import GPT
+from gradloom.models.language import LanguageModel
+from gradloom.models.recurrent import RecurrentLM
+
+__all__ = ["GPT", "LanguageModel", "RecurrentLM"]

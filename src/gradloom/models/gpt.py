@@ -1,0 +1,128 @@
+"""A decoder-only transformer with GPT-2's architecture and parameter names."""
+
+from __future__ import annotations
+
+from math import sqrt
+from typing import NamedTuple
+
+import gradloom.nn.functional as F
+from gradloom import nn
+from gradloom.graph.dtypes import int64
+from gradloom.models.language import LanguageModel
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.ops.creation import arange
+
+_INITIAL_STD = 0.02
+
+
+class _Cache(NamedTuple):
+    """One block's past. The position is a tensor, so every token replays the same step."""
+
+    position: Tensor  # [1]
+    keys: Tensor  # [batch, heads, context, head width]
+    values: Tensor
+
+
+class _Attention(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.c_attn = nn.Linear(width, 3 * width)
+        self.c_proj = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, cache: _Cache | None) -> Tensor:
+        batch, length, width = x.shape
+        projected = self.c_attn(x).view(batch, length, 3, self.heads, width // self.heads)
+        query, key, value = projected.permute(2, 0, 3, 1, 4).unbind(0)
+        if cache is None:
+            dropout = self.dropout if self.training else 0.0
+            y = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout, is_causal=True)
+        else:
+            cache.keys.index_copy_(2, cache.position, key)
+            cache.values.index_copy_(2, cache.position, value)
+            filled = arange(cache.keys.shape[2], device=x.device) <= cache.position
+            y = F.scaled_dot_product_attention(query, cache.keys, cache.values, filled[None])
+        return self.c_proj(y.transpose(1, 2).reshape(batch, length, width))
+
+
+class _MLP(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.c_fc = nn.Linear(width, 4 * width)
+        self.c_proj = nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.c_proj(F.gelu(self.c_fc(x), approximate="tanh"))
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.ln_1 = nn.LayerNorm(width)
+        self.attn = _Attention(width, heads, dropout)
+        self.ln_2 = nn.LayerNorm(width)
+        self.mlp = _MLP(width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, cache: _Cache | None) -> Tensor:
+        x = x + self.dropout(self.attn(self.ln_1(x), cache))
+        return x + self.dropout(self.mlp(self.ln_2(x)))
+
+
+class GPT(LanguageModel):
+    """Learned positions, `layers` pre-norm blocks, and a head tied to the token embedding."""
+
+    context: int
+
+    def __init__(
+        self,
+        vocab_size: int,
+        *,
+        context: int = 64,
+        width: int = 128,
+        layers: int = 4,
+        heads: int = 4,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if min(context, width, layers, heads) < 1:
+            raise ValueError(
+                "GPT: expected a positive context, width, layers and heads, "
+                f"got {context}, {width}, {layers} and {heads}"
+            )
+        if width % heads:
+            raise ValueError(f"GPT: expected heads to divide the width {width}, got {heads} heads")
+        self.context = context
+        self.wte = nn.Embedding(vocab_size, width)
+        self.wpe = nn.Embedding(context, width)
+        self.dropout = nn.Dropout(dropout)
+        self.h = nn.ModuleList(_Block(width, heads, dropout) for _ in range(layers))
+        self.ln_f = nn.LayerNorm(width)
+        for name, module in self.named_modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                # Every block adds two projections to the residual stream.
+                terms = 2 * layers if name.endswith("c_proj") else 1
+                nn.init.normal_(module.weight, std=_INITIAL_STD / sqrt(terms))
+            if isinstance(module, nn.Linear):
+                nn.init.zeros_(module.bias)
+
+    def _features(self, ids: Tensor, state: list[Tensor] | None = None) -> Tensor:
+        if (length := ids.shape[1]) > self.context:
+            raise ValueError(f"GPT: expected at most {self.context} tokens, got {length}")
+        places = self.wpe.weight[:length] if state is None else self.wpe(state[0])
+        x = self.dropout(self.wte(ids) + places)
+        for n, block in enumerate(self.h):
+            x = block(x, None if state is None else _Cache(state[0], *state[2 * n + 1 : 2 * n + 3]))
+        if state is not None:
+            state[0].add_(1)
+        return self.ln_f(x)
+
+    def _head(self) -> tuple[Tensor, Tensor | None]:
+        return self.wte.weight, None
+
+    def _empty_state(self, batch: int) -> list[Tensor]:
+        """The position, then the keys and values of each block."""
+        table, heads = self.wte.weight, self.h[0].attn.heads
+        shape = batch, heads, self.context, table.shape[1] // heads
+        caches = [table.new_zeros(shape) for _ in range(2 * len(self.h))]
+        return [table.new_zeros(1, dtype=int64), *caches]

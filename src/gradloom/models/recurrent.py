@@ -1,0 +1,48 @@
+"""A recurrent language model."""
+
+from __future__ import annotations
+
+from gradloom import nn
+from gradloom.models.language import LanguageModel
+from gradloom.tensor.core import Tensor
+
+_CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
+
+
+class RecurrentLM(LanguageModel):
+    """An embedding, `layers` of `"lstm"`, `"gru"` or `"rnn"` cells, and a linear head."""
+
+    def __init__(
+        self,
+        vocab_size: int,
+        cell: str = "lstm",
+        *,
+        width: int = 256,
+        layers: int = 2,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if cell not in _CELLS:
+            raise ValueError(f"RecurrentLM: expected a cell in {list(_CELLS)}, got {cell!r}")
+        self.embedding = nn.Embedding(vocab_size, width)
+        between_layers = dropout if layers > 1 else 0.0
+        self.rnn = _CELLS[cell](width, width, layers, batch_first=True, dropout=between_layers)
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(width, vocab_size)
+
+    def _features(self, ids: Tensor, state: list[Tensor] | None = None) -> Tensor:
+        x = self.dropout(self.embedding(ids))
+        if state is None:
+            return self.dropout(self.rnn(x)[0])
+        x, final = self.rnn(x, tuple(state) if len(state) > 1 else state[0])
+        for part, value in zip(state, final if len(state) > 1 else [final]):
+            part.copy_(value)
+        return x
+
+    def _head(self) -> tuple[Tensor, Tensor | None]:
+        return self.head.weight, self.head.bias
+
+    def _empty_state(self, batch: int) -> list[Tensor]:
+        shape = self.rnn.num_layers, batch, self.rnn.hidden_size
+        parts = 2 if isinstance(self.rnn, nn.LSTM) else 1
+        return [self.head.weight.new_zeros(shape) for _ in range(parts)]
