@@ -1,0 +1,119 @@
+"""The files of a run. `docs/formats.md` describes them."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradloom.io import FileFormatError, atomic_path, load, save
+from gradloom.tensor.core import Tensor
+
+FORMAT_VERSION = 1
+CONFIG, LOG, PLOT = "run.json", "metrics.jsonl", "loss.png"
+WEIGHTS, CHECKPOINT = "model.safetensors", "checkpoint.safetensors"
+# In the order of their removal: weights never outlive their checkpoint.
+_FILES = (PLOT, WEIGHTS, CHECKPOINT, LOG, CONFIG)
+
+
+class CheckpointError(RuntimeError):
+    """A run's files are missing or damaged, or do not fit what is being resumed."""
+
+
+def _line(record: dict[str, float]) -> bytes:
+    # JSON has no NaN or infinity.
+    plain = {name: value if math.isfinite(value) else None for name, value in record.items()}
+    return json.dumps(plain).encode() + b"\n"
+
+
+class RunDirectory:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        # Each checkpoint carries the log, so that the two agree after any crash.
+        self._log = bytearray()
+
+    def holds_run(self) -> bool:
+        return any((self.path / name).exists() for name in _FILES)
+
+    def clear(self, overwrite: bool) -> None:
+        if self.holds_run() and not overwrite:
+            raise FileExistsError(
+                f"{self.path} already holds a run; pass resume=True or overwrite=True"
+            )
+        for name in _FILES:
+            (self.path / name).unlink(missing_ok=True)
+
+    def begin(self, config: dict[str, Any], records: list[dict[str, float]]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        # What a kill in the middle of a write leaves behind.
+        for name in _FILES:
+            for stale in self.path.glob(f".{name}.*.tmp"):
+                stale.unlink()
+        with atomic_path(self.path / CONFIG) as temporary:
+            header = {"format": FORMAT_VERSION, "config": config}
+            temporary.write_text(json.dumps(header, indent=1) + "\n", "utf-8")
+        self.write_log(records)
+
+    def read_config(self) -> dict[str, Any]:
+        if not (path := self.path / CONFIG).exists():
+            raise CheckpointError(f"there is no run in {self.path}: {CONFIG} is missing")
+        try:
+            header = json.loads(path.read_bytes())
+            if header["format"] == FORMAT_VERSION:
+                return dict(header["config"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise CheckpointError(f"{path} is damaged: {error}") from error
+        raise CheckpointError(
+            f"{path} has format {header['format']!r}, and this gradloom reads format "
+            f"{FORMAT_VERSION}; upgrade gradloom"
+        )
+
+    def write_log(self, records: list[dict[str, float]]) -> None:
+        self._log = bytearray().join(map(_line, records))
+        with atomic_path(self.path / LOG) as temporary:
+            temporary.write_bytes(self._log)
+
+    def append_log(self, record: dict[str, float]) -> None:
+        self._log += (line := _line(record))
+        try:
+            with (self.path / LOG).open("ab") as file:
+                file.write(line)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path / LOG)) from None
+
+    def write_checkpoint(self, state: dict[str, Any]) -> None:
+        save({**state, "log": np.frombuffer(bytes(self._log), np.uint8)}, self.path / CHECKPOINT)
+
+    def read_checkpoint(self) -> dict[str, Any] | None:
+        """What was written, with the log as `"records"`; None if the run had yet to save."""
+        if not any((self.path / name).exists() for name in (CHECKPOINT, WEIGHTS)):
+            return None
+        state = self._load(CHECKPOINT)
+        if not {"model", "optimizer", "data", "best", "log"} <= state.keys():
+            raise CheckpointError(f"{self.path / CHECKPOINT} is damaged, or is no checkpoint")
+        state["records"] = [
+            {name: math.nan if value is None else value for name, value in json.loads(line).items()}
+            for line in state.pop("log").tobytes().splitlines()
+        ]
+        return state
+
+    def write_weights(self, weights: dict[str, Tensor]) -> None:
+        save(weights, self.path / WEIGHTS)
+
+    def read_weights(self) -> dict[str, Tensor]:
+        return self._load(WEIGHTS)
+
+    def _load(self, name: str) -> dict[str, Any]:
+        if not (path := self.path / name).exists():
+            raise CheckpointError(f"{path} is missing")
+        try:
+            content = load(path)
+        except FileFormatError as error:
+            raise CheckpointError(str(error).removeprefix("load: ")) from error
+        if not isinstance(content, dict):
+            raise CheckpointError(f"{path} is damaged: it holds a {type(content).__name__}")
+        return content

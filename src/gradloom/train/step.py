@@ -1,0 +1,98 @@
+"""One optimizer step over a group of batches, and one pass of validation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from gradloom.models.evaluating import evaluating
+from gradloom.nn.module import Module
+from gradloom.nn.utils import clip_grad_norm_
+from gradloom.optim import Optimizer
+from gradloom.tensor.compile.compiled import compile
+from gradloom.tensor.compile.tree import flatten
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.mode import no_grad
+from gradloom.tensor.ops.exchange import tensor
+
+Measure = Callable[[Any, Any], Any]
+
+_IGNORE_INDEX = -100
+
+
+def count_targets(batch: Any) -> int:
+    """The labels that are not ignored, if the batch ends in labels; otherwise its rows."""
+    tensors: list[Tensor] = []
+    flatten(batch, tensors)
+    if not tensors:
+        raise TypeError(f"Trainer: expected a batch that holds tensors, got {type(batch).__name__}")
+    if tensors[-1].is_floating_point():
+        return len(tensors[-1]) if tensors[-1].ndim else 1
+    return int((tensors[-1].long() != _IGNORE_INDEX).sum())
+
+
+class Stepper:
+    """The trainer's arithmetic."""
+
+    def __init__(
+        self,
+        model: Module,
+        loss: Measure,
+        optimizer: Optimizer,
+        count: Callable[[Any], Any],
+        clip_norm: float | None,
+        compiled: bool,
+    ) -> None:
+        self.model, self.loss, self.optimizer = model, loss, optimizer
+        self.count, self.clip_norm = count, clip_norm
+        self._train = compile(self._train_batch) if compiled else self._train_batch
+        self._evaluate = compile(self._loss_of) if compiled else self._loss_of
+
+    def _loss_of(self, batch: Any) -> Tensor:
+        loss = self.loss(self.model, batch)
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            got = f"shape {list(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
+            raise TypeError(f"Trainer: expected the loss to be a tensor of one element, got {got}")
+        return loss
+
+    def _train_batch(self, batch: Any, share: Tensor | None, first: bool, last: bool) -> Tensor:
+        if first:
+            self.optimizer.zero_grad()
+        loss = self._loss_of(batch)
+        if share is not None:
+            loss = loss * share
+        loss.backward()
+        if last:
+            if self.clip_norm is not None:
+                groups = self.optimizer.param_groups
+                clip_grad_norm_([p for group in groups for p in group["params"]], self.clip_norm)
+            self.optimizer.step()
+        return loss.detach()
+
+    def _counted(self, batches: Iterable[Any]) -> Iterable[tuple[Any, float]]:
+        # A mean over nothing may be NaN, which a weight of zero would not remove.
+        return ((batch, count) for batch in batches if (count := float(self.count(batch))))
+
+    def train(self, group: list[Any]) -> float:
+        """Update the weights as if `group` were one batch, and return its loss."""
+        if len(group) == 1:
+            return float(self._train(group[0], None, True, True))
+        counted = list(self._counted(group))
+        total, loss = sum(count for _, count in counted), 0.0
+        like = self.optimizer.param_groups[0]["params"][0]
+        for number, (batch, count) in enumerate(counted, 1):
+            share = tensor(count / total, dtype=like.dtype.compute, device=like.device)
+            loss += float(self._train(batch, share, number == 1, number == len(counted)))
+        return loss
+
+    def evaluate(self, batches: Iterable[Any], metrics: Mapping[str, Measure]) -> dict[str, float]:
+        sums, total = dict.fromkeys(["loss", *metrics], 0.0), 0.0
+        with evaluating(self.model), no_grad():
+            for batch, count in self._counted(batches):
+                total += count
+                sums["loss"] += count * float(self._evaluate(batch))
+                for name, metric in metrics.items():
+                    sums[name] += count * float(metric(self.model, batch))
+        if not total:
+            raise ValueError("Trainer: the validation batches hold nothing to evaluate")
+        return {name: value / total for name, value in sums.items()}
