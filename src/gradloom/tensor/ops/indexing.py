@@ -194,9 +194,16 @@ class _StandsForView(Cell):
         super().hold(buffer)
 
 
+def _as_tuple(index: Any) -> tuple[Any, ...]:
+    if isinstance(index, list) and any(isinstance(item, list | tuple | Tensor) for item in index):
+        # PyTorch reads it as a tuple and NumPy as an array.
+        raise IndexError("index: a nested list is ambiguous; pass a tuple or a tensor")
+    return index if isinstance(index, tuple) else (index,)
+
+
 @method
 def __getitem__(self: Tensor, index: Any) -> Tensor:
-    index = index if isinstance(index, tuple) else (index,)
+    index = _as_tuple(index)
     if _BASIC.issuperset(map(type, index)):
         return basic_index(self, index)
     view, selectors = _parse(self, index)
@@ -249,7 +256,7 @@ def _assign(x: Tensor, index: tuple[Any, ...], value: Any, add: bool) -> None:
 
 @method
 def __setitem__(self: Tensor, index: Any, value: Any) -> None:
-    _assign(self, index if isinstance(index, tuple) else (index,), value, add=False)
+    _assign(self, _as_tuple(index), value, add=False)
 
 
 @method

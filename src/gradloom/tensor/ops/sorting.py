@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import DType, extremes, float64, int32, int64
@@ -12,6 +12,7 @@ from gradloom.kernels.sort import lower_search, lower_sort
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
 from gradloom.tensor.dispatch import constant, launch
 from gradloom.tensor.ops.arithmetic import where
+from gradloom.tensor.ops.extremes import Extremes
 from gradloom.tensor.ops.gathering import gather_along, scatter_along
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.lookup import take_rows
@@ -21,11 +22,6 @@ from gradloom.tensor.ops.scans import cumsum
 from gradloom.tensor.ops.writes import filled
 
 __all__ = ["argsort", "bucketize", "kthvalue", "median", "searchsorted", "sort", "topk", "unique"]
-
-
-class ValuesAndIndices(NamedTuple):
-    values: Tensor
-    indices: Tensor
 
 
 def _key(x: Expr, dtype: DType, key_type: DType) -> Expr:
@@ -52,9 +48,9 @@ def _order(op: str, x: Tensor, axis: int, descending: bool) -> Tensor:
     return places.transpose(axis, -1)
 
 
-def _picked(op: str, x: Tensor, axis: int, indices: Tensor) -> ValuesAndIndices:
+def _picked(op: str, x: Tensor, axis: int, indices: Tensor) -> Extremes:
     values = gather_along(op, x, axis, indices) if x.ndim else x.clone()
-    return ValuesAndIndices(values, indices.contiguous())
+    return Extremes(values, indices.contiguous())
 
 
 @method
@@ -68,7 +64,7 @@ def argsort(
 @method
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = False
-) -> ValuesAndIndices:
+) -> Extremes:
     """The sorted values along `dim` and where each came from."""
     axis = axis_of("sort", dim, input.ndim)
     return _picked("sort", input, axis, _order("sort", input, axis, descending))
@@ -84,19 +80,19 @@ def _axis_holding(op: str, x: Tensor, dim: int, k: int, least: int) -> int:
 @method
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> ValuesAndIndices:
+) -> Extremes:
     """The `k` largest or smallest elements along `dim`, in order. Ties go to the lower index."""
     axis = _axis_holding("topk", input, dim, k, 0)
     return _picked("topk", input, axis, _order("topk", input, axis, largest).narrow(axis, 0, k))
 
 
-def _one_of(op: str, x: Tensor, axis: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
+def _one_of(op: str, x: Tensor, axis: int, indices: Tensor, keepdim: bool) -> Extremes:
     found = _picked(op, x, axis, indices)
-    return found if keepdim else ValuesAndIndices(*(each.squeeze(axis) for each in found))
+    return found if keepdim else Extremes(*(each.squeeze(axis) for each in found))
 
 
 @method
-def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Extremes:
     """The `k`th smallest element along `dim`, counted from 1."""
     axis = _axis_holding("kthvalue", input, dim, k, 1)
     indices = _order("kthvalue", input, axis, False).narrow(axis, k - 1, 1)

@@ -1,0 +1,106 @@
+"""Random programs: compiled equals eager equals PyTorch, in results, writes and gradients."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from guarded import guarded_memory
+from oracle import TOLERANCE, as_numpy, assert_close
+from random_programs import overlaps_itself, random_program
+
+import gradloom as gl
+
+DEFAULT_SEEDS, ALL_SEEDS = 30, 600
+
+
+def backward(lib, results):
+    rng = np.random.default_rng(1)
+    tracked = [y for y in results if y.requires_grad]
+    seeds = [rng.uniform(-1, 1, tuple(y.shape)) for y in tracked]
+    if tracked:
+        sum((y * lib.tensor(dy, dtype=y.dtype)).sum() for y, dy in zip(tracked, seeds)).backward()
+
+
+def observe(program, lib, wrap=lambda function: function):
+    """Everything that two calls leave behind, by name."""
+    state = program.data(lib, 0)[0][-1]
+
+    @wrap
+    def step(*arguments):
+        values = program.values(lib, state, arguments)
+        results = [values[name] for name in program.results]
+        if not program.backward_inside:
+            return results
+        backward(lib, results)
+        return [y.detach() for y in results]
+
+    tensors = {"state": state}
+    for call in range(2):
+        storages, arguments = program.data(lib, call)
+        results = step(*arguments)
+        if not program.backward_inside:
+            backward(lib, results)
+        grads = [lib.zeros_like(x) if x.grad is None else x.grad for x in arguments]
+        for kind, group in {"result": results, "storage": storages, "grad": grads}.items():
+            tensors |= {f"{kind} {n} of call {call}": x.detach() for n, x in enumerate(group)}
+    # Read only now, so that the first call's results have had to survive the second.
+    seen = {name: as_numpy(x).copy() for name, x in tensors.items()}
+    # A write to a result shows in just those tensors that it aliases.
+    for y in results:
+        if not overlaps_itself(y):
+            y.detach().add_(1)
+    return seen | {
+        f"{name}, later": as_numpy(x) for name, x in tensors.items() if "grad" not in name
+    }
+
+
+def check(program):
+    expected = observe(program, torch)
+    with guarded_memory():
+        found = {"eager": observe(program, gl), "compiled": observe(program, gl, gl.compile)}
+    for mode, seen in found.items():
+        for name, wanted in expected.items():
+            assert_close(seen[name], wanted, 20 * TOLERANCE[program.dtype], f"{mode}: {name}")
+
+
+def fails(program):
+    try:
+        if program.reference_values() is not None:
+            check(program)
+    except Exception:
+        return True
+    return False
+
+
+def minimised(program):
+    """A failing program from which no line or result can be dropped."""
+    while True:
+        smaller = [
+            replace(program, **{field: items[:n] + items[n + 1 :]})
+            for field, items in (("results", program.results), ("lines", program.lines))
+            for n in reversed(range(len(items)))
+        ]
+        if (found := next(filter(fails, smaller), None)) is None:
+            return program
+        program = found
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(n, marks=[pytest.mark.full] * (n >= DEFAULT_SEEDS)) for n in range(ALL_SEEDS)],
+)
+def test_random_program(seed):
+    program = random_program(seed)
+    try:
+        check(program)
+    except Exception as error:
+        error.add_note(f"The smallest program that still fails:\n{minimised(program)}")
+        raise
+
+
+def test_guards_notice_a_stray_write():
+    with pytest.raises(AssertionError, match="after a block of 12 bytes"), guarded_memory():
+        x = gl.zeros(3)
+        x._spec = x._spec.like((4,))
+        x[3] = 1
