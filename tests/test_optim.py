@@ -26,6 +26,8 @@ CONFIGURATIONS = [
     ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
     ("Adagrad", {"lr": 0.1, "lr_decay": 0.1, "initial_accumulator_value": 0.5}),
     ("Adadelta", {"rho": 0.8, "weight_decay": 0.1, "eps": 1e-3}),
+    ("Muon", {"lr": 0.05}),
+    ("Muon", {"nesterov": False, "ns_steps": 3, "adjust_lr_fn": "match_rms_adamw"}),
 ]
 both_modes = pytest.mark.parametrize("wrap", [lambda f: f, gl.compile], ids=["eager", "compiled"])
 
@@ -303,6 +305,9 @@ def test_what_a_replay_would_skip_is_refused():
         (lambda p: optim.AdamW([p], betas=(0.9, 1)), ValueError, "AdamW: expected beta2"),
         (lambda p: optim.Adam([p], differentiable=True), NotImplementedError, "differentiable"),
         (lambda p: optim.Adadelta([p], rho=2), ValueError, "rho"),
+        (lambda p: optim.Muon([p]), ValueError, "matrices"),
+        (lambda p: optim.LBFGS([p], line_search_fn="armijo"), ValueError, "strong_wolfe"),
+        (lambda p: optim.LBFGS([p]).add_param_group({"params": []}), ValueError, "one param"),
     ],
 )
 def test_bad_arguments(build, error, message):
@@ -368,3 +373,66 @@ def test_parameters_as_a_vector():
     assert [values(p).tolist() for p in parameters] == [[[2, 4], [6, 8]], 10]
     with pytest.raises(ValueError, match="4 elements"):
         vector_to_parameters(vector, parameters[:1])
+
+
+def rosenbrock(library, wrap=lambda f: f, **options):
+    head = library.tensor([[-1.2, 1.0], [0.5, -0.3]], dtype=library.float64, requires_grad=True)
+    tail = library.tensor([0.8], dtype=library.float64, requires_grad=True)
+    unused = library.tensor([2.0], dtype=library.float64, requires_grad=True)
+    optimizer = library.optim.LBFGS([head, tail, unused], **options)
+
+    @wrap
+    def closure():
+        optimizer.zero_grad()
+        x = library.cat([head.flatten(), tail])
+        loss = (10 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+        loss.backward()
+        return loss
+
+    return optimizer, closure
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lr": 0.1, "max_iter": 7},
+        {"lr": 0.1, "max_iter": 4, "history_size": 3},
+        {"max_iter": 6, "history_size": 4, "line_search_fn": "strong_wolfe"},
+        {"lr": 0.01, "max_iter": 5, "max_eval": 30, "line_search_fn": "strong_wolfe"},
+        {"lr": 30, "max_iter": 5, "max_eval": 30, "line_search_fn": "strong_wolfe"},
+    ],
+)
+def test_lbfgs_follows_pytorch_across_a_resume(options, wrap):
+    theirs, their_closure = rosenbrock(torch, **options)
+    ours, closure = rosenbrock(gl, wrap, **options)
+    for number in range(4):
+        if number == 2:
+            old, (ours, closure) = ours, rosenbrock(gl, wrap)
+            ours.load_state_dict(old.state_dict())
+            vector = parameters_to_vector(optimizer_parameters(old))
+            vector_to_parameters(vector, optimizer_parameters(ours))
+        expected = theirs.step(their_closure).item()
+        assert ours.step(closure).item() == pytest.approx(expected, rel=1e-6, abs=1e-12)
+    for got, expected in zip(optimizer_parameters(ours), optimizer_parameters(theirs)):
+        np.testing.assert_allclose(values(got), values(expected), rtol=1e-6)
+    for count in ("func_evals", "n_iter"):
+        assert ours.state_dict()["state"][0][count] == theirs.state_dict()["state"][0][count]
+
+
+@pytest.mark.parametrize("dtype", [gl.float32, gl.bfloat16])
+def test_lbfgs_backs_away_from_a_loss_that_is_not_finite(dtype):
+    p = leaf([3.0], dtype)
+    optimizer = optim.LBFGS([p], lr=50, max_eval=100, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (p.float() - p.float().log()).sum()
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    optimizer.step(closure)
+    assert p.item() == pytest.approx(1, abs=1e-2)
+    with pytest.raises(gl.CompileError, match="compile its closure"):
+        gl.compile(lambda: optimizer.step(closure))()

@@ -6,14 +6,15 @@ step, serves every step of a schedule.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gradloom.graph.device import Device
-from gradloom.graph.dtypes import DType, float32
+from gradloom.graph.dtypes import DType, float16, float32
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.scalar import cast, where
 from gradloom.graph.spec import ShapeError, dense
@@ -162,8 +163,8 @@ class FusedOptimizer(Optimizer):
     def __init__(self, params: Params, defaults: Options) -> None:
         super().__init__(params, defaults)
         self._values: dict[tuple[Any, ...], _GroupValues] = {}
-        # A 0-d bool that turns the update off where it is false.
         self._gate: Tensor | None = None
+        self._float16_scale: Tensor | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_values": {}}
@@ -195,6 +196,18 @@ class FusedOptimizer(Optimizer):
         for group in self.param_groups:
             self._step_group(group)
         return loss
+
+    @contextmanager
+    def _gated(self, gate: Tensor, float16_scale: Tensor) -> Iterator[None]:
+        """Inside, a step changes nothing unless the 0-d `gate` holds.
+
+        It divides float16 gradients by `float16_scale`, which in their own type would underflow.
+        """
+        self._gate, self._float16_scale = gate, float16_scale
+        try:
+            yield
+        finally:
+            self._gate = self._float16_scale = None
 
     def _step_group(self, group: Options) -> None:
         # A plain dict, whose numbers can be read without tying a trace to them.
@@ -235,6 +248,8 @@ class FusedOptimizer(Optimizer):
             grad, state, dtype = parameter.grad, self.state[parameter], parameter._spec.dtype
             if grad._spec.shape != parameter._spec.shape:
                 _require_shape(op, "grad", grad, parameter)
+            if self._float16_scale is not None and dtype is float16:
+                grad = grad.detach().to(float32) / self._float16_scale.to(device=grad.device)
             kept = rule.state if dtype.compute is dtype else {**rule.state, "master": 0.0}
             targets = [parameter, *[_state_tensor(op, parameter, state, *k) for k in kept.items()]]
             step = [_element(values.steps, place)] if rule.counts_steps else []

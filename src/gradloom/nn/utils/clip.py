@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache, reduce
 from math import inf, isfinite
 from typing import Any
 
 from gradloom.graph import scalar as s
-from gradloom.graph.device import CPU
+from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType, float32, promote_types
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import dense
-from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.mode import no_grad
-from gradloom.tensor.ops.joining import stack
+from gradloom.kernels.pointwise import lower_map
+from gradloom.kernels.reduce import lower_reduce
+from gradloom.tensor.core import Tensor, require_tensor, wrap
+from gradloom.tensor.dispatch import empty, update
+from gradloom.tensor.mode import mode, no_grad
 from gradloom.tensor.ops.pointwise import Elementwise, typed
-from gradloom.tensor.ops.reductions import reduce_formula
+from gradloom.tensor.ops.reductions import cast_to, reduce_formula
 from gradloom.tensor.ops.writes import filled
 
+_PRODUCT = (argument(0) * argument(1),)
 _root = Elementwise("norm", lambda x, power: s.sqrt(x) if power == 2 else x ** (1 / power))
 _shrinkage = Elementwise("clip_grad_norm_", lambda norm, top: s.at_most(top / (norm + 1e-6), 1.0))
 _clamp = Elementwise("clip_grad_value_", lambda x, limit: s.clamp(x, -limit, limit))
@@ -37,18 +41,43 @@ def _term(power: float, dtype: DType) -> Expr:
     return typed(term, dtype, dtype)
 
 
-def _reduced(op: str, formula: Expr, x: Tensor) -> Tensor:
-    return reduce_formula("grad_norm", op, formula, [x], tuple(range(x.ndim)), False)
+def _combined(op: str, formula: Expr, tensors: list[Tensor], device: Device) -> Tensor:
+    """Reduce `formula` over all the elements of `tensors`, which are on `device`."""
+    dtype = formula.attribute
+    parts, scalar = empty(dense(device, dtype, (len(tensors),))), dense(device, dtype, ())
+    for place, x in enumerate(tensors):
+        attributes = formula, op, tuple(range(x.ndim))
+        update("grad_norm", lower_reduce, attributes, [x], [wrap(parts._cell, scalar, place)])
+    return reduce_formula("grad_norm", op, cast_to(dtype), [parts], (0,), False)
 
 
-def _total_norm(grads: list[Tensor], power: float) -> Tensor:
-    if not grads:
-        return filled(dense(CPU, float32, ()), 0)
-    op, device = "max" if power == inf else "add", grads[0].device
+def total_norm(grads: list[Tensor], power: float) -> Tensor:
+    """The norm of all of `grads` as one vector, on the device of the first."""
+    by_device = defaultdict(list)
+    for grad in grads:
+        if grad.numel():
+            by_device[grad.device].append(grad)
+    if not by_device:
+        return filled(dense(grads[0].device if grads else CPU, float32, ()), 0)
+    op = "max" if power == inf else "add"
     dtype = reduce(promote_types, {grad.dtype.compute for grad in grads})
-    parts = [_reduced(op, _term(power, dtype), grad).to(device=device) for grad in grads]
-    total = _reduced(op, s.cast(argument(0), dtype), stack(parts))
+    totals = [
+        _combined(op, _term(power, dtype), each, device).to(device=grads[0].device)
+        for device, each in by_device.items()
+    ]
+    total = reduce(lambda a, b: a.maximum(b) if power == inf else a + b, totals)
     return total if power in (1, inf) else _root(total, power=power)
+
+
+def scale_in_place(label: str, grads: list[Tensor], factor: Tensor) -> None:
+    """Multiply each of `grads` by the 0-d `factor`."""
+    factors = {device: factor.to(device=device) for device in {grad.device for grad in grads}}
+    for grad in grads:
+        # Out of place in a trace, where the product can then fuse into the optimizer's update.
+        if mode.trace is None and grad._spec.is_dense:
+            update(label, lower_map, _PRODUCT, [grad, factors[grad.device]], [grad])
+        else:
+            grad.mul_(factors[grad.device])
 
 
 @no_grad()
@@ -67,13 +96,11 @@ def clip_grad_norm_(
         raise ValueError(f"clip_grad_norm_: expected a positive norm_type, got {norm_type}")
     if not isinstance(max_norm, Tensor) and not max_norm >= 0:
         raise ValueError(f"clip_grad_norm_: expected a max_norm of at least 0, got {max_norm}")
-    grads = [grad for grad in _gradients("clip_grad_norm_", parameters) if grad.numel()]
-    norm = _total_norm(grads, power)
+    grads = _gradients("clip_grad_norm_", parameters)
+    norm = total_norm(grads, power)
     if error_if_nonfinite and not isfinite(value := norm.item()):
         raise RuntimeError(f"clip_grad_norm_: expected a finite gradient norm, got {value}")
-    factor = _shrinkage(norm, max_norm)
-    for grad in grads:
-        grad.mul_(factor.to(device=grad.device))
+    scale_in_place("clip_grad_norm_", grads, _shrinkage(norm, max_norm))
     return norm
 
 

@@ -1,0 +1,6 @@
+"""Mixed precision."""
+
+from gradloom.optim.scaler import GradScaler
+from gradloom.tensor.ops.mixed_precision import autocast
+
+__all__ = ["GradScaler", "autocast"]
