@@ -19,7 +19,7 @@ def as_numpy(tensor):
         return tensor.numpy() if isinstance(tensor, gl.Tensor) else np.asarray(tensor)
     if tensor.dtype is torch.bfloat16:
         return tensor.detach().float().numpy().astype(ml_dtypes.bfloat16)
-    return tensor.detach().numpy()
+    return tensor.numpy(force=True)
 
 
 def from_torch(tensor):

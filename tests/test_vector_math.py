@@ -50,3 +50,8 @@ def test_rounding_to_half_types_matches_pytorch(name):
     x = np.frombuffer(np.random.default_rng(0).bytes(400_000), np.float32).copy()
     found = gl.tensor(x).to(getattr(gl, name)).to(gl.float32).numpy()
     np.testing.assert_array_equal(found, torch.tensor(x).to(getattr(torch, name)).float().numpy())
+
+
+def test_saturation_is_exact():
+    x = gl.tensor([-1e30, -25.0, 25.0, 1e30])
+    assert x.erf().tolist() == x.tanh().tolist() == [-1, -1, 1, 1]

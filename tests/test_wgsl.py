@@ -81,7 +81,7 @@ def run(device, plan, result):
             ]
         )
         entries = [{"binding": n, "resource": {"buffer": b}} for n, (b, _) in enumerate(bound)]
-        module = device.create_shader_module(code=print_shader(launch.function, Workgroups.lanes))
+        module = device.create_shader_module(code=print_shader(launch.function))
         pipeline = device.create_compute_pipeline(
             layout=device.create_pipeline_layout(bind_group_layouts=[layout]),
             compute={"module": module, "entry_point": "main"},

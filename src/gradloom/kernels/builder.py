@@ -52,9 +52,8 @@ class Builder:
         used: set[Value] = set()
         ir.remove_unused(body, used)
         ir.remove_unused(setup, used)
-        return ir.Function(
-            name, self.parameters, self.scratch_memories, self.variables, setup, body
-        )
+        memories = self.parameters, self.scratch_memories
+        return ir.Function(name, *memories, self.variables, setup, body, self.target.lanes)
 
     def memory_parameter(self, dtype: DType) -> Memory:
         self.parameters.append(memory := Memory(dtype))

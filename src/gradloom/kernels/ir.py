@@ -144,6 +144,7 @@ class Function:
     variables: list[Variable]
     setup: Block
     body: Block
+    lanes: int
 
 
 def statements(block: Block) -> Iterator[Statement]:

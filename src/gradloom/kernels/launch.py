@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType, float32, float64, int64, position
-from gradloom.graph.expr import Expr
+from gradloom.graph.expr import Expr, cost
 from gradloom.graph.nodes import Buffer, Ref
 from gradloom.graph.spec import Shape, dense
 from gradloom.kernels.access import Access, BoundLeaf
@@ -18,6 +18,8 @@ from gradloom.kernels.ir import Function
 from gradloom.kernels.language import Program, unravel
 from gradloom.kernels.operand import Leaf, Operand
 from gradloom.kernels.target import Target
+
+_LONG_FORMULA = 20
 
 
 class Fixed(NamedTuple):
@@ -79,6 +81,19 @@ class Launcher:
         """Uninitialised, contiguous memory for the launches of one op."""
         buffer = Buffer(self.device, dtype, prod(shape))
         return Operand.source(Ref(buffer, dense(self.device, dtype, shape)))
+
+    def paired(self, run: int) -> Launcher:
+        """This plan with two vectors in flight, if lane loops of `run` elements fill them.
+
+        One vector at a time, a long chain of dependent steps (`exp`, a sum) leaves a core idle.
+        """
+        target = self.target.paired
+        fills = run % target.lanes == 0 or run >= 4 * target.lanes
+        return replace(self, target=target) if fills else self
+
+    def paired_for(self, operand: Operand, run: int) -> Launcher:
+        """As `paired`, if the operand's formulas are long enough to wait on their own results."""
+        return self.paired(run) if cost(operand.formulas) >= _LONG_FORMULA else self
 
     def launch(
         self,

@@ -33,6 +33,7 @@ def lower_map(plan: Launcher, out: Operand) -> None:
     transposes = rows > 1 and any(leaf.strides[1] > 1 for leaf in out.all_leaves)
     width = min(columns, _TRANSPOSE_BLOCK if transposes else plan.target.grain)
     height = max(plan.target.grain // width, 1)
+    plan = plan if transposes else plan.paired_for(out, width)
     plan.launch(pointwise, (ceil_div(rows, height), ceil_div(columns, width)), out, height, width)
 
 

@@ -89,7 +89,8 @@ def _by_rows(plan: Launcher, x: Operand, out: Operand, op: str) -> None:
     whole = parts == (1, 1)
     partial = out.split(0, kept, 1, 1) if whole else plan.temporary((kept, *parts), x.dtype.compute)
     grid = (ceil_div(kept, count), *parts)
-    plan.launch(reduce_rows, grid, x.split(1, rows, columns), partial, op, count, height, width)
+    arguments = x.split(1, rows, columns), partial, op, count, height, width
+    plan.paired(width).launch(reduce_rows, grid, *arguments)
     if not whole:
         lower_reduce(plan, partial, out, op, (1, 2))
 

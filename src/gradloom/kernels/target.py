@@ -28,6 +28,11 @@ class Target(ABC):
     # How many programs run at once. It may shape a grid, but never the order of a sum.
     parallelism: int
 
+    @property
+    def paired(self) -> Target:
+        """This device as a kernel sees it if it wants two vectors in flight."""
+        return self
+
     def expand(self, op: str, args: tuple[Value, ...]) -> Value | None:
         """`op` in terms of simpler operations, or None if the printer has it."""
         return None

@@ -82,13 +82,13 @@ class CpuBackend(Backend):
 
     def address(self, kernel: Function) -> int:
         if kernel not in self._addresses:
-            source = print_kernel(kernel, self.target.lanes, self._symbol)
+            source = print_kernel(kernel, self._symbol)
             self._addresses[kernel] = self._load(source)
         return self._addresses[kernel]
 
     def _symbol(self, routine: Function) -> str:
         if routine not in self._routines:
-            source = print_routine(routine, self.target.lanes, self._symbol)
+            source = print_routine(routine, self._symbol)
             name = f"{routine.name}_{self.jit.key(source)[:16]}"
             self._symbols[name] = self._load(source)
             self._routines[routine] = name

@@ -58,7 +58,7 @@ def matmul(
     front, back = k.span(part, part_depth, a.shape[2])
     columns = right - left
     panels = k.scratch(1, _PACKED_BYTES // dtype.itemsize, dtype)
-    band_copy = k.scratch(_SLAB, _BAND + k.width, dtype)
+    band_copy = k.scratch(_SLAB, _BAND + 8, dtype)
     if variant.direct:
         sums = out.tile(part, batch).at(top, left)
     else:
@@ -154,6 +154,8 @@ def lower_matmul(plan: Launcher, target: CpuTarget, a: Operand, b: Operand, out:
     block = height, width, region_height, part_depth, slab, int(keeps)
     flops = 2 * out.numel * depth
     grid_of_blocks = (*grid, ceil_div(region_height, height))
-    plan.launch(matmul, grid_of_blocks, a, b, result, block, variant, flops=flops)
+    plan.paired_for(result, width).launch(
+        matmul, grid_of_blocks, a, b, result, block, variant, flops=flops
+    )
     if parts > 1:
         lower_reduce(plan, result, out, "add", (0,))

@@ -24,15 +24,15 @@ from gradloom.kernels.builder import is_constant
 from gradloom.kernels.ir import Memory, Value
 
 ENTRY = "entry_point"
-PADDING = 128
+PADDING = 256
 # One word that a thread keeps, like its scratch memory, through the programs of a launch. It starts
 # as -1, and lets a program know what the thread's previous one left behind.
 MEMO = Memory(int64, 1, written=True)
 
 
-def print_kernel(function: ir.Function, lanes: int, symbol: Callable[[ir.Function], str]) -> str:
+def print_kernel(function: ir.Function, symbol: Callable[[ir.Function], str]) -> str:
     """`symbol` names each routine that the kernel calls."""
-    printer = _Printer(function, lanes, symbol)
+    printer = _Printer(function, symbol)
     arguments, slots, scratch = (
         Register(f"%{n}", "ptr") for n in ("arguments", "slots", "scratch")
     )
@@ -62,8 +62,8 @@ def print_kernel(function: ir.Function, lanes: int, symbol: Callable[[ir.Functio
     return printer.module("ptr %arguments, ptr %slots, i64 %first, i64 %last, ptr %scratch")
 
 
-def print_routine(function: ir.Function, lanes: int, symbol: Callable[[ir.Function], str]) -> str:
-    printer = _Printer(function, lanes, symbol)
+def print_routine(function: ir.Function, symbol: Callable[[ir.Function], str]) -> str:
+    printer = _Printer(function, symbol)
     for number, parameter in enumerate(function.parameters):
         element = "ptr" if isinstance(parameter, Memory) else typed(parameter.dtype).element
         printer.registers[parameter] = Register(f"%p{number}", element)
@@ -75,17 +75,16 @@ def print_routine(function: ir.Function, lanes: int, symbol: Callable[[ir.Functi
 class _Printer(Emitter):
     program: Register
 
-    def __init__(
-        self, function: ir.Function, lanes: int, symbol: Callable[[ir.Function], str]
-    ) -> None:
+    def __init__(self, function: ir.Function, symbol: Callable[[ir.Function], str]) -> None:
         super().__init__()
-        self.lanes, self.symbol = lanes, symbol
+        self.lanes = lanes = function.lanes
+        self.symbol = symbol
         self.registers: dict[Any, Register] = {}
         # The lanes that are on, or None for all of them.
         self.mask: Register | None = None
         # How many they are, where they are just the first few.
         self.prefix: Register | None = None
-        self.spill = self.emit("alloca [64 x i8], align 64", Register("", "ptr"))
+        self.spill = self.emit(f"alloca [{lanes} x i64], align 32", Register("", "ptr"))
         for variable in function.variables:
             slot = typed(variable.dtype, lanes * variable.varying)
             self.registers[variable] = self.emit(f"alloca {slot.type}", Register("", "ptr"))
@@ -250,7 +249,7 @@ class _Printer(Emitter):
         return self.call(name, whole, addresses, align, everywhere, whole)
 
     def store_prefix(self, to: Register, value: Register, count: Register, align: Register) -> None:
-        """By halves: below AVX-512, a masked store is microcoded or does not exist."""
+        """By halves: on most processors a masked store is microcoded or missing."""
         self.lines.append(f"store {value}, {self.spill}")
         size = value.width
         while size := size // 2:
@@ -270,7 +269,7 @@ class _Printer(Emitter):
             plain(self.address(memory, self.get(index)), value)
         elif index.op == "ramp" and is_constant(index.args[1], 1):
             address = self.address(memory, self.get(index.args[0]))
-            if self.mask and self.prefix and value.width * memory.dtype.itemsize < 64:
+            if self.mask and self.prefix:
                 self.store_prefix(address, value, self.prefix, align)
             elif self.mask:
                 name = f"llvm.masked.store.{value.suffix}.p0"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +36,17 @@ class CpuTarget(Target):
         self.lanes = lanes or machine.vector_bytes // float32.itemsize
         self.panel = self.tile_vectors(float32) * self.lanes
         self.parallelism = threads
+        # What `dot` and `copy` are traced for, whatever the lanes of the kernel that calls them.
+        self.single = self
+        self._paired = copy.copy(self)
+        self._paired.lanes *= 2
+
+    @property
+    def paired(self) -> Target:
+        if self.single is not self or self.panel < 2 * self.lanes:
+            return self
+        self._paired.parallelism = self.parallelism
+        return self._paired
 
     def tile_vectors(self, dtype: DType) -> int:
         """The width of the register tile: its sums and one row of `b` must fit in registers."""

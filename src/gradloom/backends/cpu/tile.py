@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from gradloom.graph.scalar import at_most, ceil_div, fma, where
 from gradloom.kernels import ir
@@ -25,7 +25,7 @@ _STRIDES = ("row_stride", "column_stride", "panel_stride")
 
 def call(k: Program, routine: Callable[..., None], tiles: tuple[Tile, ...], *numbers: Any) -> None:
     """Run `routine(k, *tiles, *numbers)` out of line, specialised on types and usual strides."""
-    forms, args = [], list[Any]()
+    forms, args, target = [], list[Any](), cast("CpuTarget", k.target).single
     for tile in tiles:
         strides = [getattr(tile, name) for name in _STRIDES]
         known = tuple(
@@ -37,7 +37,7 @@ def call(k: Program, routine: Callable[..., None], tiles: tuple[Tile, ...], *num
         args += [k.value(s, k.target.index) for s, kind in zip(strides, known) if kind is ...]
     args += [k.value(number, k.target.index) for number in numbers]
     tiles[0].memory.written = True
-    k.emit(ir.Call(_traced(routine, k.target, tuple(forms), len(numbers)), tuple(args)))
+    k.emit(ir.Call(_traced(routine, target, tuple(forms), len(numbers)), tuple(args)))
 
 
 @cache
@@ -62,7 +62,7 @@ def multiply(
     k: Program, out: Tile, a: Tile, b: Tile, rows: Value, columns: Value, depth: Value, add: Value
 ) -> None:
     """Cuts the rows into near-equal strips, since a thin last one would wait on its own sums."""
-    widest = k.target.tile_vectors(out.dtype)  # type: ignore[attr-defined]
+    widest = cast("CpuTarget", k.target).tile_vectors(out.dtype)
     vectors = ceil_div(columns, k.width)
     left_over = vectors % widest
     wide = (vectors - left_over) * k.width

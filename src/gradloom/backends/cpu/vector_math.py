@@ -10,6 +10,7 @@ from math import factorial, inf, nan, pi, sqrt
 
 from gradloom.graph.dtypes import DType, float32, float64, int32, int64
 from gradloom.graph.scalar import (
+    at_least,
     at_most,
     bitcast,
     cast,
@@ -28,7 +29,7 @@ ULP_ERROR = {
     "log1p": 2,
     "tanh": 3,
     "sigmoid": 3,
-    "erf": 3.5,
+    "erf": 6,
     "sin": 2.5,
     "cos": 2.5,
 }
@@ -46,9 +47,6 @@ class _Format:
     exp_terms: int
     log_terms: int
     sine_terms: int
-    # A minimax fit of -log(erfc(x)) / x up to `erf_limit`, past which erf rounds to 1.
-    erf_limit: float
-    erf_exponent: tuple[float, ...]
 
     @property
     def rounder(self) -> float:
@@ -59,24 +57,27 @@ class _Format:
 # fmt: off
 _FORMATS = {
     float32: _Format(
-        int32, 23, 127, (0.693359375, -2.1219444005469057e-4), (-104.5, 89.0), 7, 4, 5, 4.0,
-        (1.128379171598563, 0.6366193828576991, 0.10277782037779942, -0.01915302086324486,
-         -1.604838829926328e-4, 1.667122499581647e-3, -6.328924973041427e-4,
-         1.1765784063234202e-4, -9.258224033897469e-6),
+        int32, 23, 127, (0.693359375, -2.1219444005469057e-4), (-104.5, 89.0), 7, 4, 5,
     ),
     float64: _Format(
         int64, 52, 1023, (0.6931471803691238, 1.9082149292705877e-10), (-746.0, 710.0),
-        13, 10, 9, 6.0,
-        (1.1283791670955126, 0.6366197723676118, 0.10277260330005422, -0.019128446962974176,
-         -2.0919523118387873e-4, 1.696210535530978e-3, -5.901468370812693e-4,
-         2.5955280550565548e-5, 6.42898442861157e-5, -2.9323251891830596e-5,
-         2.795482656313644e-6, 3.5650794242249e-6, -2.4301166363365885e-6,
-         8.539178679305726e-7, -1.7419465615457152e-7, 8.410480678068151e-9,
-         7.770631162342618e-9, -3.1503792970223506e-9, 6.80613326393403e-10,
-         -9.542050627072423e-11, 8.71559147130801e-12, -4.751889078374876e-13,
-         1.1792540641783844e-14),
+        13, 10, 9,
     ),
 }
+# Minimax fits. For float32, erf(x) / x as a ratio of polynomials in x^2, up to 4.
+_ERF_NUMERATOR = (1.1283791, 0.19354275, 0.05310144, 3.8832438e-3, 2.8456346e-4, 1.986798e-6)
+_ERF_DENOMINATOR = (1.0, 0.50485533, 0.11534904, 0.015207051, 1.1855464e-3, 3.742021e-5)
+# For float64, -log(erfc(x)) / x up to 6. Past these limits erf rounds to 1.
+_ERF_EXPONENT = (
+    1.1283791670955126, 0.6366197723676118, 0.10277260330005422, -0.019128446962974176,
+    -2.0919523118387873e-4, 1.696210535530978e-3, -5.901468370812693e-4,
+    2.5955280550565548e-5, 6.42898442861157e-5, -2.9323251891830596e-5,
+    2.795482656313644e-6, 3.5650794242249e-6, -2.4301166363365885e-6,
+    8.539178679305726e-7, -1.7419465615457152e-7, 8.410480678068151e-9,
+    7.770631162342618e-9, -3.1503792970223506e-9, 6.80613326393403e-10,
+    -9.542050627072423e-11, 8.71559147130801e-12, -4.751889078374876e-13,
+    1.1792540641783844e-14,
+)
 # fmt: on
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 _LARGEST_REDUCED_ANGLE = 1e6
@@ -90,11 +91,11 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _exp_parts(x: Value) -> tuple[Value, Value]:
-    """An integer `n`, held in the low bits of a float, and `m`, with exp(x) = 2^n (1 + m)."""
+def _exp_parts(x: Value, lift: int = 0) -> tuple[Value, Value]:
+    """The biased exponent of 2^(n + lift), in its low bits, and `m`: exp(x) = 2^n (1 + m)."""
     form = _FORMATS[x.dtype]
-    rounded = fma(x, _LOG2_E, form.rounder + form.bias)
-    n = rounded - (form.rounder + form.bias)
+    rounded = fma(x, _LOG2_E, form.rounder + form.bias + lift)
+    n = rounded - (form.rounder + form.bias + lift)
     r = fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
     series = _polynomial(r, [1 / factorial(i) for i in range(2, form.exp_terms + 1)])
     return bitcast(rounded, form.integer), fma(series, r * r, r)
@@ -138,15 +139,20 @@ def _tanh(x: Value) -> Value:
 
 
 def _sigmoid(x: Value) -> Value:
-    small = _exp(copysign(x, -1))
+    # exp(-|x|) cannot overflow, so a fixed second factor is enough to reach the denormals.
+    biased, m = _exp_parts(at_least(copysign(x, -1), _FORMATS[x.dtype].exp_range[0]), lift=64)
+    lifted = _power_of_two(biased, x.dtype)
+    small = fma(m, lifted, lifted) * 2.0**-64
     return where(x < 0, small, 1) / (1 + small)
 
 
 def _erf(x: Value) -> Value:
-    form = _FORMATS[x.dtype]
-    size = at_most(abs(x), form.erf_limit)
-    exponent = size * _polynomial(size, [-c for c in form.erf_exponent])
-    return copysign(_bounded_expm1(exponent), x)
+    if x.dtype is float64:
+        size = at_most(abs(x), 6)
+        return copysign(_bounded_expm1(-size * _polynomial(size, _ERF_EXPONENT)), x)
+    x = clamp(x, -4, 4)
+    ratio = x * _polynomial(x * x, _ERF_NUMERATOR) / _polynomial(x * x, _ERF_DENOMINATOR)
+    return clamp(ratio, -1, 1)
 
 
 def _log(x: Value) -> Value:

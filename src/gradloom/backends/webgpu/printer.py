@@ -54,8 +54,8 @@ def _constant(value: Value) -> str:
     return f"{_type(value.dtype)}({number!r})"
 
 
-def print_shader(function: ir.Function, lanes: int) -> str:
-    return _Printer(lanes).shader(function)
+def print_shader(function: ir.Function) -> str:
+    return _Printer(function.lanes).shader(function)
 
 
 class _Printer:
