@@ -17,8 +17,8 @@ def attention(name, *inputs, **options):
     return case(f"attention-{name}", call, *inputs, reference=reference)
 
 
-def qkv(*leading, queries, keys, features=8):
-    return [x(*leading, tokens, features) for tokens in (queries, keys, keys)]
+def qkv(*leading, queries, keys, features=8, grad=True):
+    return [x(*leading, tokens, features, grad=grad) for tokens in (queries, keys, keys)]
 
 
 @cache
@@ -88,6 +88,11 @@ CASES = [
     attention("causal-more-queries", *qkv(2, queries=140, keys=21), is_causal=True),
     attention("blocks", *qkv(queries=131, keys=261)),
     attention("one-query", *qkv(N, 2, queries=1, keys=150), mask(N, 1, 1, 150)),
+    attention(
+        "cache", *qkv(N, 2, queries=1, keys=150, features=11, grad=False), mask(N, 1, 1, 150)
+    ),
+    attention("cache-two", *qkv(9, queries=2, keys=2, grad=False), mask(9, 2, 2)),
+    attention("cache-causal", *qkv(9, queries=2, keys=5, grad=False), is_causal=True),
     attention("no-keys", *qkv(2, queries=4, keys=N)),
     attention("boolean-mask", *qkv(N, 2, queries=21, keys=3), mask(21, 3)),
     attention("padding-mask", *qkv(N, 2, queries=9, keys=140), mask(N, 1, 1, 140)),

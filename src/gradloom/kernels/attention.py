@@ -28,6 +28,11 @@ _BLOCK = 128
 _ENOUGH_PROGRAMS = 8
 # What an exponential and the arithmetic around it cost, for one score.
 _SOFTMAX_CYCLES = 2
+# So few queries would leave most of a tile idle.
+_FEW_QUERIES = 2
+
+# Query, key, value, mask, and what dropout multiplies each weight by.
+Inputs = tuple[Access, Access, Access, Access | None, Access | None]
 
 
 class Layout(NamedTuple):
@@ -40,10 +45,21 @@ class Layout(NamedTuple):
     causal: bool
 
 
-def _masked(score: Any, scale: Value, mask: Any, is_boolean: bool) -> Value:
+def _masked(score: Any, scale: Value, mask: Access | None, at: Any, copy: Any = None) -> Value:
+    """A product as a score. The mask's entry is read `at` a place in it, or in a `copy` of it."""
     if mask is None:
         return score * scale
-    return where(mask, score * scale, -inf) if is_boolean else fma(score, scale, mask)
+    entry = (copy or mask)[at]
+    return where(entry, score * scale, -inf) if mask.dtype is bool_ else fma(score, scale, entry)
+
+
+def _is_after(k: Program, key: Value, query: Value) -> Value:
+    """Narrow integers compare in one instruction."""
+    return k.value(key, int32) > k.value(query, int32)
+
+
+def _reciprocal(total: Any) -> Value:
+    return where(total == 0, 0, 1 / total)
 
 
 def _finite(top: Any) -> Value:
@@ -53,7 +69,7 @@ def _finite(top: Any) -> Value:
 
 def attend(
     k: Program,
-    inputs: tuple[Access, Access, Access, Access | None, Access | None],
+    inputs: Inputs,
     out: Access,
     statistics: Access | None,
     scale: Value,
@@ -69,6 +85,7 @@ def attend(
     keys, values = k.scratch(block, features, dtype), k.scratch(block, value_features, dtype)
     scores, running = k.scratch(block, panel, dtype), k.scratch(2, max(block, panel), dtype)
     sums = k.scratch(value_features, max(block, panel), dtype)
+    turned = k.scratch(block, panel, dtype) if turns_mask else None
     k.copy(queries, query.tile(head).at(first, 0).T, features, last - first)
     for i in k.lanes(round_up(last - first, k.width)):
         running[0, i], running[1, i] = -inf, 0
@@ -82,8 +99,7 @@ def attend(
             width, origin = at_most(panel, last - first - left), first + left
             seen = clamp(origin + width - start, 0, size) if causal else size
             k.dot(scores, keys, queries.at(0, left), seen, width, features)
-            if mask is not None and turns_mask:
-                turned = k.scratch(block, panel, dtype)
+            if mask is not None and turned is not None:
                 k.copy(turned, mask.tile(head).at(origin, start).T, seen, width)
             for column in k.range(0, width, k.width):
                 # Idle lanes repeat the last query, which keeps every vector whole.
@@ -91,10 +107,10 @@ def attend(
                 row = at_most(origin + i, last - 1)
                 top = k.variable(earlier := running[0, left + i])
                 for j in k.range(seen):
-                    entry = mask and (turned[j, i] if turns_mask else mask[head, row, start + j])
-                    score = _masked(scores[j, i], scale, entry, _is_boolean(mask))
+                    at = (j, i) if turns_mask else (head, origin, start + j)
+                    score = _masked(scores[j, i], scale, mask, at, turned)
                     if causal:
-                        score = where(_after(k, start + j - origin - column), -inf, score)
+                        score = where(_is_after(k, start + j - origin, i), -inf, score)
                     scores[j, i] = score
                     top.set(at_least(top, score))
                 shift = _finite(top)
@@ -110,8 +126,7 @@ def attend(
                         sums[feature, left + i] *= decay
             k.dot(sums.at(0, left), values.T, scores, value_features, width, seen, add=start > 0)
     for i in k.lanes(last - first):
-        total = running[1, i]
-        running[1, i] = reciprocal = where(total == 0, 0, 1 / total)
+        running[1, i] = reciprocal = _reciprocal(running[1, i])
         if statistics is not None:
             statistics[head, 0, first + i] = _finite(running[0, i])
             statistics[head, 1, first + i] = reciprocal
@@ -122,18 +137,46 @@ def attend(
             out[head, first + i, feature] = values[i, feature] * reciprocal
 
 
-def _is_boolean(mask: Access | None) -> bool:
-    return mask is not None and mask.dtype is bool_
-
-
-def _after(k: Program, place: Value) -> Value:
-    """Whether `place` lies after this lane. Narrow integers compare in one instruction."""
-    return k.value(k.lane, int32) < k.value(place, int32)
+def attend_singly(
+    k: Program, inputs: Inputs, out: Access, scale: Value, group: Value, layout: Layout
+) -> None:
+    """A program owns one query. It reads each key and value once, in place."""
+    (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, layout
+    (head, row), dtype = k.position, query.dtype.compute
+    key_head, stop = head // group, at_most(row + 1, key.shape[1]) if causal else key.shape[1]
+    weights, sums = k.scratch(1, block, dtype), k.scratch(1, value_features, dtype)
+    top, total = k.variable(-inf, dtype, uniform=True), k.variable(0, dtype, uniform=True)
+    for f in k.lanes(value_features):
+        sums[0, f] = 0
+    for start in k.range(0, stop, block):
+        size, earlier = at_most(block, stop - start), top.get()
+        for j in k.range(size):
+            terms = (query[head, row, f] * key[key_head, start + j, f] for f in k.lanes(features))
+            weights[0, j] = k.sum(terms)
+        k.barrier()
+        for j in k.lanes(size):
+            weights[0, j] = _masked(weights[0, j], scale, mask, (head, row, start + j))
+        top.set(at_least(earlier, k.max(weights[0, j] for j in k.lanes(size))))
+        shift, added = _finite(top), k.variable(0, dtype)
+        for j in k.lanes(size):
+            added.set(added + (weight := exp(weights[0, j] - shift)))
+            weights[0, j] = weight if keep is None else weight * keep[head, row, start + j]
+        decay = exp(earlier - shift)
+        total.set(total * decay + k.across("add", added))
+        k.barrier()
+        for f in k.lanes(value_features):
+            sums[0, f] *= decay
+        for j in k.range(size):
+            for f in k.lanes(value_features):
+                sums[0, f] = fma(weights[0, j], value[key_head, start + j, f], sums[0, f])
+        k.barrier()
+    for f in k.lanes(value_features):
+        out[head, row, f] = sums[0, f] * _reciprocal(total)
 
 
 def attend_backward(
     k: Program,
-    inputs: tuple[Access, Access, Access, Access | None, Access | None],
+    inputs: Inputs,
     results: tuple[Access, Access, Access],
     gradients: tuple[Access | None, ...],
     scale: Value,
@@ -170,12 +213,10 @@ def attend_backward(
         shift, reciprocal = statistics[head, 0, row], statistics[head, 1, row]
         mean = k.sum(d_outs[i, f] * out[head, row, f] for f in k.lanes(value_features))
         for j in k.lanes(seen):
-            score = _masked(
-                weights[i, j], scale, mask and mask[head, row, start + j], _is_boolean(mask)
-            )
+            score = _masked(weights[i, j], scale, mask, (head, row, start + j))
             weight = exp(score - shift) * reciprocal
             if causal:
-                weight = where(k.value(j, int32) > k.value(row - start, int32), 0, weight)
+                weight = where(_is_after(k, j, row - start), 0, weight)
             kept = 1 if keep is None else keep[head, row, start + j]
             weights[i, j] = weight * kept
             if through_scores:
@@ -269,10 +310,14 @@ def lower_attention(plan: Launcher, *args: Any) -> None:
     *operands, out, statistics, scale, causal, dropout = args
     query, key, value, mask, _ = inputs = _inputs(tuple(operands), dropout)
     layout = _layout(plan.target, query, value, causal)
-    grid = query.shape[0], ceil_div(query.shape[1], layout.block)
-    arguments = inputs, _by_head(out), _by_head(statistics), scale, query.shape[0] // key.shape[0]
-    turns_mask = mask is not None and mask.strides[1] != 0
-    plan.launch(attend, grid, *arguments, layout, turns_mask, **_cost(inputs, layout, 2))
+    (heads, queries, _), out, cost = query.shape, _by_head(out), _cost(inputs, layout, 2)
+    settings = scale, heads // key.shape[0], layout
+    # Backward needs statistics of scores that were rounded as it will round them.
+    if queries <= _FEW_QUERIES and statistics is None:
+        plan.launch(attend_singly, (heads, queries), inputs, out, *settings, **cost)
+        return
+    grid, turns_mask = (heads, ceil_div(queries, layout.block)), bool(mask and mask.strides[1])
+    plan.launch(attend, grid, inputs, out, _by_head(statistics), *settings, turns_mask, **cost)
 
 
 @lowering(stores=[0, 1, 2])

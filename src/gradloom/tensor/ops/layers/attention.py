@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from math import inf, lcm, prod
+from functools import lru_cache
+from math import inf, lcm
 from typing import Any
 
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import bool_, float32
 from gradloom.graph.expr import Expr
-from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes, dense, memory_order
+from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast_shapes, dense, memory_order
 from gradloom.kernels.attention import lower_attention, lower_attention_backward
 from gradloom.tensor.autograd.function import record_fused
 from gradloom.tensor.autograd.graph import tracks
@@ -63,6 +64,7 @@ def _with_heads(x: Tensor, heads: int) -> Tensor:
     return repeated.flatten(-4, -3)
 
 
+@lru_cache(maxsize=1024)
 def _laid_out_like(model: Spec, features: int | None = None) -> Spec:
     """Dense, with the heads and tokens in the order that `model` has them and adjacent features."""
     *leading, own = model.shape
@@ -83,7 +85,7 @@ def _attention(
 ) -> Tensor:
     """For operands of one batch shape, where each key head serves a run of query heads."""
     spec, dtype = query._spec, query.dtype
-    scores = spec.like((*spec.shape[:-1], key.shape[-2]), dtype.compute)
+    scores = spec.like((*spec.shape[:-1], key._spec.shape[-2]), dtype.compute)
     drawn: tuple[Any, ...] = (None,) * 3
     if dropout_p:
         drawn = *draw(spec.device, scores.shape), constant(dropout_p, scores.dtype, spec.device)
@@ -114,44 +116,56 @@ def _attention(
     if not (scores.numel and query.numel() and value.numel()):
         return definition(*inputs)
     saves = tracks(*inputs) and scores.like((*spec.shape[:-2], 2, spec.shape[-2]))
-    specs = _laid_out_like(spec, value.shape[-1]), saves or None
+    specs = _laid_out_like(spec, value._spec.shape[-1]), saves or None
     results = launch("attention", lower_attention, (scale, causal, _keep), operands(*inputs), specs)
     return record_fused("attention", results[0], inputs, rule, definition, results)
 
 
-def _check(query: Tensor, key: Tensor, value: Tensor, dropout_p: float) -> None:
-    if not (query.dtype is key.dtype is value.dtype and query.is_floating_point()):
+@lru_cache(maxsize=1024)
+def _leading_shapes(query: Spec, key: Spec, value: Spec, gqa: bool) -> tuple[Shape, Shape]:
+    """The batch and the heads that the query is brought to, and those for the key and the value."""
+    if not (query.dtype is key.dtype is value.dtype and query.dtype.is_floating_point):
         raise DTypeError(
             f"{_NAME}: expected query, key and value of one floating type, "
             f"got {query.dtype}, {key.dtype} and {value.dtype}"
         )
-    if (
-        min(query.ndim, key.ndim, value.ndim) < 2
-        or query.shape[-1] != key.shape[-1]
-        or key.shape[-2] != value.shape[-2]
-    ):
+    q, k, v = shapes = query.shape, key.shape, value.shape
+    if min(map(len, shapes)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
         raise ShapeError(
             f"{_NAME}: expected shapes [..., L, E], [..., S, E] and [..., S, Ev], "
-            f"got {list(query.shape)}, {list(key.shape)} and {list(value.shape)}"
+            f"got {list(q)}, {list(k)} and {list(v)}"
         )
-    if not 0 <= dropout_p <= 1:
-        raise ValueError(f"{_NAME}: expected dropout_p in [0, 1], got {dropout_p}")
+    leading = [shape[:-2] or (1,) for shape in shapes]
+    heads, *others = (shape[-1] for shape in leading)
+    key_heads = lcm(*others)
+    if gqa and key_heads:
+        if heads % key_heads:
+            raise ShapeError(
+                f"{_NAME}: expected the key's and the value's heads to divide the query's {heads}, "
+                f"got {others[0]} and {others[1]}"
+            )
+        leading = [(*shape[:-1], heads) for shape in leading]
+    common = broadcast_shapes(_NAME, leading)
+    return common, (*common[:-1], key_heads)
 
 
-def _check_mask(mask: Tensor, query: Tensor, scores: tuple[int, ...]) -> None:
+def _check_mask(mask: Tensor, query: Tensor, scores: Shape) -> None:
     require_tensor(_NAME, mask)
-    if mask.dtype not in (bool_, float32, query.dtype):
+    if mask.dtype not in (bool_, query.dtype, float32):
         raise DTypeError(
             f"{_NAME}: expected a mask of bool, float32 or the query's type, got {mask.dtype}"
         )
-    if broadcast_shapes(_NAME, [tuple(mask.shape), scores]) != scores:
+    if broadcast_shapes(_NAME, [mask._spec.shape, scores]) != scores:
         raise ShapeError(
             f"{_NAME}: expected a mask that broadcasts to {list(scores)}, got {list(mask.shape)}"
         )
 
 
-def _expanded(x: Tensor, leading: tuple[int, ...]) -> Tensor:
-    return x if x.shape[:-2] == leading else x.expand(*leading, *x.shape[-2:])
+def _brought_to(x: Tensor, leading: Shape) -> Tensor:
+    shape = x._spec.shape
+    if shape[:-2] == leading:
+        return x
+    return _with_heads(x.expand(*leading[:-1], *(1, *shape)[-3:]), leading[-1])
 
 
 def scaled_dot_product_attention(
@@ -175,27 +189,13 @@ def scaled_dot_product_attention(
     """
     require_tensor(_NAME, query, key, value)
     query, key, value = autocast(query, key, value)
-    _check(query, key, value, dropout_p)
+    leading, for_keys = _leading_shapes(query._spec, key._spec, value._spec, bool(enable_gqa))
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"{_NAME}: expected dropout_p in [0, 1], got {dropout_p}")
     has_heads = max(query.ndim, key.ndim, value.ndim) > 2
-    query, key, value = (x.unsqueeze(0) if x.ndim == 2 else x for x in (query, key, value))
-    counts = [x.shape[-3] for x in (query, key, value)]
-    if enable_gqa and not (prod(counts[1:]) and counts[0] % lcm(*counts[1:]) == 0):
-        raise ShapeError(
-            f"{_NAME}: expected the key's and the value's heads to divide the query's {counts[0]}, "
-            f"got {counts[1]} and {counts[2]}"
-        )
-    shapes = [
-        x.shape[:-2] if x is query or not enable_gqa else (*x.shape[:-3], 1)
-        for x in (query, key, value)
-    ]
-    *batch, _ = leading = broadcast_shapes(_NAME, list(map(tuple, shapes)))
     if attn_mask is not None:
-        scores = (*leading, query.shape[-2], key.shape[-2])
-        _check_mask(attn_mask, query, scores if has_heads else scores[1:])
-    key, value = (
-        _with_heads(_expanded(x, (*batch, x.shape[-3])), lcm(*counts[1:])) for x in (key, value)
-    )
-    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)
-    query = _expanded(query, leading)
-    out = _attention(query, key, value, attn_mask, float(dropout_p), bool(is_causal), scale)
+        _check_mask(attn_mask, query, (*leading * has_heads, query.size(-2), key.size(-2)))
+    scale = max(query._spec.shape[-1], 1) ** -0.5 if scale is None else float(scale)
+    operands = _brought_to(query, leading), _brought_to(key, for_keys), _brought_to(value, for_keys)
+    out = _attention(*operands, attn_mask, float(dropout_p), bool(is_causal), scale)
     return out if has_heads else out.squeeze(0)
