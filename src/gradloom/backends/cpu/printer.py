@@ -238,6 +238,8 @@ class _Printer(Emitter):
             zero = whole._replace(name="zeroinitializer")
             name = f"llvm.masked.load.{whole.suffix}.p0"
             return self.call(name, whole, address, align, self.mask, zero)
+        if index.op == "ramp" and is_constant(index.args[1], 2):
+            return self.load_alternate(self.address(memory, self.get(index.args[0])), whole, align)
         if index.op == "ramp" and not self.mask:
             for lane, address in enumerate(self.lane_addresses(memory, index)):
                 whole = self.insert(whole, plain(address, one), lane)
@@ -247,6 +249,21 @@ class _Printer(Emitter):
         addresses, everywhere = self.address(memory, at), constant(1, "i1", self.lanes)
         name = f"llvm.masked.gather.{whole.suffix}.{addresses.suffix}"
         return self.call(name, whole, addresses, align, everywhere, whole)
+
+    def load_alternate(self, address: Register, like: Register, align: Register) -> Register:
+        """Every other element, from two vectors that overlap by one so as to end on the last."""
+        half, parts = self.lanes // 2, []
+        for odd in (0, 1):
+            start = self.offset(address, like.element, constant(odd * (self.lanes - 1), "i64"))
+            if not self.mask:
+                parts.append(self.emit(f"load {like.type}, {start}, align {align.name}", like))
+                continue
+            lanes = range(self.lanes)
+            picks = (odd * half + n // 2 if n % 2 == odd else self.lanes for n in lanes)
+            mask = self.shuffle(self.mask, constant(0, "i1", self.lanes), picks)
+            name, zero = f"llvm.masked.load.{like.suffix}.p0", like._replace(name="zeroinitializer")
+            parts.append(self.call(name, like, start, align, mask, zero))
+        return self.shuffle(*parts, (2 * lane + (lane >= half) for lane in range(self.lanes)))
 
     def store_prefix(self, to: Register, value: Register, count: Register, align: Register) -> None:
         """By halves: on most processors a masked store is microcoded or missing."""
