@@ -58,6 +58,14 @@ def test_weights_and_biases_divide_the_parameters():
     assert model.weights() | model.biases() == dict(model.named_parameters())
 
 
+def test_a_member_may_be_called_weights():
+    model = nn.Module()
+    model.weights = nn.Parameter(gl.ones(2))
+    model.register_buffer("biases", gl.zeros(1))
+    assert model.weights.tolist() == [1, 1] and model.biases.tolist() == [0]
+    assert list(nn.Module.weights(model)) == ["weights"]
+
+
 def test_loading_checks_everything_first():
     model = mlp()
     before = copy.deepcopy(model.state_dict())
@@ -279,7 +287,7 @@ def test_summary(x, capsys):
     assert rows[3] == ["0", "Linear", "[5,", "3]", "12"] and rows[5][-1] == "tied"
     assert rows[6] == ["3", "Flatten", "[15]"]
     assert "12 parameters, 9 trainable" in capsys.readouterr().out
-    assert model[1].training and not model[1]._hooks
+    assert model[1].training and not model[1]._module_hooks
 
 
 LAYERS = {

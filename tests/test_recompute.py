@@ -133,6 +133,27 @@ def test_backward_sees_the_module_as_forward_did(wrap):
     assert not twin[1].training
 
 
+@pytest.mark.parametrize("recompute", ["none", "balanced"])
+def test_training_with_the_update_inside(recompute):
+    def trained(call, wrap):
+        gl.manual_seed(1)
+        model = block()
+        optimizer = gl.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            model[3:](call(model[:3], x)).square().mean().backward()
+            optimizer.step()
+
+        for _ in range(3):
+            step(gl.randn(32, 16))
+        return model.state_dict().values()
+
+    expected = trained(plain, lambda step: step)
+    assert_all_close(trained(checkpoint, gl.compile(recompute=recompute)), expected)
+
+
 def test_a_block_that_changes_is_refused():
     x, functions = gl.randn(4, requires_grad=True), [gl.sin, gl.tanh]
     with pytest.raises(RuntimeError, match="checkpoint: expected the block to run the same"):

@@ -10,6 +10,7 @@ from gradloom.nn.init import constant_
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
 from gradloom.tensor.core import Tensor
+from gradloom.tensor.ops.layers.activations import prelu
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "SELU", "Hardsigmoid", "Hardswish", "Hardtanh",
@@ -208,7 +209,7 @@ class PReLU(Module):
         constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.prelu(input, self.weight)
+        return prelu(input, self.weight)
 
     def extra_repr(self) -> str:
         return f"num_parameters={self.num_parameters}"

@@ -17,13 +17,13 @@ class _Container(Module):
 
     @property
     def _entries(self) -> dict[str, Any]:
-        self._guard()
+        self._guard_members()
         return getattr(self, self._table)
 
     def _put(self, key: str, value: Any) -> None:
         if self._table == "_parameters" and type(value) is Tensor:
             value = Parameter(value)
-        self._register(self._table, key, value)
+        self._register_member(self._table, key, value)
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import ShapeError
-from gradloom.nn import functional as F
 from gradloom.nn import init
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import Parameter, new_parameter
 from gradloom.tensor.core import Tensor, require_tensor
+from gradloom.tensor.ops.layers.embedding import embedding
 
 __all__ = ["Embedding"]
 
@@ -64,7 +64,8 @@ class Embedding(Module):
             raise ShapeError(
                 f"from_pretrained: expected [rows, width], got {list(embeddings.shape)}"
             )
-        return cls(*embeddings.shape, *args, **options | {"_weight": embeddings, "_freeze": freeze})
+        options.update(_weight=embeddings, _freeze=freeze)
+        return cls(*embeddings.shape, *args, **options)
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
@@ -73,7 +74,7 @@ class Embedding(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         rare = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
-        return F.embedding(input, self.weight, self.padding_idx, *rare)
+        return embedding(input, self.weight, self.padding_idx, *rare)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"

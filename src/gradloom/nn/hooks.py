@@ -24,7 +24,7 @@ class Hook(NamedTuple):
 
 
 def _hooks(module: Module, stage: Stage) -> list[Hook]:
-    return [hook for hook in module._hooks.values() if hook.stage == stage]
+    return [hook for hook in module._module_hooks.values() if hook.stage == stage]
 
 
 def call_with_hooks(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

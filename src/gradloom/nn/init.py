@@ -183,8 +183,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     if groups < 1 or outputs % groups:
         raise ValueError(f"dirac_: expected groups that divide {outputs} outputs, got {groups}")
     weight = np.zeros(tensor.shape)
-    centre = weight[(..., *(size // 2 for size in window))]
-    centre[:] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
+    centre: Any = (..., *(size // 2 for size in window))
+    weight[centre] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
     return _assign(tensor, weight)
 
 

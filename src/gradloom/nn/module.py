@@ -11,7 +11,7 @@ from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType, bfloat16, float16, float32, float64
 from gradloom.nn import state
 from gradloom.nn.hooks import Hook, call_with_hooks
-from gradloom.nn.members import Members
+from gradloom.nn.members import Members, unless_member
 from gradloom.nn.parameter import Parameter
 from gradloom.tensor.autograd.checkpoint import running
 from gradloom.tensor.autograd.methods import RemovableHandle
@@ -41,10 +41,10 @@ class Module(Members):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.trace is not None:
-            self._guard()
+            self._guard_members()
         elif running.moments:
             self._note_state()
-        if self._hooks:
+        if self._module_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -57,14 +57,20 @@ class Module(Members):
 
     def __copy__(self) -> Self:
         copy = object.__new__(type(self))
-        tables = ("_parameters", "_buffers", "_modules", "_hooks", "_non_persistent_buffers_set")
+        tables = (
+            "_parameters",
+            "_buffers",
+            "_modules",
+            "_module_hooks",
+            "_non_persistent_buffers_set",
+        )
         vars(copy).update(vars(self), **{table: vars(self)[table].copy() for table in tables})
         return copy
 
     # Walking the tree
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        self._guard()
+        self._guard_members()
         seen = set()
         for name, child in list(self._modules.items()):
             if child is not None and id(child) not in seen:
@@ -83,7 +89,7 @@ class Module(Members):
             return
         if remove_duplicate:
             memo.add(self)
-        self._guard()
+        self._guard_members()
         yield prefix, self
         for name, child in list(self._modules.items()):
             if child is not None:
@@ -92,8 +98,8 @@ class Module(Members):
     def modules(self) -> Iterator[Module]:
         return (module for _, module in self.named_modules())
 
-    def _named(self, table: str, prefix: str, recurse: bool, unique: bool) -> Iterator[Any]:
-        self._guard()
+    def _named_members(self, table: str, prefix: str, recurse: bool, unique: bool) -> Iterator[Any]:
+        self._guard_members()
         seen = set()
         for path, owner in (
             self.named_modules(None, prefix, unique) if recurse else [(prefix, self)]
@@ -107,15 +113,17 @@ class Module(Members):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Each parameter and its dotted name. A tied one comes once, under its first name."""
-        return self._named("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members("_parameters", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
+    @unless_member
     def weights(self) -> dict[str, Parameter]:
         """By name, every parameter that is not among `biases()`."""
         return {name: each for name, each in self.named_parameters() if not _is_bias(name)}
 
+    @unless_member
     def biases(self) -> dict[str, Parameter]:
         """By name, the parameters with "bias" in their own name: `fc.bias`, `rnn.bias_hh_l0`."""
         return {name: each for name, each in self.named_parameters() if _is_bias(name)}
@@ -123,12 +131,12 @@ class Module(Members):
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members("_buffers", prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
-    def _member(self, table: str, target: str) -> Any:
+    def _member_at(self, table: str, target: str) -> Any:
         path, _, name = target.rpartition(".")
         owner = self.get_submodule(path)
         if name not in getattr(owner, table):
@@ -136,13 +144,13 @@ class Module(Members):
         return getattr(owner, name)
 
     def get_submodule(self, target: str) -> Module:
-        return self._member("_modules", target) if target else self
+        return self._member_at("_modules", target) if target else self
 
     def get_parameter(self, target: str) -> Parameter:
-        return self._member("_parameters", target)
+        return self._member_at("_parameters", target)
 
     def get_buffer(self, target: str) -> Tensor:
-        return self._member("_buffers", target)
+        return self._member_at("_buffers", target)
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call `fn` on every module, children first."""
@@ -178,11 +186,11 @@ class Module(Members):
 
     # Hooks
 
-    def _add_hook(self, hook: Hook, prepend: bool) -> RemovableHandle:
+    def _add_module_hook(self, hook: Hook, prepend: bool) -> RemovableHandle:
         if not callable(hook.function):
             raise TypeError(f"hook: expected a function, got {type(hook.function).__name__}")
-        self._guard()
-        handle = RemovableHandle(hooks := self._hooks)
+        self._guard_members()
+        handle = RemovableHandle(hooks := self._module_hooks)
         hooks[handle] = hook
         for other in list(hooks)[:-1] if prepend else ():
             hooks[other] = hooks.pop(other)
@@ -192,7 +200,7 @@ class Module(Members):
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`. It may return new arguments."""
-        return self._add_hook(Hook("before_forward", hook, with_kwargs), prepend)
+        return self._add_module_hook(Hook("before_forward", hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -203,19 +211,19 @@ class Module(Members):
         always_call: bool = False,
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after `forward`. It may return a new output."""
-        return self._add_hook(Hook("after_forward", hook, with_kwargs, always_call), prepend)
+        return self._add_module_hook(Hook("after_forward", hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_output)` in backward. It may return a new `grad_output`."""
-        return self._add_hook(Hook("before_backward", hook), prepend)
+        return self._add_module_hook(Hook("before_backward", hook), prepend)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)`. It may return a new `grad_input`."""
-        return self._add_hook(Hook("after_backward", hook), prepend)
+        return self._add_module_hook(Hook("after_backward", hook), prepend)
 
     # State
 
@@ -255,7 +263,7 @@ class Module(Members):
         for module in self.modules():
             for name, buffer in list(module._buffers.items()):
                 if buffer is not None:
-                    module._store("_buffers", name, new[buffer])
+                    module._store_member("_buffers", name, new[buffer])
         return self
 
     def to(
