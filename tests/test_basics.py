@@ -62,6 +62,17 @@ def test_activations_and_their_gradients_stay_finite(name):
     assert getattr(F, name)(gl.tensor([nan] * len(FINITE))).isnan().all()
 
 
+def test_gelu_and_two_derivatives_are_right_to_float32_rounding():
+    found = []
+    for lib, dtype in ((gl, gl.float32), (torch, torch.float64)):
+        x = (lib.arange(-20 * 1024, 20 * 1024, dtype=dtype) / 1024).requires_grad_()
+        found.append(orders := [lib.nn.functional.gelu(x)])
+        for _ in range(2):
+            orders += lib.autograd.grad(orders[-1].sum(), x, create_graph=True)
+    for actual, expected, atol in zip(*found, (1.5e-7, 5e-7, 2e-7)):
+        np.testing.assert_allclose(as_numpy(actual), as_numpy(expected), rtol=1e-7, atol=atol)
+
+
 def test_tanh_and_its_gelu_saturate():
     for function, edge, values, slopes in [
         (gl.tanh, 120.0, [-1, 1], [0, 0]),

@@ -14,10 +14,11 @@ import numpy as np
 from gradloom.graph import scalar as s
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType, float32, float64, int32, int64, uint32
-from gradloom.graph.expr import Expr
+from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import Shape, ShapeError
+from gradloom.kernels.pointwise import lower_map
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.dispatch import from_host, positions, snapshot
+from gradloom.tensor.dispatch import cell_of, from_host, launch, positions, snapshot
 from gradloom.tensor.mode import mode, untraced
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
 
 _MULTIPLIER, _KEY_STEP = 0xD256D193, 0x9E3779B9
 _WORD = (1 << 64) - 1
+_NEXT = (s.cast(argument(0) + 1, int64),)
 
 
 def philox(first: Any, second: Any, key: Any) -> tuple[Any, Any]:
@@ -111,8 +113,9 @@ class Generator:
     def _draw(self, device: Device, shape: Shape) -> tuple[Tensor, Tensor]:
         if prod(shape) > 1 << 32:
             raise ShapeError(f"random: expected at most 2**32 elements a draw, got {list(shape)}")
-        counter = snapshot(self._state())
-        self._state().add_(1)
+        counter = snapshot(state := self._state())
+        (advanced,) = launch("advance", lower_map, _NEXT, [counter], [state._spec])
+        cell_of(state).hold(cell_of(advanced).buffer)
         return positions(device, shape), counter
 
 

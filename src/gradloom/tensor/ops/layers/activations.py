@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from math import pi, sqrt
 from typing import Any
 
 from gradloom.graph import scalar as s
 from gradloom.graph.derivative import with_derivative
+from gradloom.graph.dtypes import float64
 from gradloom.graph.expr import Expr
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import Tensor, axis_of, require_tensor
@@ -45,12 +47,43 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return stored("silu", input, _silu(input), inplace)
 
 
-@elementwise(kinds=_FLOAT)
-def _gelu(x: Expr, approximate: str) -> Expr:
-    if approximate == "none":
-        gate = s.fma(s.erf(x * sqrt(0.5)), 0.5, 0.5)
-        density = s.exp(-0.5 * x * x) * (1 / sqrt(2 * pi))
-        return with_derivative(x * gate, (x, lambda d: d * s.fma(x, density, gate)))
+def _gelu_by_erf(x: Expr) -> Expr:
+    gate = s.fma(s.erf(x * sqrt(0.5)), 0.5, 0.5)
+    return with_derivative(x * gate, (x, lambda d: d * s.fma(x, _density(x), gate)))
+
+
+def _density(x: Expr) -> Expr:
+    return s.exp(-0.5 * x * x) * (1 / sqrt(2 * pi))
+
+
+# A minimax fit of p, for which P(X > a) = 1 / (2 p(a)^8) to within 1.3e-8 for a >= 0.
+_TAIL_ROOT = (
+    1.0, 0.09973573251, 0.04475980074, 8.688609473e-3, 8.176212038e-4,
+    2.652766518e-4, 1.273107634e-5, 1.023607279e-5, -1.635023428e-6, 3.174152085e-7,
+)  # fmt: skip
+
+
+def _polynomial(x: Expr, coefficients: Sequence[Any]) -> Expr:
+    return reduce(lambda total, next_lower: s.fma(total, x, next_lower), reversed(coefficients))
+
+
+def _gelu_by_fit(x: Expr) -> Expr:
+    """Right to float32 rounding, with no exponential in the value or in the first derivative."""
+    size = s.at_most(abs(x), 1000)
+    root = eighth = _polynomial(size, _TAIL_ROOT)
+    for _ in range(3):
+        eighth = eighth * eighth
+    # The slope at -size, by differentiating the fit.
+    numerator = [(1 - 8 * power) * term / 2 for power, term in enumerate(_TAIL_ROOT)]
+    low, near = _polynomial(size, numerator) / (eighth * root), s.clamp(x, -30, 30)
+    slope = with_derivative(
+        s.where(x < 0, low, 1 - low), (x, lambda d: d * (_density(near) * (2 - near * near)))
+    )
+    value = s.fma(size / eighth, -0.5, s.at_least(x, 0))
+    return with_derivative(value, (x, lambda d: d * slope))
+
+
+def _gelu_by_tanh(x: Expr) -> Expr:
     # (1 + tanh(u)) / 2 is sigmoid(2u). It has saturated before the clamp, which keeps u finite.
     linear = 2 * sqrt(2 / pi)
     cubic, near = 0.044715 * linear, s.clamp(x, -30, 30)
@@ -59,11 +92,16 @@ def _gelu(x: Expr, approximate: str) -> Expr:
     return with_derivative(x * gate, (x, lambda d: d * (gate * s.fma(steepness, 1 - gate, 1))))
 
 
+_gelu = Elementwise("gelu", lambda x, formula: formula(x), kinds=_FLOAT)
+
+
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`x * P(X <= x)` for a standard normal X, or its "tanh" approximation."""
+    require_tensor("gelu", input)
     if approximate not in ("none", "tanh"):
         raise ValueError(f"gelu: expected 'none' or 'tanh' as approximate, got {approximate!r}")
-    return _gelu(input, approximate=approximate)
+    exact = _gelu_by_erf if input.dtype is float64 else _gelu_by_fit
+    return _gelu(input, formula=exact if approximate == "none" else _gelu_by_tanh)
 
 
 def _activation(name: str, formula: Any) -> Callable[..., Tensor]:
