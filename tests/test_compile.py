@@ -340,3 +340,10 @@ def test_other_refusals():
     schedule = optim.lr_scheduler.StepLR(optim.SGD([w], lr=1), 1)
     with pytest.raises(gl.CompileError, match="step"):
         gl.compile(schedule.step)()
+
+
+def test_a_module_made_inside_causes_no_new_trace():
+    layers = nn.Sequential(nn.Tanh(), nn.ReLU(), nn.Sigmoid())
+    f = counted(lambda x: nn.Identity()(layers[:-1](x)))
+    assert [f(gl.tensor(-1.0)).item() for _ in range(3)] == [0, 0, 0]
+    assert f.traces == 1

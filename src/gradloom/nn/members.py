@@ -54,6 +54,7 @@ class Members:
 
     def __init__(self) -> None:
         vars(self).update({table: {} for table in _TABLES})
+        vars(self)["_made_in_trace"] = mode.trace and mode.trace.first_node
         vars(self).update(
             _module_hooks={}, _non_persistent_buffers_set=set(), _training_flag=True, _revision=0
         )
@@ -69,7 +70,10 @@ class Members:
 
     def _guard_members(self) -> None:
         """Make the trace in progress, if any, depend on this module being as it is."""
-        if mode.trace is not None and "_revision" in vars(self):
+        if mode.trace is None or "_revision" not in vars(self):
+            return
+        # One that the trace itself made, such as a slice of a container, no replay will see again.
+        if vars(self)["_made_in_trace"] != mode.trace.first_node:
             guard(self, f"an attribute or hook of {type(self).__name__}", _structure)
 
     def _before_change(self) -> None:

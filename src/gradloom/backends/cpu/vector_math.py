@@ -10,7 +10,6 @@ from math import factorial, inf, nan, pi, sqrt
 
 from gradloom.graph.dtypes import DType, float32, float64, int32, int64
 from gradloom.graph.scalar import (
-    at_least,
     at_most,
     bitcast,
     cast,
@@ -139,11 +138,10 @@ def _tanh(x: Value) -> Value:
 
 
 def _sigmoid(x: Value) -> Value:
-    # exp(-|x|) cannot overflow, so a fixed second factor is enough to reach the denormals.
-    biased, m = _exp_parts(at_least(copysign(x, -1), _FORMATS[x.dtype].exp_range[0]), lift=64)
-    lifted = _power_of_two(biased, x.dtype)
-    small = fma(m, lifted, lifted) * 2.0**-64
-    return where(x < 0, small, 1) / (1 + small)
+    # Both sides of 1 / (1 + exp(-x)) are scaled down, so that exp(-x) fits where 1 is denormal.
+    biased, m = _exp_parts(clamp(-x, -40, -_FORMATS[x.dtype].exp_range[0]), lift=-56)
+    scale, one = _power_of_two(biased, x.dtype), 2.0**-56
+    return one / (fma(m, scale, scale) + one)
 
 
 def _erf(x: Value) -> Value:

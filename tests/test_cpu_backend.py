@@ -1,0 +1,212 @@
+"""Other vector widths and processors, the thread pool, the allocator and the code cache."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gradloom as gl
+from gradloom.backends import backends
+from gradloom.backends.base import Counters
+from gradloom.backends.cpu import jit, printer
+from gradloom.backends.cpu.allocator import Allocator
+from gradloom.backends.cpu.machine import Machine
+from gradloom.backends.cpu.pool import pool_source
+from gradloom.backends.cpu.target import CpuTarget
+from gradloom.graph.device import CPU
+from gradloom.kernels import ir
+from gradloom.kernels.launch import Launcher
+from gradloom.kernels.matmul import lower_matmul
+from gradloom.kernels.pointwise import lower_map
+from gradloom.kernels.reduce import lower_reduce
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(
+        command, env={**os.environ, **environment}, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+WIDTH_SAMPLE = "matmul or softmax or layer_norm or lstm or attention or embedding or conv2d or sum"
+
+
+@pytest.mark.parametrize("lanes", [4, 16])
+@pytest.mark.parametrize(
+    "selection",
+    [f"({WIDTH_SAMPLE}) and float32-contiguous", pytest.param("", marks=pytest.mark.full)],
+    ids=["sample", "all"],
+)
+def test_other_vector_widths(lanes, selection):
+    arguments = [str(Path(__file__).with_name("test_ops.py")), "-q", "-x", "-k", selection]
+    output = python(f"""
+        import sys, pytest
+        from gradloom.backends import backends
+        from gradloom.backends.cpu.backend import CpuBackend
+        from gradloom.graph.device import CPU
+        backends[CPU] = CpuBackend(lanes={lanes})
+        sys.exit(pytest.main({arguments!r}))
+    """)
+    assert " passed" in output
+
+
+def called_by(function):
+    for statement in ir.statements(function.body):
+        if isinstance(statement, ir.Call):
+            yield statement.function
+            yield from called_by(statement.function)
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [
+        (Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), "fmla"),
+        (Machine("arm64-apple-darwin", "apple-m1", "+neon"), "fmla"),
+        (Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f"), "zmm"),
+        (Machine("x86_64-pc-windows-msvc", "haswell", "+avx"), "ymm"),
+    ],
+    ids=lambda value: getattr(value, "cpu", ""),
+)
+def test_kernels_compile_for_other_processors(machine, expected):
+    plan = Launcher(CPU, CpuTarget(machine, threads=4))
+    a, b, out = (plan.temporary((70, 70), gl.float32) for _ in range(3))
+    half = plan.temporary((70, 70), gl.bfloat16)
+    lower_matmul(plan, a, b.grouped(1, 0), None, out.as_sink())
+    lower_map(plan, half.storing(lambda _, x: x.apply("erf", (x,), None), out))
+    lower_reduce(plan, half, plan.temporary((70,), gl.float32), "max", (1,))
+    kernels = [launch.function for launch in plan.launches]
+    routines = {routine for kernel in kernels for routine in called_by(kernel)}
+    sources = [printer.print_kernel(each, lambda f: f.name) for each in kernels]
+    sources += [printer.print_routine(each, lambda f: f.name) for each in routines]
+    listings = [jit.assembly(source, machine) for source in (*sources, pool_source(machine))]
+    assert sum(expected in listing for listing in listings) >= 2
+
+
+def workload():
+    gl.manual_seed(1)
+    a, b = gl.randn(300, 2100), gl.randn(2100, 40)
+    results = a @ b, b.T @ b, a.sum(), a.sum(0), a.tanh().sum(1)
+    return [result.numpy().tobytes() for result in results]
+
+
+def test_bits_do_not_depend_on_the_thread_count():
+    code = f"""
+        import hashlib, sys, gradloom as gl
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        from test_cpu_backend import workload
+        gl.set_num_threads({{}})
+        print(hashlib.sha256(b"".join(workload())).hexdigest())
+    """
+    assert len({python(code.format(threads)) for threads in (1, 2, 7)}) == 1
+
+
+def test_python_threads_share_the_pool():
+    x = gl.ones(200_000)
+    totals = []
+
+    def add_up():
+        totals.extend((x + n).sum().item() / 200_000 - n for n in range(100))
+
+    threads = [threading.Thread(target=add_up) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert totals == [1] * 400
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fork_while_another_thread_launches():
+    output = python("""
+        import os, threading, gradloom as gl
+        x = gl.ones(400, 400)
+        def busy():
+            while True:
+                x @ x
+        threading.Thread(target=busy, daemon=True).start()
+        for n in range(5):
+            if not (child := os.fork()):
+                os._exit((x @ x).exp().isinf().all().item() - 1)
+            print(os.waitpid(child, 0)[1])
+    """)
+    assert output.split() == ["0"] * 5
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+def test_a_signal_interrupts_a_long_replay():
+    @gl.compile
+    def long(x, done):
+        for _ in range(40):
+            x = x @ x
+        done.add_(x[0, 0] + 1)
+
+    x, done = gl.zeros(1000, 1000), gl.zeros(())
+    long(x, done)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        signal.setitimer(signal.ITIMER_REAL, 0.005)
+        long(x, done)
+    signal.signal(signal.SIGALRM, previous)
+    assert done.item() == 1
+
+
+def test_idle_workers_sleep():
+    output = python("""
+        import time, gradloom as gl
+        gl.set_num_threads(3)
+        x = gl.ones(500, 500)
+        x @ x
+        time.sleep(0.5)
+        before = time.process_time()
+        time.sleep(0.5)
+        print(time.process_time() - before)
+    """)
+    assert float(output) < 0.05
+
+
+def test_allocator_reuses_blocks_and_bounds_what_it_keeps():
+    allocator = Allocator(counters := Counters())
+    address = allocator.allocate(1000).address
+    assert allocator.allocate(1001).address == address
+    for megabytes in range(1, 60):
+        allocator.allocate(megabytes << 20)
+    assert (counters.live_bytes, counters.peak_bytes) == (0, 59 << 20)
+    assert allocator._reserved < 2 * counters.peak_bytes
+
+
+def test_an_impossible_allocation_names_its_size():
+    with pytest.raises(MemoryError, match="4,503,599,627,370,496 bytes"):
+        gl.zeros(2**50)
+
+
+CACHED = "import gradloom as gl; print((gl.ones(9) * 2).sum().item())"
+
+
+def test_a_damaged_code_cache_is_rebuilt(tmp_path):
+    assert python(CACHED, GRADLOOM_CACHE_DIR=str(tmp_path)) == "18.0\n"
+    contents = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert len(contents) > 2
+    for number, (path, content) in enumerate(contents.items()):
+        flipped = (np.frombuffer(content, np.uint8) ^ (np.arange(len(content)) == 200)).astype("u1")
+        path.write_bytes(content[:100] if number % 2 else flipped.tobytes())
+    assert python(CACHED, GRADLOOM_CACHE_DIR=str(tmp_path)) == "18.0\n"
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == contents
+
+
+def test_an_unwritable_code_cache_only_costs_time(tmp_path):
+    (tmp_path / "file").touch()
+    assert python(CACHED, GRADLOOM_CACHE_DIR=str(tmp_path / "file" / "cache")) == "18.0\n"
+
+
+def test_import_loads_nothing_heavy():
+    loaded = python("import sys, gradloom; print(*sys.modules)").split()
+    assert not {"torch", "jax", "wgpu", "matplotlib", "llvmlite", "rich", "typer"} & {*loaded}
+    assert backends[CPU].describe()["threads"]
