@@ -16,10 +16,12 @@ from gradloom.kernels.matmul import lower_matmul
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import fill
 from gradloom.kernels.reduce import lower_reduce
-from gradloom.kernels.rows import Row, Walk, as_rows, each_row
+from gradloom.kernels.rows import Row, Walk, as_rows, each_row, grid_of
 
 # Each chunk packs the weight twice and passes over its gradient, which this many rows pay for.
-_CHUNK_ROWS = 256
+_CHUNK_ROWS = 216
+# Wide inputs get taller chunks, which stay below half the size of the weight.
+_MAX_CHUNK_ROWS = 1024
 # With few classes, chunks grow until they hold this many logits.
 _CHUNK_LOGITS = 1 << 21
 
@@ -117,7 +119,8 @@ def lower_cross_entropy(
 ) -> None:
     """Classes lie along `axis`, and there is at least one. An `x` that is a sink is overwritten."""
     if x.numel:
-        walk, grid, operands = as_rows(plan, axis, x, labels, scales, losses, shares, tops, gains)
+        plan, walk, operands = as_rows(plan, axis, x, labels, scales, losses, shares, tops, gains)
+        grid = grid_of(operands[0], walk)
         options = weights, ignored, smoothing or None, bool(x.targets)
         plan.launch(cross_entropy, grid, walk, *operands, *options, cycles=3 * x.numel)
 
@@ -148,7 +151,8 @@ def lower_linear_cross_entropy(
         for total in filter(None, (matrix_grad, bias_grad)):
             fill(plan, total, 0)
         return
-    height = ceil_div(count, ceil_div(count, max(_CHUNK_ROWS, _CHUNK_LOGITS // classes)))
+    tallest = max(_CHUNK_ROWS, min(x.shape[1] // 2, _MAX_CHUNK_ROWS), _CHUNK_LOGITS // classes)
+    height = ceil_div(count, ceil_div(count, tallest))
     chunk = plan.temporary((height, classes), x.dtype.compute)
     for start in range(0, count, height):
         rows = min(height, count - start)

@@ -59,10 +59,15 @@ def _channels_last(x: Operand) -> bool:
     return space > 1 and groups * channels > 1 and channel_stride < space_stride
 
 
-def _pieces(plan: Launcher, x: Operand, across: bool) -> Walk:
-    longest = min(max(2 * _PIECE // x.shape[1], 32), 256) if across else _PIECE
-    longest = max(longest, 0 if across else 64 * plan.target.lanes)
-    return walk_of(plan.target, min(x.shape[2], longest), across)
+def _in_pieces(plan: Launcher, x: Operand, across: bool) -> tuple[Launcher, Walk]:
+    """The plan and the walk for sums over rows that are cut into pieces."""
+    _, inner, width = x.shape
+    plan = plan.paired(inner if across else width)
+    if across:
+        longest = min(max(2 * _PIECE // inner, 32), 256)
+    else:
+        longest = max(_PIECE, 64 * plan.target.lanes)
+    return plan, walk_of(plan.target, min(width, longest), across)
 
 
 def _store_statistics(
@@ -160,16 +165,16 @@ def lower_statistics(
         x = x.grouped((0, 1), (2, 3))
         run = x.straight_run(1)
         x = x.split(1, x.shape[1] // run, run).grouped(1, 0, 2)
-    walk = _pieces(plan, x, across)
+    paired, walk = _in_pieces(plan, x, across)
     grid = outer, parts, _ = grid_of(x, walk)
     cycles, centred = 2 * x.cycles + x.numel // 2, mean is not None
     if not across and outer * parts == 1 and rstd.numel == kept:
         whole = tuple(out and out.grouped(1, (), 0) for out in outputs)
-        plan.launch(moments, grid, walk, x, whole, eps, centred, cycles=cycles)
+        paired.launch(moments, grid, walk, x, whole, eps, centred, cycles=cycles)
         return
     pieces = [plan.temporary((parts, *x.shape[:2]), dtype) for _ in range(1 + centred)]
     means, variances = pieces if centred else (None, *pieces)
-    plan.launch(moments, grid, walk, x, (means, variances, None), eps, centred, cycles=cycles)
+    paired.launch(moments, grid, walk, x, (means, variances, None), eps, centred, cycles=cycles)
 
     def by_group(piece: Operand) -> Operand:
         if across:
@@ -272,7 +277,9 @@ def _backward_by_groups(
     capacity = capacity_for(plan.target, stashed, grad.dtype) if stashed else Fixed(0)
     inputs = cut(grad), cut(x), weight and cut(weight.repeated(2, space)), mean, rstd
     options = height, per_element, capacity
-    plan.launch(norm_backward, (blocks, groups), *inputs, x_grad and cut(x_grad), sums, *options)
+    plan.paired(length).launch(
+        norm_backward, (blocks, groups), *inputs, x_grad and cut(x_grad), sums, *options
+    )
     for parts, out in zip(sums, parameter_grads):
         if parts is not None and out is not None:
             parts = parts.grouped(0, 1, (2, 3))
@@ -333,10 +340,12 @@ def _backward_by_channels(
         return whole.split(3, space // run, run).grouped((3, 0), (1, 2), 4)
 
     changes = as_pieces(grad)
-    walk = _pieces(plan, changes, across)
+    paired, walk = _in_pieces(plan, changes, across)
     grid = outer, parts, _ = grid_of(changes, walk)
     sums = plan.temporary((parts, outer, 2, groups * channels), dtype)
-    plan.launch(channel_sums, grid, walk, changes, as_pieces(unit), kept and as_pieces(kept), sums)
+    paired.launch(
+        channel_sums, grid, walk, changes, as_pieces(unit), kept and as_pieces(kept), sums
+    )
     totals = plan.temporary((batch, 2, groups, channels), dtype)
     sums = sums.split(3, groups, channels).split(1, outer // batch, batch)
     lower_reduce(plan, sums, totals, "add", (0, 1))

@@ -77,8 +77,7 @@ def each_row(k: Program, walk: Walk, x: Access) -> Iterator[Row]:
 
 def walk_of(target: Target, width: int, across: bool) -> Walk:
     height = ceil_div(target.grain, width)
-    # Two vectors side by side use up a cache line.
-    return round_up(height, 2 * target.lanes) if across else height, width, across
+    return round_up(height, target.lanes) if across else height, width, across
 
 
 def grid_of(x: Operand, walk: Walk) -> tuple[int, int, int]:
@@ -92,8 +91,8 @@ def shared_run(axis: int, operands: Iterable[Operand | None]) -> int:
 
 def as_rows(
     plan: Launcher, axis: int, *operands: Operand | None
-) -> tuple[Walk, tuple[int, int, int], list[Any]]:
-    """The walk over whole rows along `axis`, its grid, and the operands arranged for it.
+) -> tuple[Launcher, Walk, list[Any]]:
+    """The plan for a walk over whole rows along `axis`, the walk, and the operands arranged for it.
 
     An operand has the shape of the first or, with one value for each row, that shape less `axis`.
     """
@@ -113,8 +112,8 @@ def as_rows(
     across = run > 1 and (row_stride < column_stride or width < min(run, plan.target.lanes // 2))
     inner = run if across else count
     arranged = [x and x.split(0, count // inner, inner) for x in flat]
-    walk = walk_of(plan.target, width, across)
-    return walk, grid_of(arranged[0], walk), arranged
+    plan = plan.paired(inner if across else width)
+    return plan, walk_of(plan.target, width, across), arranged
 
 
 class Stash:

@@ -8,7 +8,7 @@ from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Fixed, Launcher, lowering
 from gradloom.kernels.operand import Operand
-from gradloom.kernels.rows import Row, Stash, Walk, as_rows, capacity_for, each_row
+from gradloom.kernels.rows import Row, Stash, Walk, as_rows, capacity_for, each_row, grid_of
 
 
 def softmax(k: Program, walk: Walk, x: Access, out: Access, logarithm: bool, capacity: int) -> None:
@@ -62,7 +62,8 @@ def _capacity(plan: Launcher, walk: Walk, x: Operand) -> Fixed:
 @lowering(loads=[0], stores=[0])
 def lower_softmax(plan: Launcher, x: Operand, out: Operand, axis: int, logarithm: bool) -> None:
     if x.numel:
-        walk, grid, operands = as_rows(plan, axis, x, out)
+        plan, walk, operands = as_rows(plan, axis, x, out)
+        grid = grid_of(operands[0], walk)
         capacity, cycles = _capacity(plan, walk, x), x.cycles + out.cycles + 2 * x.numel
         plan.launch(softmax, grid, walk, *operands, logarithm, capacity, cycles=cycles)
 
@@ -73,5 +74,6 @@ def lower_softmax_backward(
 ) -> None:
     """`y` is the result of the forward pass."""
     if y.numel:
-        walk, grid, operands = as_rows(plan, axis, y, grad, out)
+        plan, walk, operands = as_rows(plan, axis, y, grad, out)
+        grid = grid_of(operands[0], walk)
         plan.launch(softmax_backward, grid, walk, *operands, logarithm, _capacity(plan, walk, y))

@@ -7,16 +7,20 @@ from typing import Any
 
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import DType, int64, uint8
+from gradloom.graph.expr import argument
 from gradloom.graph.spec import ShapeError
 from gradloom.kernels.cross_entropy import (
     logit_slope,
     lower_cross_entropy,
     lower_linear_cross_entropy,
 )
+from gradloom.kernels.pointwise import lower_map
 from gradloom.tensor.autograd.function import record_fused
 from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
-from gradloom.tensor.dispatch import constant, launch, positions
+from gradloom.tensor.dispatch import constant, launch, positions, snapshot, update
+from gradloom.tensor.mode import mode
+from gradloom.tensor.ops.gathering import gather_along
 from gradloom.tensor.ops.layers.fused import mapped, require_floats, shaped
 from gradloom.tensor.ops.layers.losses import chosen_reduction, loss_type
 from gradloom.tensor.ops.lookup import check_range, require_ids, take_rows
@@ -27,6 +31,7 @@ from gradloom.tensor.ops.reductions import kept_shape
 __all__ = ["cross_entropy", "linear_cross_entropy", "nll_loss"]
 
 _IGNORED = -100
+_SCALED = (argument(0) * argument(1),)
 
 _unless = Elementwise("nll_loss", lambda x, a, b: s.where(a == b, 0, x), exempt=[1, 2])
 _per_count = Elementwise("mean", lambda total, count: total / s.where(count == 0, 1, count))
@@ -86,7 +91,7 @@ def _picked(
         constant(1, dtype, scores.device) if weight is None else take_rows("nll_loss", weight, safe)
     )
     shares = _unless(shares.to(dtype), labels, ignored)
-    losses = -scores.gather(axis, safe.unsqueeze(axis)).squeeze(axis) * shares
+    losses = -gather_along("nll_loss", scores, axis, safe.unsqueeze(axis)).squeeze(axis) * shares
     if smoothing:
         weighted = scores if weight is None else scores * weight.view(_along(axis, scores))
         losses = (1 - smoothing) * losses - smoothing / classes * weighted.sum(axis, dtype=dtype)
@@ -194,17 +199,13 @@ def cross_entropy(
     return _reduced(*rows, reduction, input.dtype)
 
 
-def _product(a: Any, b: Any) -> Any:
-    return a * b
-
-
 def _in_chunks(
     tensors: Sequence[Any], summed: bool, ignored: int, smoothing: float
 ) -> tuple[Tensor, Tensor]:
     """`tensors` are the input, the linear weight and bias, the labels and the class weights."""
     op, options = "linear_cross_entropy", (ignored, smoothing)
     dtype = tensors[0].dtype.compute
-    rows = tensors[3]._spec.like(dtype=dtype)
+    rows, unspent = tensors[3]._spec.like(dtype=dtype), summed
 
     def run(label: str, tensors: Sequence[Any], scales: Any, needs: Sequence[bool]) -> list[Any]:
         specs = [x._spec.like(dtype=dtype) if need else None for x, need in zip(tensors, needs[:3])]
@@ -212,13 +213,17 @@ def _in_chunks(
         return launch(label, lower_linear_cross_entropy, options, inputs, [rows, rows, *specs])
 
     def rule(grad: Tensor, needs: Sequence[bool], *saved: Any) -> list[Any]:
+        nonlocal unspent
         label, inputs, grads = f"{op}_backward", saved[:5], saved[5:]
-        if not summed:
-            return [*run(label, inputs, grad, needs)[2:], None, None]
-        return [
-            mapped(label, _product, x._spec.like(), unscaled, grad) if need else None
-            for x, unscaled, need in zip(inputs, grads, needs)
-        ] + [None, None]
+        if not unspent:
+            return [*run(label, inputs, grad.expand(rows.shape), needs)[2:], None, None]
+        # Scaling in place spares a copy as large as the weight. Another backward starts afresh.
+        unspent = mode.trace is not None
+        grads = [snapshot(each) if unspent and each is not None else each for each in grads]
+        for unscaled, need in zip(grads, needs):
+            if need:
+                update(label, lower_map, _SCALED, [unscaled, grad], [unscaled])
+        return [*grads, None, None]
 
     def definition(x: Tensor, matrix: Tensor, bias: Any, labels: Tensor, weight: Any) -> Tensor:
         losses, _ = _defined(linear(x, matrix, bias), labels, weight, 1, *options)
