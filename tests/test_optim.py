@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gradloom as gl
-from gradloom import optim
+from gradloom import nn, optim
 from gradloom.nn.utils import (
     clip_grad_norm_,
     clip_grad_value_,
@@ -73,13 +73,13 @@ class Problem:
 @both_modes
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.full)])
 @pytest.mark.parametrize(("name", "options"), CONFIGURATIONS)
-def test_contract(name, options, dtype, wrap, monkeypatch):
+def test_contract(name, options, dtype, wrap, monkeypatch, tmp_path):
     # PyTorch's Muon rounds to bfloat16 on the way, which would hide any small fault.
     monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
     tolerance = {"float32": 2e-5, "float64": 1e-11}[dtype]
     ours, theirs = Problem(gl, name, options, dtype, wrap), Problem(torch, name, options, dtype)
     halfway = ours.run(range(4))
-    saved = copy.deepcopy(ours.optimizer.state_dict())
+    gl.save(ours.optimizer.state_dict(), tmp_path / "state")
     final = ours.run(range(4, 8))
     for got, expected in zip(final, theirs.run(range(8))):
         np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
@@ -97,7 +97,7 @@ def test_contract(name, options, dtype, wrap, monkeypatch):
     for resumed in (Problem(gl, name, options, dtype, wrap), ours):
         for weight, value in zip(resumed.weights, halfway):
             weight.data.copy_(gl.tensor(value))
-        resumed.optimizer.load_state_dict(saved)
+        resumed.optimizer.load_state_dict(gl.load(tmp_path / "state"))
         for got, expected in zip(resumed.run(range(4, 8)), final):
             np.testing.assert_array_equal(got, expected)
 
@@ -204,10 +204,9 @@ def test_unchanged_options_are_not_uploaded_again():
     p.grad = gl.tensor([1.0])
     optimizer = optim.Adam([p])
     optimizer.step()
-    counters = gl.backends.backends[p.device].counters
-    before = counters.uploaded_bytes
+    before = gl.counters("cpu").uploaded_bytes
     optimizer.step()
-    assert counters.uploaded_bytes == before
+    assert gl.counters("cpu").uploaded_bytes == before
 
 
 @both_modes
@@ -226,6 +225,41 @@ def test_empty_scalar_and_mixed_parameters_share_a_group():
         parameter.grad = parameter.detach().clone()
     optimizer.step()
     assert [parameter.item() for parameter in parameters[1:]] == pytest.approx([0.5, 0.5])
+
+
+@both_modes
+def test_state_follows_a_parameter_to_another_type(wrap):
+    model = nn.Linear(1, 1, bias=False)
+    nn.init.ones_(model.weight)
+    optimizer = optim.Adam(model.parameters(), lr=0.125)
+
+    @wrap
+    def step():
+        optimizer.zero_grad()
+        model.weight.sum().backward()
+        optimizer.step()
+
+    for dtype in (gl.float32, gl.float64, gl.float16, gl.float32):
+        model.to(dtype)
+        step()
+    assert model.weight.item() == pytest.approx(0.5)
+    assert optimizer.state[model.weight]["step"].item() == 4
+
+
+def test_clipping_adds_no_pass_when_the_gradients_are_dropped():
+    p = leaf(np.ones(100, "float32"))
+    optimizer = optim.Adam([p])
+
+    @gl.compile
+    def step():
+        (p * p).sum().backward()
+        clip_grad_norm_(p, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    step()
+    (line,) = [line for line in step.explain().splitlines() if "Adam" in line]
+    assert "mul" in line
 
 
 def test_a_deep_copy_is_independent():

@@ -167,7 +167,7 @@ class LBFGS(Optimizer):
         return _gather([master.where(master.to(p.dtype) == p, p) for p, master in pieces])
 
     @no_grad()
-    def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any]) -> Any:
         """Return the loss from before the step."""
         refuse_in_trace("LBFGS.step() decides by the loss's value; compile its closure instead")
         (options,), parameters = self.param_groups, self._parameters()
