@@ -126,6 +126,7 @@ def test_a_run_of_format_1_still_generates_and_resumes(gradloom):
         (b"abc", ["--heads", 2], "--heads needs --model gpt"),
         (b"abc", ["--device", "cuda"], "'cuda' is not available"),
         (b"abc", ["--device", "abacus"], "'abacus'"),
+        (b"abc" * 99, ["--out", "a.txt"], "a.txt is a file"),
         (b"abc", ["--resume"], "no run in run"),
         (b"abc" * 99, ["--model", "gpt", "--heads", 3], "divide the width 128"),
         (b"abc" * 99, ["--width", 10**14], "allocat"),

@@ -40,6 +40,8 @@ class RunDirectory:
         return any((self.path / name).exists() for name in _FILES)
 
     def clear(self, overwrite: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise NotADirectoryError(f"{self.path} is a file; a run needs a directory")
         if self.holds_run() and not overwrite:
             raise FileExistsError(
                 f"{self.path} already holds a run; pass resume=True or overwrite=True"
