@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
 from typing import Any
 
 from gradloom.backends.cpu import tile, vector_math
@@ -20,10 +19,6 @@ from gradloom.kernels.tile import Tile
 
 def _is_one(stride: Any) -> bool:
     return type(stride) is int and stride == 1
-
-
-def _unknown(k: Program, of: Tile, stride: str) -> Tile:
-    return replace(of, **{stride: k.value(getattr(of, stride))})  # type: ignore[arg-type]
 
 
 class CpuTarget(Target):
@@ -63,8 +58,8 @@ class CpuTarget(Target):
         assert out.dtype is a.dtype is b.dtype and _is_one(out.column_stride)
         b = tile.with_panels(b)
         # Strides that gain nothing from being known become values, so that routines are shared.
-        out, b = _unknown(k, out, "row_stride"), _unknown(k, b, "panel_stride")
-        a = _unknown(k, a, "row_stride" if _is_one(a.column_stride) else "column_stride")
+        out, b = tile.unknown(out, "row_stride"), tile.unknown(b, "panel_stride")
+        a = tile.unknown(a, "row_stride" if _is_one(a.column_stride) else "column_stride")
         tile.call(k, tile.multiply, (out, a, b), *extents, add)
 
     def copy(self, k: Program, out: Tile, source: Tile, extents: tuple[Any, Any]) -> None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gradloom.backends.cpu.target import CpuTarget
 
 TILE_ROWS = 6
+_TALL = TILE_ROWS - 1
 _UNROLL = 4
 _ROWS_AHEAD = 4
 _PREFETCH_DEPTH = 32
@@ -52,6 +53,12 @@ def _traced(routine: Callable[..., None], target: CpuTarget, forms: Any, count: 
     return k.finish(routine.__name__)
 
 
+def unknown(tile: Tile, stride: str) -> Tile:
+    """With `stride` as a value, so that no routine is specialised on it."""
+    changes: dict[str, Any] = {stride: tile.k.value(getattr(tile, stride))}
+    return replace(tile, **changes)
+
+
 def with_panels(tile: Tile) -> Tile:
     """A tile of adjacent columns is a packed tile whose panels follow one another in each row."""
     assert type(tile.column_stride) is int and tile.column_stride == 1, "columns must be adjacent"
@@ -69,14 +76,17 @@ def multiply(
     count = ceil_div(rows, TILE_ROWS)
     short = rows // count
     tall_rows = (rows - short * count) * (short + 1)
+    any_a = unknown(unknown(a, "row_stride"), "column_stride")
     for height in range(TILE_ROWS, 0, -1):
         top, bottom = where(short == height, tall_rows, 0), where(short == height, rows, tall_rows)
+        # Thin strips are rare, so all layouts share theirs.
+        tiles = (out, a, b) if height >= _TALL else (out, any_a, unknown(b, "row_stride"))
         with k.when((short == height) | (short + 1 == height)):
-            call(k, _strips(height, widest), (out, a, b), top, bottom, 0, wide, depth, add)
+            call(k, _strips(height, widest), tiles, top, bottom, 0, wide, depth, add)
             for narrow in range(1, widest):
                 with k.when(left_over == narrow):
                     bounds = top, bottom, wide, columns
-                    call(k, _strips(height, narrow), (out, a, b), *bounds, depth, add)
+                    call(k, _strips(height, narrow), tiles, *bounds, depth, add)
 
 
 @cache
@@ -112,7 +122,7 @@ def _register_tile(
                 sums[row, column].set(fma(left, right[column], sums[row, column]))
 
     done = 0
-    if rows >= TILE_ROWS - 1:
+    if rows >= _TALL:
         # Loop overhead shows when a core's other hardware thread is busy too.
         for step in k.range(0, done := depth & -_UNROLL, _UNROLL):
             for offset in range(_UNROLL):

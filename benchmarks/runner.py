@@ -1,0 +1,119 @@
+"""One workload on one framework, in a process of its own that times steps when asked."""
+
+import importlib
+import json
+import resource
+import subprocess
+import sys
+import time
+from functools import partial
+
+import numpy as np
+
+from benchmarks.workloads import INPUT_GRADIENT, WORKLOADS
+
+RATE = 1e-3
+OURS = ("gradloom", "gradloom-eager")
+PEERS = ("torch", "torch-compile", "jax")
+CHECKED_STEPS = 3
+
+
+def make_step(runner, name, weights=None, batch=None, **sizes):
+    """A function that takes one whole training step and returns its loss."""
+    workload = WORKLOADS[name]
+    batch = batch or workload.batch(np.random.default_rng(0))
+    if runner == "jax":
+        return importlib.import_module("benchmarks.jax_workloads").make_step(
+            name, weights, batch, RATE
+        )
+    lib = importlib.import_module(runner.partition("-")[0])
+    build = partial(workload.build, chunked=True) if runner == "torch-chunked" else workload.build
+    modules, loss_of = build(lib, **sizes)
+    model = lib.nn.ModuleDict(modules)
+    for key, tensor in model.state_dict().items() if weights else ():
+        tensor.copy_(lib.from_numpy(weights[key]))
+    optimizer = lib.optim.Adam(model.parameters(), RATE, fused=True)
+    tensors = [lib.from_numpy(array) for array in batch]
+    if name in INPUT_GRADIENT:
+        tensors[0].requires_grad_()
+    if runner == "torch-compile":
+        loss_of = lib.compile(loss_of)
+
+    def step(*tensors):
+        optimizer.zero_grad()
+        tensors[0].grad = None
+        loss = loss_of(*tensors)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return partial(lib.compile(step) if runner == "gradloom" else step, *tensors)
+
+
+def save_weights(name, path):
+    import gradloom as gl
+
+    gl.manual_seed(0)
+    state = gl.nn.ModuleDict(WORKLOADS[name].build(gl)[0]).state_dict()
+    np.savez(path, **{key: value.numpy() for key, value in state.items()})
+
+
+def peak_megabytes():
+    """Of this process alone: `ru_maxrss` on Linux starts at its parent's."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if "VmHWM" in line) * 1024 / 1e6
+
+
+def timed(step, seconds):
+    """The time of each step in milliseconds: at least two, after one that is not counted."""
+    step()
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < 2 or time.perf_counter() < end:
+        start = time.perf_counter()
+        step()
+        times.append((time.perf_counter() - start) * 1e3)
+    return times
+
+
+def serve(runner, name, weights):
+    importlib.import_module(runner.partition("-")[0])
+    imported = peak_megabytes()
+    step = make_step(runner, name, np.load(weights))
+    start = time.perf_counter()
+    losses = [float(step())]
+    first = time.perf_counter() - start
+    losses += [float(step()) for _ in range(CHECKED_STEPS - 1)]
+    print(json.dumps({"losses": losses, "first_step": first, "imported": imported}), flush=True)
+    for seconds in sys.stdin:
+        times = timed(step, float(seconds))
+        print(json.dumps({"times": times, "peak": peak_megabytes()}), flush=True)
+
+
+class Runner:
+    """The parent's handle. `report` is None if the framework cannot run the workload."""
+
+    def __init__(self, runner, name, weights, environment=None):
+        command = [sys.executable, "-m", "benchmarks.runner", runner, name, str(weights)]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        )
+        self.report = json.loads(self.process.stdout.readline() or "null")
+        self.times = []
+
+    def begin(self, seconds):
+        print(seconds, file=self.process.stdin, flush=True)
+
+    def finish(self):
+        reply = json.loads(self.process.stdout.readline())
+        self.times += reply["times"]
+        self.report["peak"] = reply["peak"]
+        return reply["times"]
+
+    def close(self):
+        self.process.communicate()
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])
