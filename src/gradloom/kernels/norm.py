@@ -34,6 +34,7 @@ from gradloom.kernels.rows import (
     capacity_for,
     each_row,
     grid_of,
+    prefetch,
     shared_run,
     walk_of,
 )
@@ -225,6 +226,8 @@ def norm_backward(
             for i in k.lanes(length):
                 at = sample, group, run, i
                 change, unit = stash.keep(run * length + i, grad[at]), normalised(*at)
+                if x_grad is not None and capacity:
+                    prefetch(x_grad, *at)
                 if per_element:
                     for out, term in zip(sums, (change * unit, change)):
                         if out is not None:

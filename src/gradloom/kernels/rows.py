@@ -14,6 +14,7 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.graph.scalar import at_most, ceil_div, round_up
 from gradloom.kernels.access import Access
+from gradloom.kernels.builder import is_constant
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Fixed, Launcher
@@ -65,6 +66,14 @@ class Row:
     def slot(self, column: Value) -> Value:
         """An element's place in a `Stash`."""
         return column * self.k.width + self.k.lane if self.across else column
+
+
+def prefetch(x: Access, *at: Value) -> None:
+    """Ask for the memory of a vector of adjacent elements, while arithmetic keeps a core busy."""
+    for leaf in x.targets + x.leaves:
+        index = x.k.value(leaf.index(at))
+        if leaf.memory is not None and index.op == "ramp" and is_constant(index.args[1], 1):
+            x.k.prefetch(leaf.memory, index.args[0])
 
 
 def each_row(k: Program, walk: Walk, x: Access) -> Iterator[Row]:
