@@ -18,11 +18,11 @@ def functions(names, *inputs, **options):
     return [function(name, *inputs, **options) for name in names.split()]
 
 
-def activation(name, *args, label="", second=True, **kwargs):
+def activation(name, *args, label="", **kwargs):
     def call(lib, a):
         return getattr(lib.nn.functional, name)(a, *args, **kwargs)
 
-    return case(name + label, call, x(N, 19, low=-7, high=7), second_in_torch=second)
+    return case(name + label, call, x(N, 19, low=-7, high=7))
 
 
 def in_place(lib, a, b):
@@ -170,7 +170,13 @@ CASES = [
     *map(
         activation, ["gelu", "silu", "mish", "selu", "relu6", "logsigmoid", "softsign", "hardswish"]
     ),
-    activation("hardsigmoid", second=False),
+    case(
+        "hardsigmoid",
+        lambda t, a: t.nn.functional.hardsigmoid(a),
+        x(N, 19, low=-7, high=7),
+        # PyTorch's own rounds its slope to float32, and has no second derivative.
+        reference=lambda t, a: t.nn.functional.relu6(a + 3) / 6,
+    ),
     activation("gelu", approximate="tanh", label="-tanh"),
     activation("leaky_relu", 0.2),
     activation("elu", 0.7),
