@@ -1,4 +1,4 @@
-"""Thirty float32 products beside NumPy's OpenBLAS, packing included: `python -m benchmarks.matmul`."""
+"""Thirty float32 products beside OpenBLAS, packing included: `python -m benchmarks.matmul`."""
 
 import time
 from statistics import geometric_mean, median

@@ -37,6 +37,10 @@ def time_cell(result):
     return f"{middle:.{1 if middle < 200 else 0}f} ±{(high - low) / 2 / middle:.0%}"
 
 
+def memory_cell(result):
+    return f"{result['peak']:.0f} ({result['peak'] - result['imported']:.0f})" if result else ""
+
+
 def tables(results, gflops, gigabytes):
     times, memory = [], []
     for name, row in results.items():
@@ -47,9 +51,7 @@ def tables(results, gflops, gigabytes):
         cells = [time_cell(row.get(each)) for each in OURS + PEERS]
         ratios = f"**{speedup(row):.2f}x**", f"{workload.target}x", f"{share:.0%}"
         times.append([workload.title, *cells, *ratios])
-        peaks = (row.get(each) for each in OURS + PEERS)
-        cells = (f"{r['peak']:.0f} ({r['peak'] - r['imported']:.0f})" if r else "" for r in peaks)
-        memory.append([workload.title, *cells])
+        memory.append([workload.title, *(memory_cell(row.get(each)) for each in OURS + PEERS)])
     facts = backends[gl.device("cpu")].describe()
     parts = [
         f"{facts['processor']}, {facts['threads']} threads; measured peak {gflops:.0f} GFLOP/s and "
@@ -61,7 +63,7 @@ def tables(results, gflops, gigabytes):
     if chunked := results.get("head", {}).get("torch-chunked"):
         parts.append(
             f"PyTorch's chunked `linear_cross_entropy` takes {time_cell(chunked)} ms and "
-            f"{chunked['peak']:.0f} ({chunked['peak'] - chunked['imported']:.0f}) MB on Head + loss."
+            f"{memory_cell(chunked)} MB on Head + loss."
         )
     return "\n\n".join(parts)
 

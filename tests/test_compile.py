@@ -342,6 +342,46 @@ def test_other_refusals():
         gl.compile(schedule.step)()
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_captured_tensor_and_its_alias_get_their_own_gradients(order):
+    weight = gl.ones(1, requires_grad=True)
+    alias = weight.detach().requires_grad_()
+    step = gl.compile(lambda x: (x * 2 + weight * 3).sum().backward())
+    for x in (weight, alias)[::order]:
+        step(x)
+    assert (weight.grad.item(), alias.grad.item()) == (8, 2)
+
+
+@pytest.mark.parametrize("base_is_argument", [False, True])
+@pytest.mark.parametrize("written", [0, 1])
+def test_a_write_to_a_returned_view_shows_in_its_base_history(base_is_argument, written):
+    def with_view(x):
+        base = x if base_is_argument else x * 1
+        return base, base[1:]
+
+    x = gl.ones(2, requires_grad=True)
+    pair = gl.compile(with_view)(x * 2)
+    pair[written].mul_(3)
+    pair[1 - written].sum().backward()
+    assert x.grad.tolist() == [2 * written, 6]
+
+
+def test_a_copy_before_an_update_stays_within_a_smaller_storage():
+    class Identity(gl.autograd.Function):
+        forward = staticmethod(lambda ctx, x, weight: x)
+
+    weight = gl.ones(1, requires_grad=True)
+
+    @gl.compile
+    def step(x):
+        y = Identity.apply(x, weight).detach()
+        y[0] = 7
+        return y
+
+    for x in (gl.ones(20_000_000)[:2], gl.ones(2)):
+        assert step(x).tolist() == [7, 1]
+
+
 def test_a_module_made_inside_causes_no_new_trace():
     layers = nn.Sequential(nn.Tanh(), nn.ReLU(), nn.Sigmoid())
     f = counted(lambda x: nn.Identity()(layers[:-1](x)))

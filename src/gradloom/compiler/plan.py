@@ -61,7 +61,8 @@ class Plan:
         memories += self.constants
         if self.has_arena:
             memories.append(self.backend.allocate(self.arena_bytes))
-        offsets += [0] * (len(memories) - len(offsets))
+        if len(offsets) < len(memories):
+            offsets += [0] * (len(memories) - len(offsets))
         self.executable.run(memories, offsets)
 
 

@@ -41,9 +41,11 @@ def allocate(device: Device, dtype: DType, size: int) -> Buffer:
 def empty(spec: Spec) -> Tensor:
     """An uninitialised tensor of a dense `spec`."""
     device, dtype, shape, _ = spec
-    if mode.trace is None:
-        return wrap(Cell(allocate(device, dtype, prod(shape))), spec)
-    return wrap(mode.trace.new_cell(Buffer(device, dtype, prod(shape))), spec)
+    size = prod(shape)
+    if mode.trace is not None:
+        return wrap(mode.trace.new_cell(Buffer(device, dtype, size)), spec)
+    memory = backends[device].allocate(size * dtype.itemsize)
+    return wrap(Cell(Buffer(device, dtype, size, memory)), spec)
 
 
 def snapshot(tensor: Tensor) -> Tensor:
@@ -113,14 +115,15 @@ def _run(
     inputs: Sequence[Tensor | None],
     outputs: Sequence[Tensor | None],
 ) -> None:
-    specs, memories, offsets = list[Spec | None](), [], []
+    specs: list[Spec | None] = []
+    memories, offsets = [], []
     for tensor in (*inputs, *outputs):
         if tensor is None:
             specs.append(None)
         else:
             specs.append(spec := tensor._spec)
             memories.append(tensor._cell.buffer.memory)
-            offsets.append(tensor._offset * spec[1].itemsize)
+            offsets.append(tensor._offset and tensor._offset * spec.dtype.itemsize)
     if None in memories:
         raise escaped_error(label)
     _plan(label, op, attributes, len(inputs), *specs).run(memories, offsets)

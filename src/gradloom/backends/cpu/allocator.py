@@ -20,12 +20,6 @@ def aligned_bytes(nbytes: int) -> np.ndarray:
     return raw[start : start + nbytes]
 
 
-def size_class(nbytes: int) -> int:
-    """At most an eighth more than `nbytes`."""
-    step = 1 << max(nbytes.bit_length() - 4, 6)
-    return (nbytes + step - 1) & -step or step
-
-
 class Block:
     __slots__ = ("address", "bytes", "counters", "home", "nbytes")
     address: int
@@ -46,7 +40,9 @@ class Allocator:
         self._reserved = 0
 
     def allocate(self, nbytes: int) -> Block:
-        capacity = size_class(nbytes)
+        # A size class is at most an eighth more than was asked for.
+        step = 64 if nbytes < 1024 else 1 << nbytes.bit_length() - 4
+        capacity = (nbytes + step - 1) & -step or step
         home = self._free[capacity]
         try:
             found = home.pop()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from operator import add, attrgetter
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -28,6 +29,7 @@ _CHUNK_CYCLES = 6_000
 _SLICE_CYCLES = 300_000_000
 _SHORT_CYCLES = 500_000
 _LAUNCH_WORDS = 4
+_address_of = attrgetter("address")
 
 
 class CpuBackend(Backend):
@@ -153,10 +155,10 @@ class CpuExecutable(Executable):
 
     def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
         pool = self.pool
-        slots = self.pack(self.status, *[m.address + at for m, at in zip(memories, offsets)])
+        slots = self.pack(self.status, *map(add, map(_address_of, memories), offsets))
         self.backend.counters.launches += len(self.launches)
         with pool.lock:
-            if self.is_parallel:
+            if self.is_parallel and pool.staffed != pool.threads:
                 pool.staff()
             timeline = self.backend.timeline
             for first, count, number in self.slices if timeline is None else self._timed(timeline):

@@ -75,7 +75,7 @@ class Pool:
         self._words[:] = 0
         keep_forever(self._words)
         self.address = self._words.ctypes.data
-        self._words[_THREADS] = 1
+        self._words[_THREADS] = self.staffed = 1
         self._seated = 0
         self._add_seat()
 
@@ -89,10 +89,8 @@ class Pool:
 
     def staff(self) -> None:
         """Bring the workers to `threads`. They start only when there is work to share."""
-        if self._words[_THREADS] == self.threads:
-            return
         while (thread := self._seated) < self.threads:
             self._add_seat()
             arguments = self.address, thread, _SPINS_BEFORE_SLEEP
             threading.Thread(None, self._work, f"gradloom-{thread}", arguments, daemon=True).start()
-        self._words[_THREADS] = self.threads
+        self._words[_THREADS] = self.staffed = self.threads

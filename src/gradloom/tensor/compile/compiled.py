@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import types
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,8 @@ class _Entry:
     structure: Any
     result_count: int
     backward: OuterBackward
+    # Results that are views, each with the result that it is a view of.
+    views: list[tuple[int, int]]
 
 
 class CompiledFunction:
@@ -56,6 +59,9 @@ class CompiledFunction:
         tensors = entry.recording.replay(inputs)
         results = tensors[: entry.result_count]
         entry.backward.attach(inputs, results, tensors[entry.result_count :])
+        for view, of in entry.views:
+            base = results[of] if results[of]._base is None else results[of]._base
+            results[view]._base, results[view]._base_node = base, base._node  # type: ignore[union-attr]
         return unflatten(entry.structure, results)
 
     def explain(self) -> str:
@@ -108,13 +114,31 @@ class CompiledFunction:
         hazards.refuse_host_draws(
             random_state, lambda: self._run_traced(Trace(), key[0], arguments)
         )
+        views = _add_bases(trace, results)
         backward = OuterBackward(trace, results, CompiledFunction)
         recording = Recording(trace, len(arguments), results + backward.take_saved())
-        entry = _Entry(key, recording, structure, len(results), backward)
+        entry = _Entry(key, recording, structure, len(results), backward, views)
         inputs, cells = [each.real for each in trace.inputs], trace.cells
         del trace, results
         hazards.refuse_escapes(cells)
         return entry, inputs
+
+
+def _add_bases(trace: Trace, results: list[Tensor]) -> list[tuple[int, int]]:
+    """Pair views with bases that the caller can reach another way, which join the `results`.
+
+    A later write to one of them has to show in the history of the others.
+    """
+    owners = Counter(id(y if y._base is None else y._base) for y in results)
+    places, views = {id(y): n for n, y in enumerate(results)}, []
+    for n, y in enumerate(list(results)):
+        if (base := y._base) is None or trace.is_input(y):
+            continue
+        if owners[id(base)] > 1 or trace.is_input(base):
+            if places.setdefault(id(base), len(results)) == len(results):
+                results.append(base)
+            views.append((n, places[id(base)]))
+    return views
 
 
 def _key_difference(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:

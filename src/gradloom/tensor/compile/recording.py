@@ -27,6 +27,12 @@ def _signature(tensor: Tensor) -> tuple[Spec, type]:
     return tensor._spec, type(tensor._node if tensor._base is None else node_of(tensor))
 
 
+def _repeats(tensors: Sequence[Tensor]) -> list[int]:
+    """Where each tensor first occurs. Aliases share their values, but not their gradients."""
+    first: dict[int, int] = {}
+    return [first.setdefault(id(tensor), n) for n, tensor in enumerate(tensors)]
+
+
 class Recording:
     """Holds no traced tensor, so that any which are still alive afterwards have escaped."""
 
@@ -58,6 +64,8 @@ class Recording:
 
         specs = [ref.spec for node in trace.nodes for ref in node.inputs + node.outputs if ref]
         device = common_device("gl.compile", specs) if specs else CPU
+        # An update may start from a copy of the whole buffer, so that buffer's extent matters.
+        updated = {ref.buffer.replaces for node in trace.nodes for ref in node.outputs if ref}
         self.plan = compile_graph(device, trace.nodes, initial, [cell.buffer for cell in cells])
         self.constants = [home for home in self.plan.homes if home.memory is not None]
         order = {b: n for n, b in enumerate([*initial, *self.plan.fresh, *self.constants])}
@@ -67,6 +75,7 @@ class Recording:
         self.overwritten = [order[buffer] for buffer in self.plan.overwritten]
         # A cell that is only read may hold its tensors anywhere, as a batch sliced from data does.
         exact = {*self.overwritten, *(n for move in self.moves for n in move if n < len(initial))}
+        exact.update(n for n, buffer in enumerate(initial) if buffer in updated)
         self.exact = [(n, initial[n].size) for n in exact]
 
     def _describe_inputs(self, trace: Trace, argument_count: int) -> None:
@@ -86,6 +95,7 @@ class Recording:
         leaders = [first.setdefault(i.real._cell, n) for n, i in enumerate(inputs)]
         self.leaders = [first[real] for real in trace.shadows]
         self.aliases = [(n, leader) for n, leader in enumerate(leaders) if n != leader]
+        self.repeats = _repeats([i.real for i in inputs])
 
     def bind(self, arguments: list[Tensor]) -> list[Tensor] | str:
         """All the inputs for a replay, or the reason why this recording does not apply."""
@@ -108,6 +118,8 @@ class Recording:
             for n, leader in self.aliases
         ):
             return "the tensors share memory in another way"
+        if self.aliases and _repeats(inputs) != self.repeats:
+            return "the tensors that are one and the same changed"
         for n, size in self.exact:
             leader = self.leaders[n]
             if shifts[leader] or inputs[leader]._cell.buffer.size != size:

@@ -73,11 +73,12 @@ def product(label: str, a: Tensor, b: Tensor, addend: Tensor | None = None) -> T
 
 def check_factors(op: str, a: Tensor, b: Tensor, depth_axis: int) -> None:
     require_tensor(op, a, b)
-    if a.dtype is not b.dtype or a.dtype is bool_:
+    (_, dtype, left, _), (_, other_dtype, right, _) = a._spec, b._spec
+    if dtype is not other_dtype or dtype is bool_:
         raise DTypeError(
             f"{op}: expected operands of one numeric type, got {a.dtype} and {b.dtype}"
         )
-    if not a.ndim or not b.ndim or a._spec.shape[-1] != b._spec.shape[max(depth_axis, -b.ndim)]:
+    if not left or not right or left[-1] != right[depth_axis if len(right) > 1 else 0]:
         raise ShapeError(
             f"{op}: expected equal inner sizes, got shapes {list(a.shape)} and {list(b.shape)}"
         )
