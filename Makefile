@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
-DEMO_STEPS := 1500
+DEMO_STEPS := 1000
 
 .PHONY: demo test test-full lint bench
 

@@ -32,7 +32,7 @@ def _setting(name: str, help: str, **limits: Any) -> Any:
 @app.command()
 def train(
     invocation: typer.Context,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Text to learn from.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Text to learn from.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run directory.")],
     model: Literal["lstm", "gru", "rnn", "gpt"] | None = _setting("model", "The architecture."),
     tokens: Literal["char", "word"] | None = _setting("tokens", "What counts as a token."),
