@@ -70,6 +70,20 @@ def test_extreme_windows(shapes, options):
 
 
 @pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        ("conv2d", ((4, 16, 8, 8), (16, 16, 3, 3)), {"padding": 1}),
+        ("conv2d", ((1, 34, 7, 301), (40, 17, 3, 3)), {"groups": 2}),
+        ("conv2d", ((5, 410, 7, 7), (401, 410, 3, 3)), {"padding": 1}),
+        ("conv_transpose2d", ((3, 18, 15, 20), (18, 21, 3, 3), (21,)), {"padding": (4, 0)}),
+    ],
+    ids=["smallest", "wide", "deep", "transposed"],
+)
+def test_winograd(name, shapes, options):
+    compare(name, shapes, **options)
+
+
+@pytest.mark.parametrize(
     ("name", "arguments", "options", "shape"),
     [
         ("Conv1d", (4, 6, 4), {"padding": "same", "groups": 2}, (2, 4, 9)),

@@ -19,6 +19,7 @@ CASES = [
     functional("conv2d", "padded", x(N, 3, 9, 11), x(7, 3, 3, 3), x(7), padding=1),
     functional("conv2d", "strided", x(N, 4, 13, 18), x(19, 4, 3, 3), stride=2, padding=1),
     functional("conv2d", "deep", x(2, 200, 4, 5), x(140, 200, 3, 3), padding=1),
+    functional("conv2d", "winograd", x(N, 17, 9, 13), x(19, 17, 3, 3), x(19), padding=1),
     functional("conv2d", "wide", x(1, 2, 19, 300), x(3, 2, 2, 3)),
     functional("conv2d", "pointwise", x(N, 5, 6, 7), x(9, 5, 1, 1)),
     functional("conv2d", "skipping", x(N, 5, 6, 7), x(9, 5, 1, 1), stride=2),

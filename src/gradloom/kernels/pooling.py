@@ -18,6 +18,7 @@ from gradloom.kernels.windows import (
     Window,
     as_arguments,
     as_volume,
+    each_tap,
     forward_walks,
     from_arguments,
     transposed_walks,
@@ -44,7 +45,7 @@ def _sources(k: Program, x: Access, walks: Walks, cell: Any) -> Iterator[tuple[V
         for row_tap in k.range(down.taps):
             at = image, channel, planes.source(plane, plane_tap), down.source(row, row_tap)
             with k.when(within(at[2], x.shape[2]) & within(at[3], x.shape[3])):
-                for tap in (range if isinstance(across.taps, int) else k.range)(across.taps):
+                for tap in each_tap(k, across.taps):
                     with k.when(across.lanes_inside(k, column - k.lane, tap, x.shape[4])):
                         yield *at, across.source(column, tap)
 
@@ -94,7 +95,7 @@ def _launch(plan: Launcher, kernel: Callable[..., None], walks: Walks, *operands
     height, together = min(rows, down.count), max(rows // down.count, 1)
     grid = images, ceil_div(channels, together), planes.count, ceil_div(down.count, height)
     taps = images * channels * prod(walk.count * max(walk.taps, 1) for walk in walks)
-    arguments = as_arguments(walks, fixed_taps=across.taps <= _UNROLLED_TAPS)
+    arguments = as_arguments(walks, _UNROLLED_TAPS)
     plan.launch(kernel, grid, *operands, arguments, (together, height), cycles=taps)
 
 

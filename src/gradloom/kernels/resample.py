@@ -3,14 +3,13 @@
 Sources are in range. A term whose weight is zero is left out, even if it is not finite.
 """
 
-from collections.abc import Iterable
-
 from gradloom.graph.scalar import ceil_div, fma, where
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Fixed, Launcher, lowering
 from gradloom.kernels.operand import Operand
+from gradloom.kernels.windows import each_tap
 
 _UNROLLED_TAPS = 4
 
@@ -27,16 +26,13 @@ def resample(
     """`x` is `[outer, size, inner]`. Lanes lie along `inner`, unless the axis is the innermost."""
     (outer_block, index_block), (count, height), (sources, weights) = k.position, block, table
 
-    def each_tap() -> Iterable[Value | int]:
-        return range(taps) if isinstance(taps, int) else k.range(taps)
-
     for outer in k.range(*k.span(outer_block, count, out.shape[0])):
         for index in (k.lanes if innermost else k.range)(
             *k.span(index_block, height, out.shape[1])
         ):
             for inner in [0] if innermost else k.lanes(out.shape[2]):
                 total = k.variable(0, weights.dtype)
-                for tap in each_tap():
+                for tap in each_tap(k, taps):
                     weight, value = weights[tap, index], x[outer, sources[tap, index], inner]
                     total.set(where(weight == 0, total, fma(weight, value, total)))
                 out[outer, index, inner] = total

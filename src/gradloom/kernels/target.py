@@ -47,6 +47,10 @@ class Target(ABC):
     def copy(self, k: Program, out: Tile, source: Tile, extents: tuple[Any, Any]) -> None:
         """See `Program.copy`."""
 
+    def interleave(self, k: Program, out: Tile, even: Value, odd: Value) -> None:
+        """Store two values of each lane side by side, along the first row of `out`."""
+        out[0, 2 * k.lane], out[0, 2 * k.lane + 1] = even, odd
+
     @abstractmethod
     def matmul(self, plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
         """`out[batch, m, n] = a[batch, m, k] @ b[batch, k, n]` for floating types.

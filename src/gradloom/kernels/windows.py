@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from math import gcd
 from typing import Any, NamedTuple
@@ -56,6 +56,17 @@ class Walk(NamedTuple):
     def tap(self, tap: Any) -> Any:
         return tap * self.tap_step + self.first_tap
 
+    @property
+    def ascending(self) -> Walk:
+        """The same taps, in the order of their sources."""
+        if self.spacing > 0:
+            return self
+        last = self.taps - 1
+        start, first_tap = self.source(0, last), self.tap(last)
+        return self._replace(
+            start=start, spacing=-self.spacing, first_tap=first_tap, tap_step=-self.tap_step
+        )
+
     def lanes_inside(self, k: Program, index: Any, tap: Any, size: Any) -> Value:
         """Whether `tap` lies within `size` for result `index + k.lane`, in 32-bit arithmetic."""
         places = cast(k.lane * self.stride, int32) + cast(self.source(index, tap), int32)
@@ -69,12 +80,24 @@ def within(index: Any, size: Any) -> Value:
     return (index >= 0) & (index < size)
 
 
+def each_tap(k: Program, taps: Value | int) -> Iterable[Any]:
+    """Unrolled where the kernel is specialised on the count."""
+    return range(taps) if isinstance(taps, int) else k.range(taps)
+
+
 def load_or(k: Program, padding: float, inside: Value, x: Access, at: tuple[Any, ...]) -> Value:
     """`x[at]` in the lanes that are `inside`, and `padding` in the others."""
     value = k.variable(padding, x.dtype.compute)
     with k.when(inside):
         value.set(x[at])
     return value.get()
+
+
+def prefetch(x: Access, *at: Any) -> None:
+    """Ask for the memory behind `x[at]`, which may be out of range."""
+    for leaf in x.targets or x.leaves:
+        if leaf.memory is not None:
+            x.k.prefetch(leaf.memory, leaf.index(at))
 
 
 def as_volume(x: Operand) -> Operand:
@@ -114,10 +137,10 @@ def _phases(window: Window, size: int) -> Iterator[Walk]:
         yield Walk(*counts, start, 1, -dilation // common, phase, stride, tap, period)
 
 
-def as_arguments(walks: Walks, fixed_taps: bool = False) -> tuple[tuple[Any, ...], ...]:
-    """Kernels are specialised on the steps that their lanes take."""
+def as_arguments(walks: Walks, unrolled_taps: int = 0) -> tuple[tuple[Any, ...], ...]:
+    """Kernels are specialised on the steps that their lanes take, and on a few taps along a row."""
     *outer, across = walks
-    taps = Fixed(across.taps) if fixed_taps else across.taps
+    taps = Fixed(across.taps) if 0 < across.taps <= unrolled_taps else across.taps
     across = across._replace(taps=taps, stride=Fixed(across.stride), step=Fixed(across.step))
     return tuple(map(tuple, (*outer, across)))
 

@@ -7,8 +7,9 @@ With `x` of `[batch, groups * inputs, ...]`, `y` of `[batch, groups * outputs, .
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import ModuleType
 
-from gradloom.kernels.convolution import depthwise, unfolded
+from gradloom.kernels.convolution import depthwise, unfolded, winograd
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import fill
@@ -53,17 +54,20 @@ def lower_weight_gradient(
         fill(plan, out, 0)
         return
     x, y = _as_volumes(windows, x, y)
-    few = out.shape[0] // groups * out.shape[1] <= _FEW_PAIRS
     walks = forward_walks(windows, y.shape[2:])
-    method = depthwise if few or not unfolded.fits(plan.target, walks, x.dtype) else unfolded
+    method = _method(plan, x, walks, out.shape[0] // groups, out.shape[1])
     method.weight_gradient(plan, x, y, as_volume(out), walks, groups)
 
 
 def _correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
     """`weight` is `[groups, outputs, inputs, taps...]`."""
-    few = weight.shape[1] * weight.shape[2] <= _FEW_PAIRS or not all(walk.taps for walk in walks)
-    method = depthwise if few or not unfolded.fits(plan.target, walks, x.dtype) else unfolded
-    method.correlate(plan, x, weight, out, walks)
+    _method(plan, x, walks, *weight.shape[1:3]).correlate(plan, x, weight, out, walks)
+
+
+def _method(plan: Launcher, x: Operand, walks: Walks, outputs: int, inputs: int) -> ModuleType:
+    if outputs * inputs <= _FEW_PAIRS or not unfolded.fits(plan.target, walks, x.dtype):
+        return depthwise
+    return winograd if winograd.suits(plan.target, x, walks, min(outputs, inputs)) else unfolded
 
 
 def _as_volumes(windows: Windows, a: Operand, b: Operand) -> tuple[Operand, Operand]:

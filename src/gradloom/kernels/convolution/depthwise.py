@@ -183,23 +183,8 @@ def _blocks(target: Target, x: Operand, walks: Walks) -> tuple[tuple[int, ...], 
     return (down, across), (tuple(rows), tuple(columns))
 
 
-def _ascending(walk: Walk) -> Walk:
-    """The same taps, in the order of their sources."""
-    last = walk.taps - 1
-    return (
-        walk
-        if walk.spacing > 0
-        else walk._replace(
-            start=walk.source(0, last),
-            spacing=-walk.spacing,
-            first_tap=walk.tap(last),
-            tap_step=-walk.tap_step,
-        )
-    )
-
-
 def correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
-    walks = tuple(map(_ascending, walks))
+    walks = tuple(walk.ascending for walk in walks)
     blocks, cuts = _blocks(plan.target, x, walks)
     grid = x.shape[0], *weight.shape[:2], walks[0].count, *blocks
     flops = 2 * prod((x.shape[0], *weight.shape[:3], *(walk.count * walk.taps for walk in walks)))
