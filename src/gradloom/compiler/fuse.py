@@ -29,7 +29,7 @@ _CHEAP = 6
 
 
 def fuse(steps: Sequence[Step], outputs: Collection[Buffer]) -> list[Step]:
-    steps = _into_loads(steps, outputs, lambda consumer: consumer.op is lower_map)
+    steps = _into_loads(steps, outputs, lambda user: user.op is lower_map or user.op.draws)
     steps = _without_unread_stores(_into_stores(steps), outputs)
     steps = _into_updates(_into_loads(steps, outputs, lambda consumer: True))
     return list(_without_unread_stores(steps, outputs))

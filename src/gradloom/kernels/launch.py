@@ -57,15 +57,17 @@ class Lowering:
     stores: Sequence[int]
     # An effect is never dropped, merged or moved.
     effect: bool
+    # Elementwise work joins its loads before any producer's stores, since it runs faster there.
+    draws: bool = False
 
     def __call__(self, plan: Launcher, *args: Any) -> None:
         self.lower(plan, *args)
 
 
 def lowering(
-    loads: Sequence[int] = (), stores: Sequence[int] = (), effect: bool = False
+    loads: Sequence[int] = (), stores: Sequence[int] = (), effect: bool = False, draws: bool = False
 ) -> Callable[[Callable[..., None]], Lowering]:
-    return lambda lower: Lowering(lower, loads, stores, effect)
+    return lambda lower: Lowering(lower, loads, stores, effect, draws)
 
 
 @dataclass

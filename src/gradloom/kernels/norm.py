@@ -383,7 +383,7 @@ def _input_gradient(change: Any, unit: Any, slope: Any, offset: Any, rstd: Any) 
     return fma(unit, -slope, change - offset) * rstd
 
 
-@lowering(loads=[0], stores=[0, 1, 2])
+@lowering(loads=[0], stores=[0, 1, 2], draws=True)
 def lower_norm_backward(
     plan: Launcher,
     grad: Operand,
