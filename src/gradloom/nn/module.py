@@ -267,9 +267,17 @@ class Module(Members):
         return self
 
     def to(
-        self, *targets: Any, device: Any = None, dtype: Any = None, non_blocking: bool = False
+        self,
+        *targets: Any,
+        device: Any = None,
+        dtype: Any = None,
+        non_blocking: bool = False,
+        memory_format: Any = None,
     ) -> Self:
-        """Move to a device, a floating type or both, in place. Integer buffers keep their type."""
+        """Move to a device, a floating type or both, in place. Integer buffers keep their type.
+
+        `memory_format` is a hint: kernels arrange weights as they need them.
+        """
         for target in targets:
             if isinstance(target, Tensor):
                 device, dtype = target.device, target.dtype

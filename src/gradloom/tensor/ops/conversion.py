@@ -9,6 +9,14 @@ import ml_dtypes
 from gradloom.graph import dtypes
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import TENSOR_TYPES, DType, float32, promote_types
+from gradloom.graph.formats import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    laid_out,
+    memory_format,
+    preserve_format,
+)
 from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import DTypeError, Tensor, method
 from gradloom.tensor.dispatch import from_host, to_host
@@ -16,7 +24,8 @@ from gradloom.tensor.ops.pointwise import as_number, common_type
 from gradloom.tensor.ops.writes import converted
 
 __all__ = [
-    "finfo", "get_default_dtype", "iinfo", "is_floating_point", "numel", "promote_types",
+    "channels_last", "channels_last_3d", "contiguous_format", "finfo", "get_default_dtype", "iinfo",
+    "is_floating_point", "memory_format", "numel", "preserve_format", "promote_types",
     "result_type",
 ]  # fmt: skip
 
@@ -53,6 +62,7 @@ def to(
     dtype: DType | None = None,
     non_blocking: bool = False,
     copy: bool = False,
+    memory_format: memory_format | None = None,
 ) -> Tensor:
     """This tensor in another type, on another device, or with both as another tensor has them.
 
@@ -72,7 +82,11 @@ def to(
     spec = self._spec
     dtype = spec.dtype if dtype is None else checked_type("to", dtype)
     if device is not None and (device := device_named(device)) is not spec.device:
-        return to(_moved(self, device), dtype)
+        return to(_moved(self, device), dtype, memory_format=memory_format)
+    if memory_format not in (None, preserve_format):
+        wanted = laid_out("to", spec, memory_format)
+        if wanted.strides != spec.strides:
+            return converted("to", self, wanted.packed(dtype))
     return self if dtype is spec.dtype and not copy else converted("to", self, spec.packed(dtype))
 
 

@@ -12,6 +12,7 @@ from gradloom.graph import scalar as s
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType, float32, float64, int64
 from gradloom.graph.expr import Expr, argument
+from gradloom.graph.formats import laid_out
 from gradloom.graph.spec import ShapeError, Spec, dense
 from gradloom.tensor import dispatch
 from gradloom.tensor.core import Size, Tensor, method, require_tensor, wrap
@@ -57,9 +58,9 @@ def new_spec(
 def spec_like(op: str, model: Tensor, options: dict[str, Any]) -> Spec:
     """As `new_spec`, with the shape, the layout and the defaults of `model`."""
     require_tensor(op, model)
-    like = model._spec
+    like, format = model._spec, options.pop("memory_format", None)
     spec = new_spec(op, like.shape, options, like.dtype, like.device)
-    return spec.viewed(like.shape, like.packed().strides) if like.is_dense else spec
+    return spec.viewed(like.shape, laid_out(op, like, format).strides)
 
 
 def finished(result: Tensor, options: dict[str, Any]) -> Tensor:

@@ -41,7 +41,7 @@ def _listed(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     return listed
 
 
-def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors along a dimension that they already have."""
     given = _listed("cat", tensors)
     dtype = given[0].dtype
@@ -50,7 +50,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     # As in PyTorch, a tensor of shape [0] joins anything.
     parts = [tensor for tensor in given if tensor._spec.shape != (0,)] or given
     first = parts[0]._spec.shape
-    axis = axis_of("cat", dim, len(first), scalars=False)
+    axis = axis_of("cat", dim if axis is None else axis, len(first), scalars=False)
     for shape in (part._spec.shape for part in parts):
         if (
             len(shape) != len(first)
@@ -68,7 +68,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return record("cat", out, parts, lambda grad, needs: split(grad, sizes, axis))
 
 
-def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors of one shape along a new dimension."""
     parts = _listed("stack", tensors)
     for part in parts:
@@ -76,7 +76,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
             raise ShapeError(
                 f"stack: expected equal shapes, got {list(parts[0].shape)} and {list(part.shape)}"
             )
-    axis = axis_of("stack", dim, parts[0].ndim + 1)
+    axis = axis_of("stack", dim if axis is None else axis, parts[0].ndim + 1)
     return cat([part.unsqueeze(axis) for part in parts], axis)
 
 

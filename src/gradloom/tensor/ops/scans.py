@@ -7,9 +7,10 @@ from typing import Any
 from gradloom.graph.dtypes import DType, int64
 from gradloom.kernels.scan import lower_scan
 from gradloom.tensor.autograd.graph import record
-from gradloom.tensor.core import Tensor, axis_of, method
+from gradloom.tensor.core import Tensor, axis_of
 from gradloom.tensor.dispatch import launch
 from gradloom.tensor.ops.joining import cat
+from gradloom.tensor.ops.reductions import reduction
 from gradloom.tensor.ops.writes import filled, in_place
 
 __all__ = ["cumprod", "cumsum"]
@@ -25,14 +26,14 @@ def _operand(x: Tensor, dtype: DType | None) -> Tensor:
     return x if x.ndim else x.view(1)
 
 
-@method
+@reduction
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`out[i] = input[0] + ... + input[i]` along `dim`. Integers and booleans give int64."""
     axis = axis_of("cumsum", dim, input.ndim)
     return _running_sum(_operand(input, dtype), axis, False).view(input.shape)
 
 
-@method
+@reduction
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`out[i] = input[0] * ... * input[i]` along `dim`. Integers and booleans give int64."""
     axis, x = axis_of("cumprod", dim, input.ndim), _operand(input, dtype)

@@ -7,9 +7,10 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.kernels.softmax import lower_softmax, lower_softmax_backward
 from gradloom.tensor.autograd.graph import record
-from gradloom.tensor.core import DTypeError, Tensor, axis_of, method, require_tensor
+from gradloom.tensor.core import DTypeError, Tensor, axis_of, require_tensor
 from gradloom.tensor.dispatch import launch
 from gradloom.tensor.mode import mode
+from gradloom.tensor.ops.reductions import reduction
 
 __all__ = ["log_softmax", "softmax"]
 
@@ -35,13 +36,13 @@ def _softmax(op: str, x: Tensor, dim: int, dtype: DType | None, logarithm: bool)
     return record(op, out, [x], rule, [out])
 
 
-@method
+@reduction
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`exp(input) / exp(input).sum(dim)`, without overflow. `input` is cast to `dtype` first."""
     return _softmax("softmax", input, dim, dtype, logarithm=False)
 
 
-@method
+@reduction
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`input - log(exp(input).sum(dim))`, without overflow. `input` is cast to `dtype` first."""
     return _softmax("log_softmax", input, dim, dtype, logarithm=True)
