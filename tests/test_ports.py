@@ -1,0 +1,62 @@
+"""The scripts in ports/ are plain PyTorch. With only their imports changed, they train alike."""
+
+import contextlib
+import io
+import re
+from pathlib import Path
+
+import pytest
+from oracle import assert_close, load_from_torch, type_name
+
+import gradloom as gl
+
+SCRIPTS = {path.stem: path for path in sorted(Path(__file__).with_name("ports").glob("*.py"))}
+
+
+def change_imports(source):
+    source = re.sub(r"^import torch$", "import gradloom as torch", source, flags=re.MULTILINE)
+    return re.sub(r"^(import|from) torch\b", r"\1 gradloom", source, flags=re.MULTILINE)
+
+
+def load(name, edit=str):
+    script = {"__name__": name}
+    exec(compile(edit(SCRIPTS[name].read_text()), SCRIPTS[name], "exec"), script)
+    return script
+
+
+def train(script, model, wrap_step=lambda step: step):
+    """What the script prints, and its tensors by name: gradients, weights and final output."""
+    step, tensors, steps = wrap_step(script["train_step"]), {}, 0
+
+    def watched_step(*args):
+        nonlocal steps
+        result = step(*args)
+        steps += 1
+        if steps in (1, 5):
+            for name, parameter in model.named_parameters():
+                tensors[f"gradient {steps} of {name}"] = parameter.grad.clone()
+        return result
+
+    script["train_step"] = watched_step
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        tensors["output"] = script["train"](model)
+    assert steps == 5
+    return printed.getvalue(), tensors | model.state_dict()
+
+
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_script_trains_alike_with_only_its_imports_changed(name, mode):
+    original, port = load(name), load(name, change_imports)
+    assert port["torch"] is gl
+    reference = original["build"]()
+    model = load_from_torch(port["build"](), reference)
+
+    expected_text, expected = train(original, reference)
+    text, actual = train(port, model, gl.compile) if mode == "compiled" else train(port, model)
+
+    assert list(actual) == list(expected)
+    for what, tensor in actual.items():
+        assert type_name(tensor) == type_name(expected[what]), what
+        assert_close(tensor, expected[what], what=what)
+    assert text == expected_text
