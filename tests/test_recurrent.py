@@ -59,6 +59,17 @@ def test_cells(kind, states, batch, bias):
     assert_same_training(*pair(kind, 5, 11, bias), with_state, random(*batch, 5), *initial)
 
 
+@pytest.mark.parametrize("kind", ["GRU", "LSTM"])
+@pytest.mark.parametrize("batch", [3, 101])
+def test_wide_layers_by_steps_and_in_one_launch(kind, batch):
+    def call(lib, layer, x):
+        packed = lib.nn.utils.rnn.pack_padded_sequence(x, [4, *[3] * (batch - 2), 1])
+        output, state = layer(packed)
+        return output.data, state
+
+    assert_same_training(*pair(kind, 5, 170, bidirectional=True), call, random(4, batch, 5))
+
+
 def test_a_loss_on_the_last_state_alone():
     assert_same_training(*pair("LSTM", 5, 11), lambda lib, f, x: f(x)[1][1], random(4, 3, 5))
 
@@ -172,17 +183,26 @@ def test_new_lengths_cause_no_new_trace():
             compiled(x, batches[1], None)
 
 
-@pytest.mark.parametrize("hidden", [40, 170])
-def test_the_thread_count_changes_no_bit(hidden):
-    layer, threads, results = nn.LSTM(5, hidden), gl.get_num_threads(), []
-    x = gl.randn(3, 13, 5)
+def test_a_packed_sequence_enters_and_leaves_a_compiled_step():
+    layer, x = nn.RNN(5, 11).requires_grad_(False), gl.randn(4, 3, 5)
+    step = gl.compile(lambda packed: layer(packed)[0])
+    for lengths in ([4, 2, 1], [3, 3, 2]):
+        packed = rnn.pack_padded_sequence(x, gl.tensor(lengths))
+        assert_close(step(packed).data, layer(packed)[0].data)
+
+
+def test_the_thread_count_changes_no_bit():
+    """One thread takes this sequence in one launch, and three take it in a launch a step."""
+    layer, x, threads, results = nn.LSTM(5, 170), gl.randn(3, 13, 5), gl.get_num_threads(), []
+
+    def step():
+        output, _ = layer(x)
+        return output.detach(), *gl.autograd.grad(output, layer.weight_hh_l0, output)
+
     try:
-        # The batch differs only so that each count plans its own launches.
-        for count, batch in ((1, x[:, :12]), (3, x[:, :12].contiguous())):
+        for count in (1, 3):
             gl.set_num_threads(count)
-            output, _ = layer(batch)
-            (gradient,) = gl.autograd.grad((output * output).sum(), layer.weight_hh_l0)
-            results.append((output.tolist(), gradient.tolist()))
+            results.append([each.tolist() for each in gl.compile(step)()])
     finally:
         gl.set_num_threads(threads)
     assert results[0] == results[1]

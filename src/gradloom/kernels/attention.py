@@ -258,10 +258,10 @@ def attend_backward(
                             at, share = (part, head, first + i, f), query_sums[i, f] * scale
                             d_query[at] = d_query[at] + share if accumulates else share
                 for j in k.range(0, size, strip):
-                    top = clamp(start + j - first, 0, count) if causal else 0
+                    skipped = clamp(start + j - first, 0, count) if causal else 0
                     for _, sums, left, right, width, _ in totals:
-                        tiles = sums.at(j, 0), left.at(top, j).T, right.at(top, 0)
-                        k.dot(*tiles, at_most(strip, size - j), width, count - top, add=True)
+                        tiles = sums.at(j, 0), left.at(skipped, j).T, right.at(skipped, 0)
+                        k.dot(*tiles, at_most(strip, size - j), width, count - skipped, add=True)
         k.barrier()
         for gradient, sums, _, _, width, factor in totals:
             for j in k.range(size):

@@ -1,8 +1,9 @@
 """What a recurrent layer has to do step by step: the product with the last state, and the gates.
 
-A program owns a block of the batch and a block of hidden units. Where the weights fit in one
-core's cache it owns all the units, needs no other program's results, and runs the whole sequence in
-one launch. Otherwise each step is a launch, and each thread keeps to its slice of the weights.
+A program owns a block of the batch and a block of hidden units. Where reading all the weights at
+each step is cheap, it owns all the units, needs no other program's results, and runs the whole
+sequence in one launch. Otherwise each step is a launch, and each thread keeps to its slice of the
+weights. The depth of a product is never cut, so the choice changes no result.
 
 A state is `[steps + 1, batch, hidden]`. Step `t` reads slot `t` and writes slot `t + 1`, or the
 other way round in reverse.
@@ -27,7 +28,9 @@ from gradloom.kernels.target import Target
 _MAX_UNITS = 128
 _MAX_ROWS = 48
 _MIN_ROWS = 4
-_CACHED_WEIGHT_BYTES = 320 << 10
+# Weights that stay in a core's own cache, and those that a shared cache serves fast enough if
+# each is used for several rows.
+_PRIVATE_BYTES, _SHARED_BYTES, _ROWS_PER_READ = 320 << 10, 2 << 20, 6
 # What one gate of one unit costs beside its product.
 _GATE_CYCLES = 3
 
@@ -120,6 +123,12 @@ def _tiles(k: Program, work: Values, shape: Values, units: int) -> Iterator[tupl
         k.barrier()
 
 
+def _gates(k: Program, cell: Cell, step: Value) -> Iterator[tuple[Value, Value]]:
+    """Turns and gates. A step starts with the weights that the last one left in the cache."""
+    for turn in k.range(cell.gates):
+        yield turn, where(step & 1, cell.gates - 1 - turn, turn)
+
+
 def _unless_padding(lengths: Access | None, time: Value, row: Value) -> Callable[..., Any]:
     """A function that picks its first argument within the sequence and its second past the end."""
     if lengths is None:
@@ -153,7 +162,7 @@ def recur(
     for step, top, rows, left, columns in _tiles(k, work, (batch, hidden), units):
         time = where(reverse, steps - 1 - step, step)
         old, new = time + reverse, time + 1 - reverse
-        for gate in k.range(cell.gates):
+        for _, gate in _gates(k, cell, step):
             panels = packed.tile(gate).as_packed(hidden).at(0, left)
             last = states[0].tile(old).at(top, 0)
             k.dot(sums.at(0, gate * units), last, panels, rows, columns, hidden)
@@ -195,10 +204,10 @@ def recur_backward(
         time = where(reverse, step, steps - 1 - step)
         old, new = time + reverse, time + 1 - reverse
         later, depth = clamp(new - reverse, 0, steps - 1), where(step > 0, hidden, 0)
-        for gate in k.range(cell.gates):
+        for turn, gate in _gates(k, cell, step):
             panels = packed.tile(gate).as_packed(hidden).at(0, left)
             d_later = d_projections[-1].tile(later).at(top, gate * hidden)
-            k.dot(sums, d_later, panels, rows, columns, depth, add=gate > 0)
+            k.dot(sums, d_later, panels, rows, columns, depth, add=turn > 0)
         for row in k.range(top, top + rows):
             pick = _unless_padding(lengths, time, row)
             for column in k.lanes(columns):
@@ -215,8 +224,8 @@ def recur_backward(
                 )
                 *d_gates, d_before = cell.backward(d_after, before, after, values)
                 for d_projection, gradients in zip(d_projections, d_gates):
-                    for gate, gradient in enumerate(gradients):
-                        d_projection[time, row, gate * hidden + unit] = pick(gradient, 0)
+                    for place, gradient in enumerate(gradients):
+                        d_projection[time, row, place * hidden + unit] = pick(gradient, 0)
                 for each, gradient, unchanged in zip(carried, d_before, d_after):
                     each[row, unit] = pick(gradient, unchanged)
 
@@ -231,7 +240,8 @@ def _through_time(
     width = min(round_up(ceil_div(hidden, threads), target.panel), widest)
     packed = plan.temporary((cell.gates, round_up(hidden, target.panel), hidden), dtype)
     plan.launch(pack_weights, (ceil_div(hidden, width), cell.gates), weights, packed, width)
-    if packed.numel * dtype.itemsize <= _CACHED_WEIGHT_BYTES:
+    limit = _SHARED_BYTES if batch >= threads * _ROWS_PER_READ else _PRIVATE_BYTES
+    if packed.numel * dtype.itemsize <= limit:
         width = hidden
     unit_blocks = ceil_div(hidden, width)
     wanted = min(ceil_div(threads, unit_blocks), ceil_div(batch, _MIN_ROWS))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import reduce
 from math import inf
 from typing import Any
@@ -41,10 +42,10 @@ def _merged(masks: list[Tensor], dtype: DType, extra_keys: int) -> Tensor | None
     if not masks:
         return None
     if all(mask.dtype is bool_ for mask in masks):
-        merged = ~reduce(Tensor.__or__, masks)
+        merged = ~reduce(operator.or_, masks)
     else:
         terms = ((where(m, -inf, 0.0) if m.dtype is bool_ else m).to(dtype.compute) for m in masks)
-        merged = reduce(Tensor.__add__, terms)
+        merged = reduce(operator.add, terms)
     if not extra_keys:
         return merged
     visible = filled(merged._spec.like((*merged.shape[:-1], extra_keys)), merged.dtype is bool_)

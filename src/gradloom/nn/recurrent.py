@@ -192,10 +192,11 @@ class RNNBase(_Recurrent):
             x, *states = (each.unsqueeze(1) for each in (x, *states))
         x, states = self._through_layers(x, states, lengths)
         if packed is not None:
-            x = PackedSequence._of(
+            output = PackedSequence._of(
                 zero_padding(x, packed.lengths), packed.lengths, packed.is_sorted
             )
-        elif not is_batched:
+            return output, self._as_state(states)
+        if not is_batched:
             x, *states = (each.squeeze(1) for each in (x, *states))
         return x.transpose(0, 1) if swaps else x, self._as_state(states)
 

@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 Activation = str | Callable[[Tensor], Tensor]
-_ACTIVATIONS = {"relu": relu, "gelu": gelu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}
 
 
 class _Layer(Module):

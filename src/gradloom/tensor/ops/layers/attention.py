@@ -112,7 +112,7 @@ def _attention(
         )
         return [*gradients, None, None, None]
 
-    inputs = query, key, value, mask, *drawn
+    inputs: tuple[Any, ...] = query, key, value, mask, *drawn
     if not (scores.numel and query.numel() and value.numel()):
         return definition(*inputs)
     saves = tracks(*inputs) and scores.like((*spec.shape[:-2], 2, spec.shape[-2]))

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradloom.graph import scalar as s
-from gradloom.graph.expr import argument
 from gradloom.graph.spec import ShapeError, broadcast_shapes
+from gradloom.kernels.rotary import lower_rotate
 from gradloom.tensor import dispatch
 from gradloom.tensor.autograd.graph import record, tracks
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
-from gradloom.tensor.ops.joining import cat
-from gradloom.tensor.ops.pointwise import Elementwise, apply_formula
+from gradloom.tensor.ops.pointwise import Elementwise
 
 __all__ = ["rotary_embedding"]
 
@@ -20,18 +18,12 @@ _shifted = Elementwise(_NAME, lambda position, offset: position + offset)
 _frequency = Elementwise(_NAME, lambda pair, base, pairs: base ** (-pair / pairs))
 
 
-def _rotated(x: Tensor, cos: Tensor, sin: Tensor, axis: int, sign: int = 1) -> Tensor:
-    """Turn the pairs that lie along `axis`. The gradient turns them back."""
-    a, b, member, cosine, sine = map(argument, range(5))
-    sine = sine if sign > 0 else -sine
-    formula = s.cast(s.where(member == 0, a * cosine - b * sine, b * cosine + a * sine), x.dtype)
-    members = dispatch.positions(x.device, (2, 1)[:-axis])
-    out = apply_formula(
-        _NAME, formula, x._spec.packed(), [*x.detach().split(1, axis), members, cos, sin]
-    )
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    tables = (table.expand(*x.shape[:-1], -1) for table in (cos, sin))
+    (out,) = dispatch.launch(_NAME, lower_rotate, (interleaved,), [x, *tables], [x._spec.packed()])
 
     def rule(grad: Tensor, needs: Any, cos: Tensor, sin: Tensor) -> list[Tensor]:
-        return [_rotated(grad, cos, sin, axis, -sign)]
+        return [_rotated(grad, cos, -sin, interleaved)]
 
     return record(_NAME, out, [x], rule, [cos, sin])
 
@@ -75,11 +67,7 @@ def rotary_embedding(
         raise ShapeError(
             f"{_NAME}: expected positions that broadcast to {tokens}, got {list(places.shape)}"
         )
-    axis, pairs = -1 if interleaved else -2, dim // 2
-    exact_base = dispatch.constant(float(base), dtype, device)
+    pairs, exact_base = dim // 2, dispatch.constant(float(base), dtype, device)
     frequencies = _frequency(dispatch.positions(device, (pairs,)), exact_base, pairs)
-    angles = (places.to(dtype).unsqueeze(-1) * frequencies).unsqueeze(axis)
-    parts = [input] if dim == features else input.split([dim, features - dim], -1)
-    paired = parts[0].unflatten(-1, (pairs, 2) if interleaved else (2, pairs))
-    turned = _rotated(paired, angles.cos(), angles.sin(), axis).flatten(-2)
-    return turned if dim == features else cat([turned, parts[1]], -1)
+    angles = places.to(dtype).unsqueeze(-1) * frequencies
+    return _rotated(input, angles.cos(), angles.sin(), bool(interleaved))
