@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from cases import N, case, ids, mask, x
+from cases import FLOATS, N, case, ids, mask, x
 
 
 def attention(name, *inputs, **options):
@@ -57,7 +57,9 @@ def recurrent(name, kind, steps, batch, hidden, lengths=False, **options):
         *[x(*shape, low=-bound, high=bound) for shape in shapes] * directions,
         *[ids(batch, low=1, below=steps + 1)] * lengths,
     )
-    return case(f"{kind.lower()}-{name}", call, *inputs)
+    # A projection rounded to a half type can cross ReLU's kink, where the gradient jumps.
+    dtypes = FLOATS[:2] if options.get("nonlinearity") == "relu" else FLOATS
+    return case(f"{kind.lower()}-{name}", call, *inputs, dtypes=dtypes)
 
 
 def rotary(name, *inputs, **options):
