@@ -17,9 +17,7 @@ def lower_matmul(
     rank = len(out.shape)
     a, b, out = (x.grouped(range(rank - 2), rank - 2, rank - 1) for x in (a, b, out))
     (_, rows, depth), columns = a.shape, b.shape[2]
-    # One row against the adjacent depths of `b` is a sum along rows, which needs no packing.
-    is_thin = min(columns, depth) <= 1 or (rows == 1 and b.strides[2] != 1)
-    if not is_thin and out.numel and a.dtype.is_floating_point:
+    if min(rows, columns, depth) > 1 and out.numel and a.dtype.is_floating_point:
         plan.target.matmul(plan, a, b, out)
         return
     dtype = out.dtype.compute

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from math import gcd
 from typing import Any
 
-from gradloom.graph.scalar import apply, ceil_div, isnan, maximum, minimum, where
+from gradloom.graph.scalar import apply, at_most, ceil_div, isnan, maximum, minimum, where
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program, identity
@@ -18,6 +18,7 @@ from gradloom.kernels.pointwise import fill
 
 _PART_VECTORS = 512
 _PART_ROWS = 64
+_ROWS_AT_ONCE = 8
 _COLUMN_BLOCK = 1024
 
 
@@ -52,9 +53,13 @@ def reduce_columns(k: Program, x: Access, out: Access, op: str, height: Value) -
     totals = k.scratch(1, _COLUMN_BLOCK, dtype)
     for column in k.lanes(last - first):
         totals[0, column] = identity(op, dtype)
-    for row in k.range(*k.span(part, height, x.shape[0])):
+    top, bottom = k.span(part, height, x.shape[0])
+    for start in k.range(top, bottom, _ROWS_AT_ONCE):
         for column in k.lanes(last - first):
-            totals[0, column] = _combine(op, totals[0, column], x[row, outer, first + column])
+            total = k.variable(totals[0, column])
+            for row in k.range(start, at_most(start + _ROWS_AT_ONCE, bottom)):
+                total.set(_combine(op, total, x[row, outer, first + column]))
+            totals[0, column] = total
     for column in k.lanes(last - first):
         out[part, outer, first + column] = totals[0, column]
 
@@ -103,6 +108,7 @@ def _by_columns(plan: Launcher, x: Operand, out: Operand, op: str, columns: int)
     )
     grid = (parts, outer, ceil_div(columns, _COLUMN_BLOCK))
     x = x.grouped(1, 0).split(1, outer, columns)
-    plan.launch(reduce_columns, grid, x, partial.split(1, outer, columns), op, _PART_ROWS)
+    sums = partial.split(1, outer, columns)
+    plan.paired(columns).launch(reduce_columns, grid, x, sums, op, _PART_ROWS)
     if parts > 1:
         lower_reduce(plan, partial, out, op, (0,))

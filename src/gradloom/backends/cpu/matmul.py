@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 _SLAB = 256
 _SLAB_BYTES = 256 << 10
-_PACKED_BYTES = 1536 << 10
-_SUMS_BYTES = 1280 << 10
+_PACKED_BYTES = 1024 << 10
+_SUMS_BYTES = 1536 << 10
 _MAX_COLUMNS = 1024
 _BAND = 48
 _PROGRAMS_PER_THREAD = 8
@@ -137,20 +137,19 @@ def lower_matmul(plan: Launcher, target: CpuTarget, a: Operand, b: Operand, out:
     widest = (
         min(_SLAB_BYTES // (slab * dtype.itemsize), _MAX_COLUMNS) // target.panel * target.panel
     )
-    keepable = _PACKED_BYTES // (part_depth * dtype.itemsize) // target.panel * target.panel
-    keeps = keepable >= min(widest, columns, 128)
-    widest = min(widest, keepable) if keeps else widest
     reads_a = 12 if variant.packs_a else 4
     region_height, width = _regions(target, parts * batches, rows, columns, widest, reads_a)
+    keeps = part_depth * width * dtype.itemsize <= _PACKED_BYTES
     grid = parts, batches, ceil_div(rows, region_height), ceil_div(columns, width)
     regions = grid[0] * grid[1] * grid[2] * grid[3]
-    pieces = ceil_div(region_height, _SUMS_BYTES // (width * dtype.itemsize) // 6 * 6)
+    pieces = ceil_div(region_height, _SUMS_BYTES // (width * dtype.itemsize) // _BAND * _BAND)
     if keeps:
         wanted = ceil_div(_PROGRAMS_PER_THREAD * target.parallelism, regions)
         # Short blocks keep their sums in the cache from one slab to the next.
         cached = ceil_div(region_height, 4 * _BAND) if part_depth > slab else 1
         pieces = max(pieces, cached, min(wanted, region_height // (_BAND // 2)))
-    height = _even_blocks(region_height, pieces, 6)
+    # Whole bands of a transposed `a` start on cache lines.
+    height = _even_blocks(region_height, pieces, _BAND if variant.packs_a and keeps else 6)
     block = height, width, region_height, part_depth, slab, int(keeps)
     flops = 2 * out.numel * depth
     grid_of_blocks = (*grid, ceil_div(region_height, height))

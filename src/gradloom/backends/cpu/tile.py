@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 TILE_ROWS = 6
 _TALL = TILE_ROWS - 1
 _UNROLL = 4
-_ROWS_AHEAD = 4
+_ROWS_AHEAD = 8
 _PREFETCH_DEPTH = 32
 _STRIDES = ("row_stride", "column_stride", "panel_stride")
 

@@ -16,8 +16,20 @@ from gradloom.kernels.ir import Memory, Value
 
 _TYPES = {float32: "f32", int32: "i32", uint32: "u32", bool_: "bool"}
 _INFIX = {
-    "add": "+", "sub": "-", "mul": "*", "div": "/", "udiv": "/", "urem": "%", "rem": "%",
-    "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|", "xor": "^",
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "udiv": "/",
+    "urem": "%",
+    "rem": "%",
+    "lt": "<",
+    "le": "<=",
+    "eq": "==",
+    "ne": "!=",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
 }
 _BUILT_IN = ("abs", "sqrt", "exp", "log", "sin", "cos", "floor", "ceil", "trunc", "round", "fma")
 _TEMPLATES = {
