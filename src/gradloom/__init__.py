@@ -28,6 +28,17 @@ importlib.import_module("gradloom.nn")
 def __getattr__(name):
     if name in ("save", "load"):
         return getattr(importlib.import_module("gradloom.io"), name)
-    if name in ("optim", "io", "data", "utils", "train", "models", "amp", "cuda", "vulkan"):
+    if name in (
+        "linalg",
+        "optim",
+        "io",
+        "data",
+        "utils",
+        "train",
+        "models",
+        "amp",
+        "cuda",
+        "vulkan",
+    ):
         return importlib.import_module(f"gradloom.{name}")
     raise AttributeError(f"module 'gradloom' has no attribute {name!r}")

@@ -13,9 +13,9 @@ from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.layers.activations import prelu
 
 __all__ = [
-    "CELU", "ELU", "GELU", "GLU", "SELU", "Hardsigmoid", "Hardswish", "Hardtanh",
+    "CELU", "ELU", "GELU", "GLU", "SELU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh",
     "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid",
-    "Softmax", "Softmin", "Softplus", "Softsign", "Tanh", "Threshold",
+    "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold",
 ]  # fmt: skip
 
 
@@ -213,3 +213,24 @@ class PReLU(Module):
 
     def extra_repr(self) -> str:
         return f"num_parameters={self.num_parameters}"
+
+
+class Hardshrink(FunctionLayer):
+    """`x` where `|x| > lambd`, else 0."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__("hardshrink", lambd=lambd)
+
+
+class Softshrink(FunctionLayer):
+    """`x` moved towards 0 by `lambd`, and no further than 0."""
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__("softshrink", lambd=lambd)
+
+
+class Tanhshrink(FunctionLayer):
+    """`x - tanh(x)`."""
+
+    def __init__(self) -> None:
+        super().__init__("tanhshrink")

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from gradloom.nn.activations import FunctionLayer
 from gradloom.nn.module import Module
 from gradloom.tensor.core import Tensor
 
-__all__ = ["Flatten", "Identity", "Unflatten"]
+__all__ = ["Flatten", "Identity", "PixelShuffle", "PixelUnshuffle", "Unflatten"]
 
 
 class Identity(Module):
@@ -47,3 +48,17 @@ class Unflatten(Module):
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, unflattened_size={self.unflattened_size}"
+
+
+class PixelShuffle(FunctionLayer):
+    """[..., C * r * r, H, W] to [..., C, H * r, W * r], for the factor `r`."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__("pixel_shuffle", upscale_factor=upscale_factor)
+
+
+class PixelUnshuffle(FunctionLayer):
+    """[..., C, H * r, W * r] to [..., C * r * r, H, W], for the factor `r`."""
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__("pixel_unshuffle", downscale_factor=downscale_factor)

@@ -19,9 +19,9 @@ from gradloom.tensor.ops.pointwise import Elementwise, elementwise
 from gradloom.tensor.ops.writes import write
 
 __all__ = [
-    "celu", "elu", "gelu", "glu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
-    "logsigmoid", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu", "softplus",
-    "softsign", "tanh", "threshold",
+    "celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
+    "leaky_relu", "logsigmoid", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu",
+    "softplus", "softshrink", "softsign", "tanh", "tanhshrink", "threshold",
 ]  # fmt: skip
 
 _FLOAT = ("float",)
@@ -258,3 +258,27 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     if input.shape[axis] % 2:
         raise ShapeError(f"glu: expected an even size along {dim}, got shape {list(input.shape)}")
     return _glu(*input.split([input.shape[axis] // 2] * 2, axis))
+
+
+_hardshrink = _activation("hardshrink", lambda x, edge: s.where(abs(x) <= edge, 0, x))
+_softshrink = _activation(
+    "softshrink", lambda x, edge: s.where(abs(x) <= edge, 0, s.where(x > 0, x - edge, x + edge))
+)
+_tanhshrink = _activation("tanhshrink", lambda x: x - s.tanh(x))
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`x` where `|x| > lambd`, and 0 elsewhere."""
+    return _hardshrink(input, False, lambd)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`x` moved towards 0 by `lambd`, and no further than 0."""
+    if lambd < 0:
+        raise ValueError(f"softshrink: expected a lambd of at least 0, got {lambd}")
+    return _softshrink(input, False, lambd)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    return _tanhshrink(input, False)

@@ -1,4 +1,4 @@
-"""Unit vectors and the angles between them."""
+"""Unit vectors, and the angles and distances between vectors."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from gradloom.graph.spec import broadcast_shapes
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.ops.reductions import Dims
 
-__all__ = ["cosine_similarity", "normalize"]
+__all__ = ["cosine_similarity", "normalize", "pairwise_distance"]
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
@@ -24,3 +24,11 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     dtype = promote_types(x1.dtype, x2.dtype)
     a, b = (normalize(x.to(dtype.compute).expand(shape), 2, dim, eps) for x in (x1, x2))
     return (a * b).sum(dim).to(dtype)
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """`norm(x1 - x2 + eps, p)` along the last dimension."""
+    require_tensor("pairwise_distance", x1, x2)
+    return (x1 - x2 + eps).norm(p, -1, keepdim)
