@@ -223,6 +223,17 @@ def test_sort_is_stable_at_every_length():
             assert_close(gl.tensor(keys).argsort(), keys.argsort(kind="stable"))
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.int32])
+def test_topk_breaks_ties_by_index(dtype):
+    limits = np.iinfo(dtype)
+    for length, k in [(2, 1), (9, 4), (9, 5), (300, 128), (300, 129)]:
+        keys = np.random.default_rng(0).choice([limits.min, 0, limits.max], (9, length))
+        keys[0], keys[1] = limits.min, limits.max
+        with guarded_memory():
+            found = gl.tensor(keys.astype(dtype)).topk(k, largest=False).indices
+        assert_close(found, keys.argsort(kind="stable")[:, :k])
+
+
 def test_median_with_nan_is_nan():
     found = gl.tensor([[1.0, np.nan, 2.0], [3.0, 1.0, 2.0]]).median(1)
     assert_close(found.values, [np.nan, 2.0])

@@ -12,14 +12,14 @@ from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import copy, fill
 
 # How many neighbouring lines a program that walks along them takes.
-LINE_BLOCK = 256
+_LINE_BLOCK = 256
 
 
 def around(operand: Operand, axis: int) -> Operand:
     return operand.grouped(range(axis), axis, range(axis + 1, len(operand.shape)))
 
 
-def as_lines(operand: Operand, axis: int) -> Operand:
+def _as_lines(operand: Operand, axis: int) -> Operand:
     """`around`, for lanes that take a line each: without inner axes, they take the outer ones."""
     seen = around(operand, axis)
     return seen.grouped(2, 1, 0) if seen.shape[2] == 1 else seen
@@ -62,11 +62,13 @@ def lower_gather(plan: Launcher, table: Operand, ids: Operand, out: Operand, axi
         plan.launch(gather_in_rows, grid, *operands, height, grain, cycles=cycles)
 
 
-def scatter_lines(k: Program, source: Access, ids: Access, out: Access, add: bool) -> None:
+def scatter_lines(
+    k: Program, source: Access, ids: Access, out: Access, add: bool, width: Value
+) -> None:
     """A lane owns a line of `out` and applies its ids in order."""
     outer, block = k.position
     for place in k.range(ids.shape[1]):
-        for line in k.lanes(*k.span(block, LINE_BLOCK, ids.shape[2])):
+        for line in k.lanes(*k.span(block, width, ids.shape[2])):
             at = clamp(ids[outer, place, line], 0, out.shape[1] - 1)
             value = source[outer, place, line]
             out[outer, at, line] = out[outer, at, line] + value if add else value
@@ -91,10 +93,12 @@ def lower_scatter_along(
         fill(plan, totals, 0)
     else:
         copy(plan, base, totals)
-    operands = tuple(as_lines(operand, axis) for operand in (source, ids, totals))
+    operands = tuple(_as_lines(operand, axis) for operand in (source, ids, totals))
     outer, _, lines = operands[1].shape
-    grid = outer, ceil_div(lines, LINE_BLOCK)
-    plan.launch(scatter_lines, grid, *operands, add, cycles=4 * ids.numel)
+    # Lines that lie far apart would evict each other from the cache.
+    width = _LINE_BLOCK if operands[2].strides[2] == 1 else plan.target.lanes
+    grid = outer, ceil_div(lines, width)
+    plan.launch(scatter_lines, grid, *operands, add, width, cycles=4 * ids.numel)
     if widened:
         copy(plan, totals, out)
 

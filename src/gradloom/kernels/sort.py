@@ -1,16 +1,22 @@
-"""A stable merge sort of integer keys, in which every lane merges its own stretch of the output."""
+"""Orders of integer keys: a stable merge sort, the smallest few, and bisection.
 
-from gradloom.graph.dtypes import int32, int64
-from gradloom.graph.scalar import at_least, at_most, ceil_div, where
+In the sort, every lane merges its own stretch of the output.
+"""
+
+from gradloom.graph.dtypes import extremes, int32, int64
+from gradloom.graph.scalar import at_least, at_most, cast, ceil_div, where
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
+from gradloom.kernels.pointwise import copy
 
 _STRETCH = 32
 _STRETCHES_PER_PROGRAM = 64
 _SEARCHES_PER_PROGRAM = 1024
+# Up to here, a pass over the row for each key wanted beats sorting it.
+_MOST_SELECTED = 128
 
 
 def merge_runs(
@@ -65,6 +71,42 @@ def lower_sort(plan: Launcher, keys: Operand, ordered: Operand | None, places: O
         grid = (rows, ceil_div(length, stretch * _STRETCHES_PER_PROGRAM))
         plan.launch(merge_runs, grid, source, merged, run_bits, stretch, cycles=10 * keys.numel)
         source = merged
+
+
+def select_smallest(k: Program, keys: Access, places: Access, height: Value) -> None:
+    """Each pass finds the key that follows the last one, with ties in order of place."""
+    (block,), (lowest, highest) = k.position, extremes(keys.dtype)
+    none = extremes(int32)[1]
+    for row in k.range(*k.span(block, height, keys.shape[0])):
+        last_key = k.variable(lowest, keys.dtype, uniform=True)
+        last_place = k.variable(-1, int32, uniform=True)
+        for rank in k.range(places.shape[1]):
+            best, best_place = k.variable(highest, keys.dtype), k.variable(none, int32)
+            for at in k.lanes(keys.shape[1]):
+                key, place = keys[row, at], cast(at, int32)
+                follows = (key > last_key) | ((key == last_key) & (place > last_place))
+                better = follows & ((key < best) | (best_place == none))
+                best.set(where(better, key, best))
+                best_place.set(where(better, place, best_place))
+            last_key.set(k.across("min", best))
+            last_place.set(k.across("min", where(best == last_key, best_place, none)))
+            places[row, rank] = last_place
+
+
+@lowering()
+def lower_smallest(plan: Launcher, keys: Operand, places: Operand) -> None:
+    """The start of `lower_sort`'s `places`: as many as its last axis holds."""
+    keys, places = keys.rows(), places.rows()
+    (rows, length), count = keys.shape, places.shape[1]
+    if count <= min(_MOST_SELECTED, length // 2) and length < 2**31:
+        height = ceil_div(plan.target.grain, length * count)
+        grid, cycles = (ceil_div(rows, height),), count * keys.numel
+        plan.launch(select_smallest, grid, keys, places, height, cycles=cycles)
+    elif count == length:
+        lower_sort(plan, keys, None, places)
+    else:
+        lower_sort(plan, keys, None, order := plan.temporary(keys.shape, places.dtype))
+        copy(plan, order.narrow(1, 0, count), places)
 
 
 def search_sorted(

@@ -136,8 +136,10 @@ def _parse(x: Tensor, index: tuple[Any, ...]) -> tuple[Tensor, list[_Selector]]:
             if by.dtype is bool_:
                 places = from_host(np.flatnonzero(item), int64, x.device)
         selectors.append(_Selector(by if width(item) else by.view(1), axes, places))
-    view = x if all(item == slice(None) for item in basic) and len(basic) <= x.ndim else None
-    view = basic_index(x, tuple(basic)) if view is None or not selectors else view
+    view = basic_index(x, tuple(basic))
+    if selectors and view._spec == x._spec:
+        # The gradient of a view of everything would be a needless copy.
+        view = x
     for by, axes, _ in selectors:
         if by.dtype is bool_ and by.shape != (shape := view.shape[axes.start : axes.stop]):
             raise IndexError(f"index: expected a mask of shape {list(shape)}, got {list(by.shape)}")

@@ -13,7 +13,6 @@ from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
 from gradloom.tensor.dispatch import constant, positions
-from gradloom.tensor.mode import switched
 from gradloom.tensor.ops.gathering import counting, put_slices, resized, take_slices
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.lookup import check_range, require_ids
@@ -47,12 +46,11 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     flipped = [axis_of("flip", dim, input.ndim) for dim in given]
     if len(set(flipped)) < len(flipped):
         raise ShapeError(f"flip: expected each dimension at most once, got {list(given)}")
-    with switched(grad_enabled=False):
-        out = input.clone()
-        for axis, size in enumerate(input.shape):
-            if axis in flipped:
-                out = take_slices("flip", out, axis, size - 1 - counting(input, size))
-    return record("flip", out.detach(), [input], lambda grad, needs: [flip(grad, flipped)])
+    out = input.detach()
+    for axis, size in enumerate(input.shape):
+        if axis in flipped:
+            out = take_slices("flip", out, axis, size - 1 - counting(input, size))
+    return record("flip", out.clone(), [input], lambda grad, needs: [flip(grad, flipped)])
 
 
 @method

@@ -8,12 +8,12 @@ from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import DType, extremes, float64, int32, int64
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import ShapeError
-from gradloom.kernels.sort import lower_search, lower_sort
+from gradloom.kernels.sort import lower_search, lower_smallest
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
 from gradloom.tensor.dispatch import constant, launch
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.extremes import Extremes
-from gradloom.tensor.ops.gathering import gather_along, scatter_along
+from gradloom.tensor.ops.gathering import gather_along, resized, scatter_along
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.lookup import take_rows
 from gradloom.tensor.ops.masks import true_places
@@ -40,11 +40,14 @@ def _keys(x: Tensor, descending: bool = False) -> Tensor:
     return apply_formula("sort", formula, x._spec.like(dtype=key_type), [x])
 
 
-def _order(op: str, x: Tensor, axis: int, descending: bool) -> Tensor:
-    if not x.numel() or not x.ndim:
-        return filled(x._spec.like(dtype=int64), 0)
+def _order(op: str, x: Tensor, axis: int, descending: bool, count: int | None = None) -> Tensor:
+    """The indices that sort `x` along `axis`, or the first `count` of them."""
+    shape = x._spec.shape if count is None else resized(x._spec.shape, axis, count)
+    if 0 in shape or not shape:
+        return filled(x._spec.like(shape, int64), 0)
     keys = _keys(x.transpose(axis, -1), descending)
-    _, places = launch(op, lower_sort, (), [keys], [None, keys._spec.like(dtype=int64)])
+    spec = keys._spec.like((*keys.shape[:-1], shape[axis]), int64)
+    (places,) = launch(op, lower_smallest, (), [keys], [spec])
     return places.transpose(axis, -1)
 
 
@@ -83,7 +86,7 @@ def topk(
 ) -> Extremes:
     """The `k` largest or smallest elements along `dim`, in order. Ties go to the lower index."""
     axis = _axis_holding("topk", input, dim, k, 0)
-    return _picked("topk", input, axis, _order("topk", input, axis, largest).narrow(axis, 0, k))
+    return _picked("topk", input, axis, _order("topk", input, axis, largest, k))
 
 
 def _one_of(op: str, x: Tensor, axis: int, indices: Tensor, keepdim: bool) -> Extremes:
@@ -95,7 +98,7 @@ def _one_of(op: str, x: Tensor, axis: int, indices: Tensor, keepdim: bool) -> Ex
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Extremes:
     """The `k`th smallest element along `dim`, counted from 1."""
     axis = _axis_holding("kthvalue", input, dim, k, 1)
-    indices = _order("kthvalue", input, axis, False).narrow(axis, k - 1, 1)
+    indices = _order("kthvalue", input, axis, False, k).narrow(axis, k - 1, 1)
     return _one_of("kthvalue", input, axis, indices, keepdim)
 
 
