@@ -14,7 +14,7 @@ _POISON = 0xFF
 
 @contextmanager
 def guarded_memory():
-    """Give each allocation fresh, poisoned bytes between two margins, and check those at the end."""
+    """Give each allocation fresh, poisoned bytes between two margins, which are checked last."""
     backend, regions = backends[gl.device("cpu")], []
 
     def allocate(nbytes):

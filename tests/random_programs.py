@@ -28,22 +28,28 @@ class Program:
     lines: tuple = ()
     results: tuple = ()
     backward_inside: bool = True
+    # For each call, how far into a larger allocation the storages start.
+    shifts: tuple = (0, 0)
+    # A result that the caller doubles in place, before any backward of its own.
+    doubled: str | None = None
 
     def __str__(self):
         return "\n".join(
             [
-                f"# {self.dtype} {self.storages}, backward_inside={self.backward_inside}",
+                f"# {self.dtype} {self.storages}, {self.shifts=}, {self.backward_inside=}",
                 *(f"x{n} = {view}  # grad={grad}" for n, (view, grad) in enumerate(self.arguments)),
                 *self.lines,
-                f"return {', '.join(self.results)}",
+                f"return {', '.join(self.results)}  # {self.doubled=}",
             ]
         )
 
-    def data(self, lib, seed):
+    def data(self, lib, call):
         """New storages and the arguments that view them."""
-        rng = np.random.default_rng(seed)
-        arrays = [rng.uniform(-1, 1, shape).astype(self.dtype) for shape in self.storages]
-        storages = {f"s{n}": lib.tensor(array) for n, array in enumerate(arrays)}
+        rng = np.random.default_rng(call)
+        storages, shift = {}, self.shifts[call]
+        for n, shape in enumerate(self.storages):
+            array = rng.uniform(-1, 1, shift + math.prod(shape)).astype(self.dtype)
+            storages[f"s{n}"] = lib.tensor(array)[shift:].view(shape).detach()
         views = [(eval(view, dict(storages)), grad) for view, grad in self.arguments]
         return [*storages.values()], [view.detach().requires_grad_(grad) for view, grad in views]
 
@@ -86,6 +92,7 @@ class Writer(random.Random):
             tuple(shapes),
             tuple((view, self.random() < 0.55) for view in views),
             backward_inside=self.random() < 0.7,
+            shifts=self.choice([(0, 0), (0, 0), (0, 5), (5, 0), (5, 2)]),
         )
         if (values := program.reference_values()) is None:
             return self.program(length)
@@ -103,7 +110,11 @@ class Writer(random.Random):
         read = set(re.findall(r"\bv\d+\b(?! =|\[|\.\w+_\()", "\n".join(program.lines)))
         unread = [name for name in self.values if name.startswith("v") and name not in read]
         others = self.sample(list(self.values), self.randint(not unread, 2))
-        return replace(program, results=(*unread, *others))
+        doubled = self.choice([*unread, *others])
+        y = self.values[doubled]
+        base = y if y._base is None else y._base
+        refused = overlaps_itself(y) or overlaps_itself(base) or base.is_leaf
+        return replace(program, results=(*unread, *others), doubled=None if refused else doubled)
 
     def argument(self, number, shapes):
         shape = shapes[number]
@@ -200,7 +211,8 @@ class Writer(random.Random):
                 f"t.cat([{x}, {self.shaped(*self.pick(), shape)}], {axis})",
                 f"t.stack([{x}, {x} * 2], {axis})",
                 f"t.cat({x}.split(2, {axis})[::-1], {axis})",
-                f"{x}.double().to({x}.dtype).clone()",
+                f"{x}.float().double().to({x}.dtype).clone()",
+                f"{x} * ({x} * 3.1).int()",
             ]
         )
 
@@ -235,10 +247,13 @@ class Writer(random.Random):
         if overlaps_itself(target) or overlaps_itself(target._base):
             return f"{x}.view(0)"
         y = f"own({self.matching(target.shape)})"
+        pairs, pair = (self.shaped(*self.pick(), (*each, 2)) for each in (target.shape, ()))
         line = x + self.choice(
             [
                 *(f".add_({y})", f".mul_({y})", f".copy_({y})", f".copy_({y})", f"[...] = {y}"),
                 *(f".sub_({y}, alpha=0.5)", ".mul_(0.5)", ".tanh_()", ".fill_(0.75)", ".zero_()"),
+                f".add_({pairs}.sum(-1))",
+                f".sub_({pairs} @ {pair})",
                 *(f"[{x} > 0.1] = -0.5", f"[[-1]] = {y}[:1]"),
             ]
         )

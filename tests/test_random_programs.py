@@ -11,7 +11,8 @@ from random_programs import overlaps_itself, random_program
 
 import gradloom as gl
 
-DEFAULT_SEEDS, ALL_SEEDS = 30, 600
+DEFAULT_SEEDS, ALL_SEEDS = 25, 600
+MODES = {"eager": lambda function: function, "compiled": gl.compile}
 
 
 def backward(lib, results):
@@ -22,7 +23,7 @@ def backward(lib, results):
         sum((y * lib.tensor(dy, dtype=y.dtype)).sum() for y, dy in zip(tracked, seeds)).backward()
 
 
-def observe(program, lib, wrap=lambda function: function):
+def observe(program, lib, wrap=MODES["eager"]):
     """Everything that two calls leave behind, by name."""
     state = program.data(lib, 0)[0][-1]
 
@@ -38,11 +39,16 @@ def observe(program, lib, wrap=lambda function: function):
     tensors = {"state": state}
     for call in range(2):
         storages, arguments = program.data(lib, call)
+        # Clones share memory with their source until one of them is written.
+        clones = [x.clone() for x in (state, *storages)[call::2]]
         results = step(*arguments)
         if not program.backward_inside:
+            if program.doubled in program.results:
+                results[program.results.index(program.doubled)].mul_(2)
             backward(lib, results)
         grads = [lib.zeros_like(x) if x.grad is None else x.grad for x in arguments]
-        for kind, group in {"result": results, "storage": storages, "grad": grads}.items():
+        groups = {"result": results, "storage": storages, "clone": clones, "grad": grads}
+        for kind, group in groups.items():
             tensors |= {f"{kind} {n} of call {call}": x.detach() for n, x in enumerate(group)}
     # Read only now, so that the first call's results have had to survive the second.
     seen = {name: as_numpy(x).copy() for name, x in tensors.items()}
@@ -55,10 +61,10 @@ def observe(program, lib, wrap=lambda function: function):
     }
 
 
-def check(program):
+def check(program, modes=MODES):
     expected = observe(program, torch)
     with guarded_memory():
-        found = {"eager": observe(program, gl), "compiled": observe(program, gl, gl.compile)}
+        found = {mode: observe(program, gl, wrap) for mode, wrap in modes.items()}
     for mode, seen in found.items():
         for name, wanted in expected.items():
             assert_close(seen[name], wanted, 20 * TOLERANCE[program.dtype], f"{mode}: {name}")
