@@ -178,8 +178,8 @@ def _lookup(view: Tensor, selectors: list[_Selector]) -> _Lookup:
     # as an integer.
     indexed = [axis for selector in selectors for axis in selector.axes]
     others = [axis for axis in range(len(shape)) if axis not in indexed]
-    places = {sum(a < each.axes.start for a in others) for each in selectors if each.by.ndim}
-    axis = places.pop() if len(places) == 1 else 0
+    starts = {sum(a < each.axes.start for a in others) for each in selectors if each.by.ndim}
+    axis = starts.pop() if len(starts) == 1 else 0
     order = [*others[:axis], *indexed, *others[axis:]]
     sizes = [shape[other] for other in others]
     merged = (*sizes[:axis], prod(size for _, size in parts), *sizes[axis:])
