@@ -184,7 +184,7 @@ def _absorb(producer: Step, consumer: Operand) -> bool:
     link = next(leaf for leaf in consumer.leaves if leaf.buffer in written)
     for place in producer.op.stores:
         sink = producer.sinks[place]
-        view = sink and next((t for t in sink.targets if t.buffer is link.buffer), None)
+        view = next((t for t in sink.targets if t.buffer is link.buffer), None) if sink else None
         if sink is None or view is None:
             continue
         if (moved := reindexed_one_to_one(consumer, link, view, sink.shape)) is None:

@@ -23,7 +23,7 @@ _FLOAT_ONLY = {
 }
 _ROUNDING = {"floor", "ceil", "trunc", "round"}
 _ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
-_FOLDS = {
+_FOLDS: dict[str, Any] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,

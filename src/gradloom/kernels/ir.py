@@ -59,7 +59,7 @@ class Variable(Scalar):
     def set(self, value: Any) -> None:
         self.builder.assign(self, value)
 
-    def __iadd__(self, value: Any) -> Variable:
+    def __iadd__(self, value: Any) -> Variable:  # type: ignore[misc]
         self.set(self + value)
         return self
 

@@ -263,7 +263,9 @@ class _Printer(Emitter):
             mask = self.shuffle(self.mask, constant(0, "i1", self.lanes), picks)
             name, zero = f"llvm.masked.load.{like.suffix}.p0", like._replace(name="zeroinitializer")
             parts.append(self.call(name, like, start, align, mask, zero))
-        return self.shuffle(*parts, (2 * lane + (lane >= half) for lane in range(self.lanes)))
+        return self.shuffle(
+            parts[0], parts[1], (2 * lane + (lane >= half) for lane in range(self.lanes))
+        )
 
     def store_prefix(self, to: Register, value: Register, count: Register, align: Register) -> None:
         """By halves: on most processors a masked store is microcoded or missing."""
