@@ -1,9 +1,6 @@
 """Convolution beyond the case table: random geometry, layers, errors and determinism."""
 
-import os
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -31,7 +28,7 @@ def compare(name, shapes, **options):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.full] * (n >= 8)) for n in range(150)]
+    "seed", [pytest.param(n, marks=[pytest.mark.full] * (n >= 4)) for n in range(150)]
 )
 def test_random_geometry(seed):
     rng = random.Random(seed)
@@ -76,8 +73,9 @@ def test_extreme_windows(shapes, options):
         ("conv2d", ((1, 34, 7, 301), (40, 17, 3, 3)), {"groups": 2}),
         ("conv2d", ((5, 410, 7, 7), (401, 410, 3, 3)), {"padding": 1}),
         ("conv_transpose2d", ((3, 18, 15, 20), (18, 21, 3, 3), (21,)), {"padding": (4, 0)}),
+        ("conv_transpose3d", ((4, 16, 1, 8, 8), (16, 16, 2, 3, 3)), {"stride": (2, 1, 1)}),
     ],
-    ids=["smallest", "wide", "deep", "transposed"],
+    ids=["smallest", "wide", "deep", "transposed", "one-plane"],
 )
 def test_winograd(name, shapes, options):
     compare(name, shapes, **options)
@@ -162,17 +160,19 @@ def test_errors(call, error, message):
         call(gl.ones(2, 4, 5, 5), gl.ones(6, 4, 3, 3))
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="sets the threads by affinity")
-def test_bits_do_not_depend_on_the_thread_count():
-    script = """
-import hashlib, os, sys
-os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
-import gradloom as gl
-gl.manual_seed(0)
-x, w = gl.randn(1, 24, 40, 9, requires_grad=True), gl.randn(200, 24, 3, 3, requires_grad=True)
-y = gl.nn.functional.conv2d(x, w, padding=1)
-for each in (y.detach(), *gl.autograd.grad(y, (x, w), y.detach())):
-    print(hashlib.sha256(each.numpy()).hexdigest())
-"""
-    one, many = (subprocess.check_output([sys.executable, "-c", script, n]) for n in "18")
-    assert one == many
+@pytest.mark.parametrize("stride", [1, 2])
+def test_bits_do_not_depend_on_the_thread_count(stride):
+    x, w = gl.randn(1, 24, 40, 9, requires_grad=True), gl.randn(200, 24, 3, 3, requires_grad=True)
+
+    def step():
+        y = F.conv2d(x, w, None, stride, 1)
+        return y.detach(), *gl.autograd.grad(y, (x, w), y.detach())
+
+    before, results = gl.get_num_threads(), []
+    try:
+        for threads in (1, 7):
+            gl.set_num_threads(threads)
+            results.append([each.numpy().tobytes() for each in gl.compile(step)()])
+    finally:
+        gl.set_num_threads(before)
+    assert results[0] == results[1]

@@ -20,6 +20,8 @@ CASES = [
     op("max_pool2d", "integers", x(N, 2, 6, 7), 3, 1, 1, dtypes=("int64", "int32", "uint8")),
     op("max_pool1d", "long-window", distinct(2, 40), 5, 3, 2, 2),
     op("max_pool3d", "sparse", distinct(N, 1, 4, 5, 4), 2, (1, 3, 2), return_indices=True),
+    op("max_pool2d", "global", distinct(N, 2, 3, 4), (3, 4), return_indices=True),
+    op("avg_pool2d", "global", x(N, 2, 3, 3), 3),
     op("avg_pool1d", "long-window", x(N, 2, 50), 20, 1),
     op("avg_pool2d", "halving", x(N, 2, 6, 19), 2),
     op("avg_pool2d", "ceil", x(N, 2, 6, 8), 3, 2, 1, True),

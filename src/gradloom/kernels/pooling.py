@@ -1,18 +1,19 @@
-"""Max pooling. Its gradient gathers too: each element looks at the windows that cover it."""
+"""Max pooling and its gradient."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
 from gradloom.graph.dtypes import DType, extremes, int32
-from gradloom.graph.scalar import cast, ceil_div, isnan, where
+from gradloom.graph.scalar import at_least, cast, ceil_div, isnan, round_up, where
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
+from gradloom.kernels.pointwise import copy
 from gradloom.kernels.windows import (
     Walks,
     Window,
@@ -21,7 +22,8 @@ from gradloom.kernels.windows import (
     each_tap,
     forward_walks,
     from_arguments,
-    transposed_walks,
+    load_or,
+    prefetch,
     within,
 )
 
@@ -29,74 +31,50 @@ from gradloom.kernels.windows import (
 _UNROLLED_TAPS = 3
 
 
-def _cells(k: Program, out: Access, walks: Walks, block: Any) -> Iterator[tuple[Value, ...]]:
-    """This program's results: their images, channels, planes, rows and columns, by walk."""
-    (image, channel_block, plane, row_block), (channels, height) = k.position, block
-    for channel in k.range(*k.span(channel_block, channels, out.shape[1])):
-        for column in k.lanes(walks[2].count):
-            for row in k.range(*k.span(row_block, height, walks[1].count)):
-                yield image, channel, plane, row, column
-
-
-def _sources(k: Program, x: Access, walks: Walks, cell: Any) -> Iterator[tuple[Value, ...]]:
-    """The coordinates of each element of `x` that `cell` gathers, in row-major order of taps."""
-    (planes, down, across), (image, channel, plane, row, column) = walks, cell
+def _rows(
+    k: Program, x: Access, walks: Walks, plane: Value, row: Value
+) -> Iterator[tuple[Value, Value]]:
+    """The plane and row of each row of a window that is not padding."""
+    planes, down, _ = walks
     for plane_tap in k.range(planes.taps):
         for row_tap in k.range(down.taps):
-            at = image, channel, planes.source(plane, plane_tap), down.source(row, row_tap)
-            with k.when(within(at[2], x.shape[2]) & within(at[3], x.shape[3])):
-                for tap in each_tap(k, across.taps):
-                    with k.when(across.lanes_inside(k, column - k.lane, tap, x.shape[4])):
-                        yield *at, across.source(column, tap)
+            at = planes.source(plane, plane_tap), down.source(row, row_tap)
+            with k.when(within(at[0], x.shape[2]) & within(at[1], x.shape[3])):
+                yield at
 
 
-def _place(k: Program, x: Access, at: Sequence[Value], step: int, dtype: DType) -> Value:
-    """The row-major index of `x[at]` within its channel, for lanes that are `step` apart."""
-    offsets, row = k.lane * step, at[2] * x.shape[3] + at[3]
-    return cast(row * x.shape[4] + (at[4] - offsets), dtype) + cast(offsets, dtype)
+def _largest(
+    k: Program, x: Access, walks: Walks, cell: Sequence[Value], index_type: DType
+) -> tuple[Value, Value]:
+    """The value and row-major index of the first largest element of a window, or of its last NaN."""
+    (image, channel, plane, row, column), across = cell, walks[2]
+    lowest, first = extremes(x.dtype)[0], column - k.lane
+    best, place = k.variable(lowest, x.dtype.compute), k.variable(-1, index_type)
+    for at in _rows(k, x, walks, plane, row):
+        prefetch(x, image, channel + 1, *at, across.source(first, across.taps // 2))
+        for tap in each_tap(k, across.taps):
+            inside = across.lanes_inside(k, first, tap, x.shape[4])
+            value = load_or(k, lowest, inside, x, (image, channel, *at, across.source(column, tap)))
+            start = (at[0] * x.shape[3] + at[1]) * x.shape[4] + across.source(first, tap)
+            here = cast(start, index_type) + cast(k.lane * across.stride, index_type)
+            wins = (value > best) | isnan(value)
+            best.set(where(wins, value, best))
+            place.set(where(wins | (inside & (place < 0)), here, place))
+    return best.get(), place.get()
 
 
 def max_pool(
     k: Program, x: Access, out: Access, indices: Access | None, walks: Any, block: Any
 ) -> None:
-    """The first of equal elements wins, and the last NaN."""
-    walks, dtype = from_arguments(walks), x.dtype.compute
-    for cell in _cells(k, out, walks, block):
-        best = k.variable(extremes(x.dtype)[0], dtype)
-        place = k.variable(-1, int32 if indices is None else indices.dtype)
-        for at in _sources(k, x, walks, cell):
-            value = x[at]
-            wins = (value > best) | isnan(value)
-            best.set(where(wins, value, best))
-            if indices is not None:
-                here = _place(k, x, at, walks[2].stride, indices.dtype)
-                place.set(where(wins | (place < 0), here, place))
-        out[cell] = best
-        if indices is not None:
-            indices[cell] = place
-
-
-def max_pool_gradient(
-    k: Program, grad: Access, indices: Access, out: Access, walks: Any, block: Any
-) -> None:
-    walks = from_arguments(walks)
-    for cell in _cells(k, out, walks, block):
-        result = *cell[:2], *(walk.result(index) for walk, index in zip(walks, cell[2:]))
-        place = _place(k, out, result, walks[2].step, indices.dtype)
-        total = k.variable(0, out.dtype.compute)
-        for at in _sources(k, grad, walks, cell):
-            total += where(indices[at] == place, grad[at], 0)
-        out[result] = total
-
-
-def _launch(plan: Launcher, kernel: Callable[..., None], walks: Walks, *operands: Any) -> None:
-    (planes, down, across), (images, channels) = walks, operands[0].shape[:2]
-    rows = ceil_div(plan.target.grain, across.count * across.stride * down.stride)
-    height, together = min(rows, down.count), max(rows // down.count, 1)
-    grid = images, ceil_div(channels, together), planes.count, ceil_div(down.count, height)
-    taps = images * channels * prod(walk.count * max(walk.taps, 1) for walk in walks)
-    arguments = as_arguments(walks, _UNROLLED_TAPS)
-    plan.launch(kernel, grid, *operands, arguments, (together, height), cycles=taps)
+    (image, channel_block, plane, row_block), (channels, height) = k.position, block
+    walks, index_type = from_arguments(walks), int32 if indices is None else indices.dtype
+    for channel in k.range(*k.span(channel_block, channels, out.shape[1])):
+        for column in k.lanes(out.shape[4]):
+            for row in k.range(*k.span(row_block, height, out.shape[3])):
+                cell = image, channel, plane, row, column
+                out[cell], place = _largest(k, x, walks, cell, index_type)
+                if indices is not None:
+                    indices[cell] = place
 
 
 @lowering(stores=[0])
@@ -104,13 +82,41 @@ def lower_max_pool(
     plan: Launcher, x: Operand, out: Operand, indices: Operand | None, windows: Sequence[Window]
 ) -> None:
     x, out, indices = as_volume(x), as_volume(out), indices and as_volume(indices)
-    _launch(plan, max_pool, forward_walks(windows, out.shape[2:]), x, out, indices)
+    planes, down, across = walks = forward_walks(windows, out.shape[2:])
+    rows = ceil_div(plan.target.grain, across.count * across.stride * down.stride)
+    height, channels = min(rows, down.count), max(rows // down.count, 1)
+    grid = x.shape[0], ceil_div(x.shape[1], channels), planes.count, ceil_div(down.count, height)
+    arguments = x, out, indices, as_arguments(walks, _UNROLLED_TAPS), (channels, height)
+    plan.launch(max_pool, grid, *arguments, cycles=out.numel * prod(each.taps for each in walks))
 
 
-@lowering(stores=[0])
-def lower_max_pool_gradient(
-    plan: Launcher, grad: Operand, indices: Operand, out: Operand, windows: Sequence[Window]
-) -> None:
-    grad, indices, out = map(as_volume, (grad, indices, out))
-    for walks in transposed_walks(windows, out.shape[2:]):
-        _launch(plan, max_pool_gradient, walks, grad, indices, out)
+def unpool(k: Program, grad: Access, indices: Access, out: Access, count: Value) -> None:
+    """Each lane owns a channel, so windows that share a maximum add to it in order."""
+    first, last = k.span(k.position[0], count, out.shape[0])
+    for channel in k.range(first, last):
+        for place in k.lanes(out.shape[1]):
+            out[channel, place] = 0
+    k.barrier()
+    for channel in k.lanes(first, last):
+        for window in k.range(grad.shape[1]):
+            # A dilated window may hold nothing but padding.
+            index = indices[channel, window]
+            at = channel, at_least(index, 0)
+            out[at] = out[at] + where(index < 0, 0, grad[channel, window])
+
+
+@lowering()
+def lower_unpool(plan: Launcher, grad: Operand, indices: Operand, out: Operand) -> None:
+    """Zeros, with each element of `grad` added at its index within its channel."""
+    if not out.numel:
+        return
+    grad, indices, out = (each.rows(len(out.shape) - 2) for each in (grad, indices, out))
+    dtype, (channels, size) = out.dtype.compute, out.shape
+    sums = out if out.dtype is dtype else plan.temporary(out.shape, dtype)
+    count = round_up(ceil_div(plan.target.grain, size), plan.target.lanes)
+    arguments = grad, indices, sums, count
+    plan.launch(
+        unpool, (ceil_div(channels, count),), *arguments, cycles=out.cycles + 6 * grad.numel
+    )
+    if sums is not out:
+        copy(plan, sums, out)

@@ -15,6 +15,10 @@ from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Fixed
 from gradloom.kernels.operand import Operand
 
+# Positions are tested against the padding in 32 bits.
+MAX_STRIDE = 1 << 20
+MAX_EXTENT = 1 << 30
+
 
 class Window(NamedTuple):
     """Along one axis, tap `t` of window `i` covers `i * stride - padding + t * dilation`."""
@@ -140,7 +144,7 @@ def _phases(window: Window, size: int) -> Iterator[Walk]:
 def as_arguments(walks: Walks, unrolled_taps: int = 0) -> tuple[tuple[Any, ...], ...]:
     """Kernels are specialised on the steps that their lanes take, and on a few taps along a row."""
     *outer, across = walks
-    taps = Fixed(across.taps) if 0 < across.taps <= unrolled_taps else across.taps
+    taps = Fixed(across.taps) if across.taps <= unrolled_taps else across.taps
     across = across._replace(taps=taps, stride=Fixed(across.stride), step=Fixed(across.step))
     return tuple(map(tuple, (*outer, across)))
 

@@ -12,8 +12,15 @@ from types import ModuleType
 from gradloom.kernels.convolution import depthwise, unfolded, winograd
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
-from gradloom.kernels.pointwise import fill
-from gradloom.kernels.windows import Walks, Window, as_volume, forward_walks, transposed_walks
+from gradloom.kernels.pointwise import copy, fill
+from gradloom.kernels.windows import (
+    MAX_EXTENT,
+    Walks,
+    Window,
+    as_volume,
+    forward_walks,
+    transposed_walks,
+)
 
 Windows = Sequence[Window]
 # A group with no more pairs of channels than this is too small for a matrix tile.
@@ -42,8 +49,15 @@ def lower_convolution(
     if not transposed:
         _correlate(plan, source, weight, out, forward_walks(windows, out.shape[2:]))
         return
-    for walks in transposed_walks(windows, out.shape[2:]):
-        _correlate(plan, source, weight.grouped(0, 2, 1, 3, 4, 5), out, walks)
+    phases = list(transposed_walks(windows, out.shape[2:]))
+    reached = [walks for walks in phases if all(walk.taps for walk in walks)]
+    result = out
+    if len(reached) < len(phases):
+        fill(plan, result := plan.temporary(out.shape, out.dtype.compute), 0)
+    for walks in reached:
+        _correlate(plan, source, weight.grouped(0, 2, 1, 3, 4, 5), result, walks)
+    if result is not out:
+        copy(plan, result, out)
 
 
 @lowering(stores=[0])
@@ -74,6 +88,6 @@ def _as_volumes(windows: Windows, a: Operand, b: Operand) -> tuple[Operand, Oper
     """Where windows are single elements, an image is one long row."""
     if a.shape[2:] == b.shape[2:] and all(each[:3] == (1, 1, 0) for each in windows):
         flat = [each.grouped(0, 1, range(2, len(each.shape))) for each in (a, b)]
-        if all(each.straight_run(2) == each.shape[2] for each in flat):
+        if all(each.straight_run(2) == each.shape[2] <= MAX_EXTENT for each in flat):
             a, b = flat
     return as_volume(a), as_volume(b)

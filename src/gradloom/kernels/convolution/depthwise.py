@@ -20,7 +20,15 @@ from gradloom.kernels.operand import Operand
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.target import Target
 from gradloom.kernels.tile import Tile
-from gradloom.kernels.windows import Walk, Walks, as_arguments, from_arguments, load_or, within
+from gradloom.kernels.windows import (
+    Walk,
+    Walks,
+    as_arguments,
+    from_arguments,
+    load_or,
+    prefetch,
+    within,
+)
 
 # A stage and its sums stay in the first-level cache.
 _STAGE_BYTES = 16 << 10
@@ -92,6 +100,9 @@ class _Block:
             columns = across.source(self.left + column + k.lane, taps[1])
             for row in k.range(height):
                 source, place = down.source(self.top + row, taps[0]), row * self.pitch + column
+                prefetch(
+                    x, at[0], at[1] + 1, at[2], source, across.source(self.left + column, taps[1])
+                )
                 to[0, place + k.lane] = 0
                 with k.when(exists & within(source, x.shape[3])):
                     to[0, place + k.lane] = load_or(k, 0, inside, x, (*at, source, columns))
@@ -143,6 +154,7 @@ def depthwise(k: Program, x: Access, weight: Access, out: Access, walks: Any, cu
     at = image, group * weight.shape[1] + output, planes.result(plane)
     for row in k.range(block.top, block.bottom):
         for column in k.lanes(block.left, block.right):
+            prefetch(out, image, at[1] + 1, at[2], down.result(row), across.result(column - k.lane))
             result = sums[0, (row - block.top) * block.pitch + column - block.left]
             out[(*at, down.result(row), across.result(column))] = result
 
@@ -173,7 +185,7 @@ def _blocks(target: Target, x: Operand, walks: Walks) -> tuple[tuple[int, ...], 
     for walk in walks[1:]:
         period, shift = (step // gcd(walk.stride, walk.spacing) for step in walk[3:5])
         run = min(ceil_div(walk.taps, period), _MAX_HALO // shift + 1)
-        cuts.append(_Cut(walk.count, max(run, 1), period, shift))
+        cuts.append(_Cut(walk.count, run, period, shift))
     rows, columns = cuts
     widest = capacity // (min(rows.size, 8) + rows.halo) - columns.halo
     across = ceil_div(columns.size, widest)

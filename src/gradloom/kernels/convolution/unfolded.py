@@ -63,7 +63,7 @@ def _taps(walks: Walks) -> Any:
 
 
 def fits(target: Target, walks: Walks, dtype: DType) -> bool:
-    return 0 < _taps(walks) * (target.panel + target.lanes) <= _ring_size(target, dtype)
+    return _taps(walks) * (target.panel + target.lanes) <= _ring_size(target, dtype)
 
 
 class _Ring:

@@ -90,7 +90,8 @@ def suits(target: Target, x: Operand, walks: Walks, channels: int) -> bool:
     return (
         x.dtype.compute is float32
         and target.scratch_bytes >= (3 * _POINTS + 5) * _POINT_SIZE * float32.itemsize
-        and (planes.count, planes.taps, x.shape[2], planes.start) == (1, 1, 1, 0)
+        and planes.count == planes.taps == x.shape[2] == 1
+        and planes.start == planes.first == planes.first_tap == 0
         and all((w.taps, w.stride, abs(w.spacing), w.step) == (3, 1, 1, 1) for w in (down, across))
         and channels >= _MIN_CHANNELS
         and x.shape[0] * patches >= _MIN_PATCHES

@@ -12,7 +12,7 @@ import numpy as np
 from gradloom.graph.dtypes import bool_, int32, int64
 from gradloom.graph.scalar import ceil_div
 from gradloom.graph.spec import Shape, ShapeError
-from gradloom.kernels.pooling import lower_max_pool, lower_max_pool_gradient
+from gradloom.kernels.pooling import lower_max_pool, lower_unpool
 from gradloom.kernels.windows import Window
 from gradloom.tensor.autograd.graph import record, tracks
 from gradloom.tensor.core import DTypeError, Tensor
@@ -75,28 +75,41 @@ def _windows(
     return windows, tuple(counts)
 
 
+def _is_global(x: Tensor, windows: Windows) -> bool:
+    """Whether the one window is the whole of each channel, which makes pooling a reduction."""
+    return all(
+        (window.taps, window.padding, window.dilation) == (size, 0, 1)
+        for window, size in zip(windows, x.shape[2:])
+    )
+
+
 def _maxima(
     label: str, x: Tensor, windows: Windows, counts: Shape, return_indices: bool
 ) -> tuple[Tensor, Any]:
     if x.dtype is bool_:
         raise DTypeError(f"{label}: expected a numeric type, got {x.dtype}")
     shape, spec = x._spec.shape, x._spec.like((*x._spec.shape[:2], *counts))
+    if _is_global(x, windows):
+        out, indices = x.flatten(2).max(2)
+        return out.view(spec.shape), indices.view(spec.shape)
     index_type = int64 if return_indices or prod(shape[2:]) >= 1 << 31 else int32
     specs = spec, spec.like(dtype=index_type) if return_indices or tracks(x) else None
     out, indices = launch(label, lower_max_pool, (windows,), [x], specs)
 
     def rule(grad: Tensor, needs: Any, indices: Tensor) -> list[Tensor]:
-        return [_unpool(f"{label}_backward", grad, indices, windows, shape)]
+        return [_unpool(f"{label}_backward", grad, indices, shape)]
 
     return record(label, out, [x], rule, [indices]), indices
 
 
-def _unpool(label: str, grad: Tensor, indices: Tensor, windows: Windows, shape: Shape) -> Tensor:
+def _unpool(label: str, grad: Tensor, indices: Tensor, shape: Shape) -> Tensor:
     spec = grad._spec.like(shape)
-    (out,) = launch(label, lower_max_pool_gradient, (windows,), [grad, indices], [spec])
+    (out,) = launch(label, lower_unpool, (), [grad, indices], [spec])
 
     def rule(grad: Tensor, needs: Any, indices: Tensor) -> list[Tensor]:
-        channels = arange(prod(shape[:2]), device=grad.device).view(*shape[:2], *[1] * len(windows))
+        channels = arange(prod(shape[:2]), device=grad.device).view(
+            *shape[:2], *[1] * len(shape[2:])
+        )
         return [take_rows(label, grad.reshape(prod(shape)), indices + channels * prod(shape[2:]))]
 
     return record(label, out, [grad], rule, [indices])
@@ -134,6 +147,8 @@ def _results(input: Tensor, out: Tensor, indices: Tensor, return_indices: bool) 
 def _sums(label: str, x: Tensor, windows: Windows, counts: Shape) -> Tensor:
     """In the compute type: a depthwise convolution with ones."""
     (images, channels), dtype = x._spec.shape[:2], x.dtype.compute
+    if _is_global(x, windows):
+        return x.sum(tuple(range(2, x.ndim)), keepdim=True, dtype=dtype)
     ones = constant(1.0, dtype, x.device).expand(channels, 1, *(each.taps for each in windows))
     return convolve(
         label, x.to(dtype), ones, None, (images, channels, *counts), Geometry(windows, channels)

@@ -6,16 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradloom.graph.spec import Shape, ShapeError
-from gradloom.kernels.windows import Window
+from gradloom.kernels.windows import MAX_EXTENT, MAX_STRIDE, Window
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.ops.views import integers
 
 __all__: list[str] = []
 
 Sizes = int | Sequence[int]
-# Kernels test positions against the padding in 32 bits.
-_MAX_STRIDE = 1 << 20
-_MAX_EXTENT = 1 << 30
 
 
 def named(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,8 +61,8 @@ def check_extents(op: str, windows: Sequence[Window], sizes: Shape, counts: Shap
         )
     for window, size, count in zip(windows, sizes, counts):
         extent = max(size, count) + 2 * window.padding + window.reach
-        if window.stride > _MAX_STRIDE or extent > _MAX_EXTENT:
+        if window.stride > MAX_STRIDE or extent > MAX_EXTENT:
             raise ShapeError(
-                f"{op}: expected a stride of at most {_MAX_STRIDE} and a padded size of at most "
-                f"{_MAX_EXTENT}, got {window.stride} and {extent}"
+                f"{op}: expected a stride of at most {MAX_STRIDE} and a padded size of at most "
+                f"{MAX_EXTENT}, got {window.stride} and {extent}"
             )
