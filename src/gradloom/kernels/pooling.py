@@ -46,7 +46,7 @@ def _rows(
 def _largest(
     k: Program, x: Access, walks: Walks, cell: Sequence[Value], index_type: DType
 ) -> tuple[Value, Value]:
-    """The value and row-major index of the first largest element of a window, or of its last NaN."""
+    """The value and row-major index of a window's first largest element, or of its last NaN."""
     (image, channel, plane, row, column), across = cell, walks[2]
     lowest, first = extremes(x.dtype)[0], column - k.lane
     best, place = k.variable(lowest, x.dtype.compute), k.variable(-1, index_type)

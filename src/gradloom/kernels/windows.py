@@ -40,7 +40,7 @@ class Window(NamedTuple):
 class Walk(NamedTuple):
     """Along one axis, `count` results that each gather `taps` elements of a source."""
 
-    count: Any  # type: ignore[assignment]
+    count: Any
     taps: Any
     start: Any
     stride: Any

@@ -9,11 +9,12 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.kernels.windows import Window
-from gradloom.nn import functional, init
+from gradloom.nn import init
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.layers import convolution
+from gradloom.tensor.ops.layers.padding import pad
 from gradloom.tensor.ops.layers.windows import Sizes, per_axis
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
@@ -56,7 +57,7 @@ class _ConvNd(Module):
         self.dilation = per_axis(name, "dilation", dilation, rank)
         self.padding: Any = padding
         if self.transposed or not isinstance(padding, str):
-            self.padding = per_axis(name, "padding", self.padding, rank, 0)
+            self.padding = per_axis(name, "padding", padding, rank, 0)  # type: ignore[arg-type]
         self.padding_mode, self.output_padding = padding_mode, (0,) * rank
         self._padding_amounts()
         leading, other = (out_channels, in_channels)[:: -1 if self.transposed else 1]
@@ -86,7 +87,7 @@ class _ConvNd(Module):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
-            input, padding = functional.pad(input, self._padding_amounts(), self.padding_mode), 0
+            input, padding = pad(input, self._padding_amounts(), self.padding_mode), 0
         return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def extra_repr(self) -> str:

@@ -116,12 +116,12 @@ def _transform_inputs(
                 for tap in range(4):
                     values = [k.variable(0, float32) for _ in rows]
                     with k.when(across.lanes_inside(k, index, tap, x.shape[4])):
-                        for value, row in zip(values, rows):
+                        for variable, row in zip(values, rows):
                             source = (
                                 clamp(row, 0, x.shape[3] - 1),
                                 across.source(index + k.lane, tap),
                             )
-                            value.set(x[(*at, *source)])
+                            variable.set(x[(*at, *source)])
                     square.update({(row, tap): value for row, value in enumerate(values)})
                 inputs = [
                     where(within(rows[row], x.shape[3]), square[row, tap], 0)
@@ -164,10 +164,8 @@ def winograd(
             for column in k.range(0, strip.width, k.width):
                 products = [sums(n)[output, start + column + k.lane] for n in range(_POINTS)]
                 patch = _both_ways(_points_to_results, products)
-                for row in range(2):
-                    k.target.interleave(
-                        k, results.at(row, 2 * column), *patch[2 * row : 2 * row + 2]
-                    )
+                for half in range(2):
+                    k.target.interleave(k, results.at(half, 2 * column), *patch[2 * half :][:2])
             k.barrier()
             for row in k.range(2 * patch_row, at_most(2 * patch_row + 2, out.shape[3])):
                 for column in k.lanes(left, at_most(left + 2 * strip.width, out.shape[4])):
