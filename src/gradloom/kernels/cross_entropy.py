@@ -16,7 +16,7 @@ from gradloom.kernels.matmul import lower_matmul
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import fill
 from gradloom.kernels.reduce import lower_reduce
-from gradloom.kernels.rows import Row, Walk, as_rows, each_row, grid_of, prefetch
+from gradloom.kernels.rows import Row, Walk, as_rows, each_row, grid_of
 
 # Each chunk packs the weight twice and passes over its gradient, which this many rows pay for.
 _CHUNK_ROWS = 216
@@ -75,8 +75,7 @@ def cross_entropy(
         def terms(i: Value) -> list[Value]:
             shifted = x[row(i)] - top
             power = exp(shifted)
-            if not row.across:
-                prefetch(x, row.at[0], row.at[1] + 1, i)
+            row.look_ahead(i, x)
             if overwrites:
                 x[row(i)] = power
             return [power, -shifted * weight_of(i), weight_of(i)]

@@ -63,6 +63,12 @@ class Row:
     def sum(self, term: Callable[[Value], Value], dtype: DType) -> Value:
         return self.sums(lambda column: [term(column)], [dtype])[0]
 
+    def look_ahead(self, column: Value, *operands: Access) -> None:
+        """Prefetch this column of the next row."""
+        outer, inner = self.at
+        for x in () if self.across else operands:
+            prefetch(x, outer, inner + 1, column)
+
     def slot(self, column: Value) -> Value:
         """An element's place in a `Stash`."""
         return column * self.k.width + self.k.lane if self.across else column

@@ -22,6 +22,7 @@ def softmax(k: Program, walk: Walk, x: Access, out: Access, logarithm: bool, cap
             return stash.get(row.slot(i), lambda: x[row(i)]) - top
 
         def power(i: Value) -> Value:
+            row.look_ahead(i, x, out)
             return exp(shifted(i))
 
         total = row.sum(power if logarithm else lambda i: stash.keep(row.slot(i), power(i)), dtype)
