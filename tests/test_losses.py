@@ -69,7 +69,7 @@ def test_all_targets_ignored(loss, reduction, mode):
 
 
 @over_labels
-@pytest.mark.parametrize("bad", [4, -1, 2**40])
+@pytest.mark.parametrize("bad", [4, -1, pytest.param(2**40, marks=pytest.mark.full)])
 def test_bad_label(loss, bad, mode):
     run, x = mode(with_gradient(loss)), leaf([[0] * 4] * 2)
     with pytest.raises(IndexError, match=f"target {bad} is out of range"):

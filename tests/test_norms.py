@@ -74,7 +74,7 @@ def test_half_variance_does_not_overflow(norm):
     assert y.tolist() == [[[-1, 1, -1, 1]]]
 
 
-@pytest.mark.parametrize("arrange", [gl.clone, channels_last])
+@pytest.mark.parametrize("arrange", [gl.clone, pytest.param(channels_last, marks=pytest.mark.full)])
 def test_backward_gives_what_the_mask_asks_for(arrange):
     x, weight, bias = (torch.randn(s, requires_grad=True) for s in [(3, 6, 2, 5), (6,), (6,)])
     grad = torch.randn_like(x)
@@ -197,7 +197,16 @@ MODULES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "args", "options", "shape"), MODULES)
+def module_variants():
+    """By default, compile only the modules whose steps change their state."""
+    for name, args, options, shape in MODULES:
+        has_state = name in ("BatchNorm1d", "InstanceNorm2d")
+        marks = () if has_state else pytest.mark.full
+        yield pytest.param(name, args, options, shape, gl.compile, marks=marks)
+        yield pytest.param(name, args, options, shape, lambda function: function)
+
+
+@pytest.mark.parametrize(("name", "args", "options", "shape", "mode"), list(module_variants()))
 def test_module_follows_torch(name, args, options, shape, mode):
     ours, theirs = (getattr(lib.nn, name)(*args, **options) for lib in (gl, torch))
     assert repr(ours) == repr(theirs)

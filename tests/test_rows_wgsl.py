@@ -8,7 +8,8 @@ from test_wgsl import device, plan, run, source  # noqa: F401
 
 from gradloom.graph.dtypes import float32
 from gradloom.kernels.cross_entropy import lower_cross_entropy
-from gradloom.kernels.norm import lower_norm_backward, lower_statistics
+from gradloom.kernels.norm import lower_statistics
+from gradloom.kernels.norm_backward import lower_norm_backward
 from gradloom.kernels.softmax import lower_softmax
 
 # ruff: noqa: F811

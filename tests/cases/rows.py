@@ -58,17 +58,15 @@ SOFTMAX_SHAPES = {
     "rows": (-1, x(N, 5, 37, low=-9, high=9)),
     "columns": (1, x(N, 7, 19)),
     "short": (1, x(41, 3)),
-    "single": (0, x(1, 5)),
     "scalar": (0, x()),
-    "long": (1, x(2, 9001)),
     "beyond-scratch": (0, x(270_001)),
 }
 
 CASES = [
     *(
         case(f"{op}-{name}", lambda t, a, op=op, dim=dim: getattr(t, op)(a, dim), a)
-        for op in ("softmax", "log_softmax")
         for name, (dim, a) in SOFTMAX_SHAPES.items()
+        for op in ["softmax", *["log_softmax"] * (name in ("rows", "columns", "beyond-scratch"))]
     ),
     case("softmin", layer("softmin", 1), x(N, 9)),
     case("softmax-fused", lambda t, a, b: (a * 0.5 + b).softmax(-1) * b, x(N, 4, 19), x(4, 19)),

@@ -86,16 +86,17 @@ def _picked(
 ) -> tuple[Tensor, Tensor]:
     """From primitives: each row's loss under the log-probabilities `scores`, and its weight."""
     classes, dtype = scores._spec.shape[axis], scores.dtype.compute
-    safe = _unless(labels, labels, ignored)
+    skipped = constant(ignored, int64, scores.device)
+    safe = _unless(labels, labels, skipped)
     shares = (
         constant(1, dtype, scores.device) if weight is None else take_rows("nll_loss", weight, safe)
     )
-    shares = _unless(shares.to(dtype), labels, ignored)
+    shares = _unless(shares.to(dtype), labels, skipped)
     losses = -gather_along("nll_loss", scores, axis, safe.unsqueeze(axis)).squeeze(axis) * shares
     if smoothing:
         weighted = scores if weight is None else scores * weight.view(_along(axis, scores))
         losses = (1 - smoothing) * losses - smoothing / classes * weighted.sum(axis, dtype=dtype)
-    return _unless(losses, labels, ignored), shares
+    return _unless(losses, labels, skipped), shares
 
 
 def nll_loss(
@@ -214,12 +215,12 @@ def _in_chunks(
 
     def rule(grad: Tensor, needs: Sequence[bool], *saved: Any) -> list[Any]:
         nonlocal unspent
-        label, inputs, grads = f"{op}_backward", saved[:5], saved[5:]
+        label, inputs = f"{op}_backward", saved[:5]
         if not unspent:
             return [*run(label, inputs, grad.expand(rows.shape), needs)[2:], None, None]
         # Scaling in place spares a copy as large as the weight. Another backward starts afresh.
         unspent = mode.trace is not None
-        grads = [snapshot(each) if unspent and each is not None else each for each in grads]
+        grads = [snapshot(each) if unspent and each is not None else each for each in saved[5:]]
         for unscaled, need in zip(grads, needs):
             if need:
                 update(label, lower_map, _SCALED, [unscaled, grad], [unscaled])

@@ -27,7 +27,7 @@ __all__ = [
     "smooth_l1_loss",
 ]
 
-REDUCTIONS = ("none", "mean", "sum")
+REDUCTIONS: tuple[str, ...] = ("none", "mean", "sum")
 
 
 def chosen_reduction(
@@ -207,15 +207,12 @@ def _binary(p: Expr, y: Expr) -> Expr:
     )
 
 
-def _softplus(x: Expr) -> Expr:
-    return with_derivative(
-        s.at_least(x, 0) + s.log1p(s.exp(-abs(x))), (x, lambda d: d * s.sigmoid(x))
-    )
-
-
 def _binary_from_logit(x: Expr, y: Expr, positive: Any = None) -> Expr:
-    surprise = _softplus(-x)
-    return (1 - y) * x + (surprise if positive is None else surprise * ((positive - 1) * y + 1))
+    """A term for each outcome, so that a confident prediction's loss and slope do not cancel."""
+    rest = s.log1p(s.exp(-abs(x)))
+    if_no = with_derivative(s.at_least(x, 0) + rest, (x, lambda d: d * s.sigmoid(x)))
+    if_yes = with_derivative(s.at_least(-x, 0) + rest, (x, lambda d: -d * s.sigmoid(-x)))
+    return (1 - y) * if_no + (y if positive is None else y * positive) * if_yes
 
 
 _binary_loss = Elementwise("binary_cross_entropy", _binary)

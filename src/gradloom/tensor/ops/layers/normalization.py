@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from gradloom.graph.dtypes import DType, float32, float64
 from gradloom.graph.scalar import fma
 from gradloom.graph.spec import Shape, Spec, dense, memory_order, reshaped
-from gradloom.kernels.norm import Roles, lower_norm_backward, lower_statistics
+from gradloom.kernels.norm import Roles, lower_statistics
+from gradloom.kernels.norm_backward import lower_norm_backward
 from gradloom.tensor.autograd.function import record_fused
 from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import Tensor
@@ -106,10 +107,10 @@ def normalize(
     if not tracks(x, weight, bias):
         return result
 
-    def rule(grad: Tensor, needs: Any, x: Tensor, weight: Any, bias: Any, *statistics: Any) -> Any:
-        shape = None if weight is None and bias is None else (bias if weight is None else weight)
-        shape = shape if shape is None else shape._spec.shape
-        return gradients(f"{op}_backward", grad, x, weight, *statistics, layout, needs, shape)
+    def rule(grad: Tensor, needs: Any, x: Tensor, weight: Any, bias: Any, *saved: Any) -> Any:
+        mean, rstd = saved
+        shape = next((each._spec.shape for each in (weight, bias) if each is not None), ())
+        return gradients(f"{op}_backward", grad, x, weight, mean, rstd, layout, needs, shape)
 
     def definition(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
         axes = (*layout.roles[2], *layout.roles[3])
@@ -133,7 +134,7 @@ def gradients(
     rstd: Tensor,
     layout: Layout,
     needs: Sequence[bool],
-    parameter_shape: Any,
+    parameter_shape: Shape,
 ) -> list[Any]:
     """Those of the gradients of the input, the weight and the bias that `needs` asks for."""
     inputs = [

@@ -1,0 +1,263 @@
+"""The gradients of every norm. `norm.py` explains the roles of the axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from gradloom.graph.dtypes import DType
+from gradloom.graph.scalar import cast, ceil_div, fma
+from gradloom.kernels.access import Access
+from gradloom.kernels.ir import Value
+from gradloom.kernels.language import Program
+from gradloom.kernels.launch import Fixed, Launcher, lowering
+from gradloom.kernels.norm import Roles, by_role, channels_last, in_pieces
+from gradloom.kernels.operand import Operand, combined
+from gradloom.kernels.pointwise import copy, fill
+from gradloom.kernels.reduce import lower_reduce
+from gradloom.kernels.rows import (
+    Row,
+    Stash,
+    Walk,
+    capacity_for,
+    each_row,
+    grid_of,
+    prefetch,
+    shared_run,
+)
+
+# One program takes whole groups up to this size, and smaller ones if there are few to share out.
+_LARGE_GROUP, _FEW_GROUPS = 1 << 18, 8
+
+
+def norm_backward(
+    k: Program,
+    grad: Access,
+    x: Access,
+    weight: Access | None,
+    mean: Access | None,
+    rstd: Access,
+    x_grad: Access | None,
+    sums: tuple[Access | None, Access | None],
+    height: Value,
+    per_element: bool,
+    capacity: int,
+) -> None:
+    """A program takes whole groups of `[batch, group, run, element]`, and reads `grad` once.
+
+    `sums` get the parts of the gradients of the weight and the bias: one for each run or, if the
+    weight varies `per_element`, one for each program and element.
+    """
+    (block, group), (batch, _, runs, length), dtype = k.position, x.shape, grad.dtype
+    stash, share = Stash(k, capacity, dtype), 1 / k.value(runs * length, dtype)
+    if per_element:
+        for run in k.range(runs):
+            for i in k.lanes(length):
+                for column_sums in filter(None, sums):
+                    column_sums[block, group, run, i] = 0
+
+    def normalised(*at: Value) -> Value:
+        value = k.value(x[at], dtype)
+        return (value if mean is None else value - mean[at[:2]]) * rstd[at[:2]]
+
+    def weighted(value: Value, *at: Any) -> Value:
+        return value if weight is None else value * weight[at]
+
+    for sample in k.range(*k.span(block, height, batch)):
+        totals = [k.variable(0, dtype, uniform=True) for _ in sums]
+        for run in k.range(runs):
+            tilt, level = k.variable(0, dtype), k.variable(0, dtype)
+            for i in k.lanes(length):
+                at = sample, group, run, i
+                change, unit = stash.keep(run * length + i, grad[at]), normalised(*at)
+                if x_grad is not None and capacity:
+                    prefetch(x_grad, *at)
+                if per_element:
+                    for out, term in zip(sums, (change * unit, change)):
+                        if out is not None:
+                            out[block, group, run, i] += term
+                    change = weighted(change, group, run, i)
+                tilt.set(fma(change, unit, tilt))
+                level.set(level + change)
+            for out, total, lanes in zip(sums, totals, (tilt, level)):
+                part = k.across("add", lanes)
+                if out is not None and not per_element:
+                    out[sample, group, run, 0] = part
+                total.set(total + (part if per_element else weighted(part, group, run, 0)))
+        if x_grad is None:
+            continue
+        slope, offset = (total * share for total in totals)
+        for run in k.range(runs):
+            for i in k.lanes(length):
+                at = sample, group, run, i
+                change = stash.get(run * length + i, partial(grad.__getitem__, at))
+                change = weighted(change, group, run, i)
+                change = change if mean is None else change - offset
+                x_grad[at] = fma(normalised(*at), -slope, change) * rstd[sample, group]
+
+
+def _backward_by_groups(
+    plan: Launcher,
+    grad: Operand,
+    x: Operand,
+    weight: Operand | None,
+    mean: Operand | None,
+    rstd: Operand,
+    x_grad: Operand | None,
+    parameter_grads: Sequence[Operand | None],
+) -> None:
+    batch, groups, channels, space = x.shape
+    size, per_element = channels * space, space == 1
+    weight = weight and weight.repeated(2, space)
+    length = shared_run(-2 if per_element else -1, (grad, x, x_grad, weight))
+    runs, height = size // length, ceil_div(plan.target.grain, size)
+    if per_element and any(parameter_grads):
+        height = max(height, min(max(batch // 32, 8), 256))
+    blocks = ceil_div(batch, height)
+
+    def cut(whole: Operand) -> Operand:
+        rank = len(whole.shape)
+        return whole.grouped(*range(rank - 2), (rank - 2, rank - 1)).split(rank - 2, runs, length)
+
+    shape = (blocks, groups, runs, length) if per_element else (batch, groups, runs, 1)
+    sums = tuple(out and plan.temporary(shape, grad.dtype) for out in parameter_grads)
+    stashed = size if x_grad and not grad.is_plain else 0
+    capacity = capacity_for(plan.target, stashed, grad.dtype) if stashed else Fixed(0)
+    inputs = cut(grad), cut(x), weight and cut(weight), mean, rstd
+    options = height, per_element, capacity
+    plan.paired(length).launch(
+        norm_backward, (blocks, groups), *inputs, x_grad and cut(x_grad), sums, *options
+    )
+    for parts, out in zip(sums, parameter_grads):
+        if parts is not None and out is not None:
+            parts = parts.grouped(0, 1, (2, 3))
+            parts = parts.split(2, channels, parts.shape[2] // channels)
+            lower_reduce(plan, parts, out, "add", (0, 3))
+
+
+def channel_sums(
+    k: Program, walk: Walk, grad: Access, unit: Access, kept: Access | None, sums: Access
+) -> None:
+    """`sums[part, outer, :, inner]` adds up `grad * unit` and `grad`, which is stored in `kept`."""
+
+    def terms(row: Row, i: Value) -> list[Value]:
+        change = grad[row(i)]
+        if kept is not None:
+            kept[row(i)] = change
+        return [change * unit[row(i)], change]
+
+    for row in each_row(k, walk, grad):
+        for which, total in enumerate(row.sums(partial(terms, row), [grad.dtype] * 2)):
+            sums[k.position[1], row.at[0], which, row.at[1]] = total
+
+
+def _backward_by_channels(
+    plan: Launcher,
+    grad: Operand,
+    x: Operand,
+    weight: Operand | None,
+    mean: Operand,
+    rstd: Operand,
+    x_grad: Operand | None,
+    parameter_grads: Sequence[Operand | None],
+) -> None:
+    """Two passes, each shared out freely: sums for each channel, then an elementwise formula."""
+    batch, groups, channels, space = x.shape
+    dtype, across = grad.dtype, channels_last(x)
+
+    def everywhere(per_group: Operand) -> Operand:
+        """A copy for each channel lets lanes load it, where they would have to gather."""
+        if across and channels > 1:
+            spread = plan.temporary((*per_group.shape, channels), dtype)
+            copy(plan, per_group.repeated(2, channels), spread)
+            return spread.repeated(3, space)
+        return per_group.repeated(2, channels).repeated(3, space)
+
+    scale = everywhere(rstd)
+    unit = combined(lambda a, m, s: (cast(a, dtype) - m) * s, dtype, x, everywhere(mean), scale)
+    kept = None
+    if x_grad and not grad.is_plain:
+        order = (0, 3, 1, 2) if across else (0, 1, 2, 3)
+        kept = plan.temporary(tuple(x.shape[axis] for axis in order), dtype)
+        kept = kept.grouped(*map(order.index, range(4)))
+    run = shared_run(3, (grad, unit))
+
+    def as_pieces(whole: Operand) -> Operand:
+        if across:
+            return whole.grouped(0, (1, 2), 3)
+        return whole.split(3, space // run, run).grouped((3, 0), (1, 2), 4)
+
+    changes = as_pieces(grad)
+    paired, walk = in_pieces(plan, changes, across)
+    grid = outer, parts, _ = grid_of(changes, walk)
+    sums = plan.temporary((parts, outer, 2, groups * channels), dtype)
+    paired.launch(
+        channel_sums, grid, walk, changes, as_pieces(unit), kept and as_pieces(kept), sums
+    )
+    totals = plan.temporary((batch, 2, groups, channels), dtype)
+    sums = sums.split(3, groups, channels).split(1, outer // batch, batch)
+    lower_reduce(plan, sums, totals, "add", (0, 1))
+    for which, out in enumerate(parameter_grads):
+        if out is not None:
+            lower_reduce(plan, totals.select(1, which), out, "add", (0,))
+    if x_grad is None:
+        return
+    changes = kept or grad
+    if weight is not None:
+        totals = _times(totals, weight.repeated(0, 2).repeated(0, batch))
+        changes = _times(changes, weight.repeated(0, batch).repeated(3, space))
+    per_group = plan.temporary((batch, 2, groups), dtype)
+    # The count is a launch argument, so that a new size compiles nothing.
+    plan.launch(average_channels, (batch, 2), totals, per_group, channels * space)
+    slope, offset = (everywhere(per_group.select(1, which)) for which in range(2))
+    result = combined(_input_gradient, dtype, changes, unit, slope, offset, scale)
+    copy(plan, result, x_grad)
+
+
+def average_channels(k: Program, totals: Access, out: Access, count: Value) -> None:
+    for group in k.lanes(totals.shape[2]):
+        at = (*k.position, group)
+        out[at] = k.sum(totals[(*at, channel)] for channel in k.range(totals.shape[3])) / count
+
+
+def _times(a: Operand, b: Operand) -> Operand:
+    return combined(lambda x, y: x * y, a.dtype, a, b)
+
+
+def _input_gradient(change: Any, unit: Any, slope: Any, offset: Any, rstd: Any) -> Any:
+    return fma(unit, -slope, change - offset) * rstd
+
+
+@lowering(loads=[0], stores=[0, 1, 2], draws=True)
+def lower_norm_backward(
+    plan: Launcher,
+    grad: Operand,
+    x: Operand,
+    weight: Operand | None,
+    mean: Operand | None,
+    rstd: Operand,
+    x_grad: Operand | None,
+    weight_grad: Operand | None,
+    bias_grad: Operand | None,
+    roles: Roles,
+    dtype: DType,
+) -> None:
+    """Every operand has an axis for each of `x`. The arithmetic is in `dtype`."""
+    batch, group, channel, _ = roles
+    parameter_grads = [out and out.grouped(group, channel) for out in (weight_grad, bias_grad)]
+    if not x.numel:
+        for out in filter(None, parameter_grads):
+            fill(plan, out, 0)
+        return
+    grad, x_grad = by_role(grad, roles, x), x_grad and by_role(x_grad, roles, x)
+    if grad.dtype is not dtype:
+        grad = combined(lambda value: cast(value, dtype), dtype, grad)
+    x = by_role(x, roles, x)
+    count, size = x.shape[0] * x.shape[1], x.shape[2] * x.shape[3]
+    too_large = size > (_LARGE_GROUP if count >= _FEW_GROUPS else _LARGE_GROUP // _FEW_GROUPS)
+    by_channels = x.shape[3] > 1 and (too_large or channels_last(x))
+    lower: Any = _backward_by_channels if by_channels else _backward_by_groups
+    statistics = mean and mean.grouped(batch, group), rstd.grouped(batch, group)
+    weight = weight and weight.grouped(group, channel)
+    lower(plan, grad, x, weight, *statistics, x_grad, parameter_grads)
