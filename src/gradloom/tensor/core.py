@@ -49,6 +49,9 @@ class Size(tuple[int, ...]):
         found = super().__getitem__(index)
         return Size(found) if isinstance(index, slice) else found
 
+    def __add__(self, other: Any) -> Any:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
     def __repr__(self) -> str:
         return f"gradloom.Size({list(self)})"
 

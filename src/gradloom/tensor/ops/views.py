@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
+from gradloom.graph.formats import contiguous_format, memory_format
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast, reshaped
 from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor, axis_of, method
@@ -87,7 +88,9 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 
 
 @method
-def contiguous(self: Tensor) -> Tensor:
+def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> Tensor:
+    if memory_format is not contiguous_format:
+        return self.to(memory_format=memory_format)
     return self if self._spec.is_contiguous else converted("contiguous", self, self._spec.like())
 
 

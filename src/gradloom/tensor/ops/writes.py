@@ -8,6 +8,7 @@ from typing import Any
 
 from gradloom.graph.dtypes import int64
 from gradloom.graph.expr import argument
+from gradloom.graph.formats import laid_out, memory_format
 from gradloom.graph.scalar import cast
 from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes
 from gradloom.kernels.pointwise import lower_map
@@ -50,10 +51,9 @@ def arranged_like(x: Tensor, model: Tensor) -> Tensor:
 
 
 @method
-def clone(input: Tensor) -> Tensor:
+def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
     """An independent tensor with the same elements. It is copied when either is first written."""
-    spec = input._spec
-    return converted("clone", input, spec.packed() if spec.is_dense else spec.like())
+    return converted("clone", input, laid_out("clone", input._spec, memory_format))
 
 
 def make_view(x: Tensor, spec: Spec, offset: int) -> Tensor:
