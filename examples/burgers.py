@@ -73,7 +73,7 @@ def reference(path):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("solution", nargs="?", help="MAT-file of x, t and usol (default: computed)")
-    parser.add_argument("--steps", type=int, default=40, help="L-BFGS steps of 100 iterations")
+    parser.add_argument("--steps", type=int, default=30, help="L-BFGS steps of 100 iterations")
     parser.add_argument("--points", type=int, default=10_000, help="collocation points")
     parser.add_argument("--depth", type=int, default=8, help="hidden layers")
     parser.add_argument("--seed", type=int, default=0)

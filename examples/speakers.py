@@ -7,6 +7,7 @@ import gradloom as gl
 import gradloom.nn.functional as F
 from gradloom import nn, optim
 from gradloom.nn.utils.rnn import pack_padded_sequence, pad_sequence
+from gradloom.utils.data import DataLoader, TensorDataset
 
 BATCH = 27
 
@@ -19,7 +20,8 @@ class Classifier(nn.Module):
 
     def forward(self, padded, lengths):
         # Packing makes each direction end at the sequence's own end, never in the padding.
-        _, (last, _) = self.lstm(pack_padded_sequence(padded, lengths, enforce_sorted=False))
+        packed = pack_padded_sequence(padded, lengths, batch_first=True, enforce_sorted=False)
+        _, (last, _) = self.lstm(packed)
         return self.head(gl.cat([last[0], last[1]], 1))
 
 
@@ -35,12 +37,12 @@ def read_ts(path):
 
 
 def batches(cases, names):
-    """Sequences of like length go together, so that little of a batch is padding."""
-    cases = sorted(cases, key=lambda case: len(case[0]))
-    for start in range(0, len(cases), BATCH):
-        sequences, labels = zip(*cases[start : start + BATCH])
-        lengths = gl.tensor([len(sequence) for sequence in sequences])
-        yield pad_sequence(sequences), lengths, gl.tensor([names.index(name) for name in labels])
+    """Sequences padded to one length, with their own lengths and their classes, shortest first."""
+    sequences, labels = zip(*sorted(cases, key=lambda case: len(case[0])))
+    lengths = gl.tensor([len(sequence) for sequence in sequences])
+    classes = gl.tensor([names.index(label) for label in labels])
+    padded = pad_sequence(sequences, batch_first=True)
+    return DataLoader(TensorDataset(padded, lengths, classes), BATCH)
 
 
 def main(argv=None):
@@ -53,13 +55,13 @@ def main(argv=None):
 
     train_cases, test_cases = read_ts(args.train), read_ts(args.test)
     names = sorted({label for _, label in train_cases + test_cases})
-    train = list(batches(train_cases, names))
+    train = batches(train_cases, names)
 
     gl.manual_seed(args.seed)
     model = Classifier(channels=train_cases[0][0].shape[1], classes=len(names))
     optimizer = optim.Adam(model.parameters(), lr=1e-3)
 
-    # One trace for each padded shape. The lengths are a tensor, so they cause none.
+    # The lengths are a tensor, so one trace serves every batch of the same padded shape.
     @gl.compile
     def step(padded, lengths, labels):
         optimizer.zero_grad()
