@@ -20,11 +20,6 @@ NOT_OFFERED = {
     "test_lstm_with_peepholes": "LSTM has no peephole connections",
     # In the other GRU cases all units are alike, so both orders give the same result.
     "test_gru_seq_length": "GRU applies its reset gate after the recurrent product, not before",
-    **{
-        f"test_sce_small_loss_{dtype}_{reduction}": "as in PyTorch, log(1 + tiny) rounds to 0"
-        for dtype in ("float32", "float64")
-        for reduction in ("mean", "none", "sum")
-    },
 }
 
 

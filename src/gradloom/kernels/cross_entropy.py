@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradloom.graph.scalar import ceil_div, clamp, exp, log, where
+from gradloom.graph.scalar import ceil_div, clamp, exp, where
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
@@ -17,6 +17,7 @@ from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import fill
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.rows import Row, Walk, as_rows, each_row, grid_of
+from gradloom.kernels.softmax import apart_from_top, log_of_sums
 
 # Each chunk packs the weight twice and passes over its gradient, which this many rows pay for.
 _CHUNK_ROWS = 216
@@ -78,15 +79,16 @@ def cross_entropy(
             row.look_ahead(i, x)
             if overwrites:
                 x[row(i)] = power
-            return [power, -shifted * weight_of(i), weight_of(i)]
+            return [*apart_from_top(power, shifted), -shifted * weight_of(i), weight_of(i)]
 
         if overwrites and not row.across:
             k.barrier()
-        total, *smoothed = row.sums(terms, [dtype] * (1 if smoothing is None else 3))
-        loss, mass = share * (gap + log(total)), share
+        below, ties, *smoothed = row.sums(terms, [dtype] * (2 if smoothing is None else 4))
+        total, log_total = below + ties, log_of_sums(below, ties)
+        loss, mass = share * (gap + log_total), share
         if smoothing is not None:
             gaps, all_weight = smoothed
-            loss = (1 - smoothing) * loss + floor * (gaps + all_weight * log(total))
+            loss = (1 - smoothing) * loss + floor * (gaps + all_weight * log_total)
             mass = (1 - smoothing) * share + floor * all_weight
         losses[row.at], shares[row.at] = where(counts, loss, 0), where(counts, share, 0)
         if tops is not None and gains is not None:

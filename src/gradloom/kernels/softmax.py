@@ -2,13 +2,23 @@
 
 from functools import partial
 
-from gradloom.graph.scalar import exp, log
+from gradloom.graph.scalar import cast, exp, log1p
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Fixed, Launcher, lowering
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.rows import Row, Stash, Walk, as_rows, capacity_for, each_row, grid_of
+
+
+def apart_from_top(power: Value, shifted: Value) -> list[Value]:
+    """A power as two terms. The largest logits count apart, lest their 1 swallow a tiny rest."""
+    is_top = cast(shifted == 0, power.dtype)
+    return [power - is_top, is_top]
+
+
+def log_of_sums(below: Value, ties: Value) -> Value:
+    return log1p(below + (ties - 1))
 
 
 def softmax(k: Program, walk: Walk, x: Access, out: Access, logarithm: bool, capacity: int) -> None:
@@ -25,12 +35,14 @@ def softmax(k: Program, walk: Walk, x: Access, out: Access, logarithm: bool, cap
             row.look_ahead(i, x, out)
             return exp(shifted(i))
 
-        total = row.sum(power if logarithm else lambda i: stash.keep(row.slot(i), power(i)), dtype)
+        if logarithm:
+            sums = row.sums(lambda i: apart_from_top(power(i), shifted(i)), [dtype] * 2)
+            for i in row.columns():
+                out[row(i)] = shifted(i) - log_of_sums(*sums)
+            return
+        total = row.sum(lambda i: stash.keep(row.slot(i), power(i)), dtype)
         for i in row.columns():
-            if logarithm:
-                out[row(i)] = shifted(i) - log(total)
-            else:
-                out[row(i)] = stash.get(row.slot(i), partial(power, i)) * (1 / total)
+            out[row(i)] = stash.get(row.slot(i), partial(power, i)) * (1 / total)
 
     for row in each_row(k, walk, x):
         normalise(row)
