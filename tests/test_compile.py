@@ -297,7 +297,7 @@ def draws_from_python(x):
 
 
 def draws_from_numpy(x):
-    return x * np.random.rand()  # noqa: NPY002
+    return x * np.random.rand()
 
 
 def keeps_state(x):

@@ -7,12 +7,12 @@ import sys
 
 import numpy as np
 import pytest
-from gradloom.utils.data import DataLoader, TensorDataset
 
 import gradloom as gl
 import gradloom.nn.functional as F
 from gradloom import nn, optim
 from gradloom.train import CheckpointError, EarlyStopping, Trainer
+from gradloom.utils.data import DataLoader, TensorDataset
 
 X = gl.tensor(np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32))
 Y = gl.tensor(np.arange(20) % 3)

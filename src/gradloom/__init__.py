@@ -1,14 +1,17 @@
 """gradloom: a fast deep-learning training framework in pure Python, with PyTorch's surface."""
 
-import importlib
+import importlib as _importlib
+from typing import Any as _Any
 
+# These two only attach methods to `Tensor`.
 import gradloom.tensor.autograd.methods
+import gradloom.tensor.ops.operators  # noqa: F401
 from gradloom import autograd
-from gradloom._exports import gather
 from gradloom.graph.device import Device as device
 from gradloom.graph.dtypes import DType as dtype
 from gradloom.graph.dtypes import bfloat16, float16, float32, float64, int32, int64, uint8
 from gradloom.graph.dtypes import bool_ as bool
+from gradloom.io import load, save
 from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.trace import CompileError
 from gradloom.tensor.core import Size, Tensor
@@ -19,26 +22,346 @@ from gradloom.tensor.mode import (
     no_grad,
     set_grad_enabled,
 )
+from gradloom.tensor.ops.aliases import *
+from gradloom.tensor.ops.arithmetic import *
+from gradloom.tensor.ops.categorical import *
+from gradloom.tensor.ops.conversion import *
+from gradloom.tensor.ops.creation import *
+from gradloom.tensor.ops.devices import *
+from gradloom.tensor.ops.distances import *
+from gradloom.tensor.ops.division import *
+from gradloom.tensor.ops.einsum import *
+from gradloom.tensor.ops.elementary import *
+from gradloom.tensor.ops.exchange import *
+from gradloom.tensor.ops.extremes import *
+from gradloom.tensor.ops.gathering import *
+from gradloom.tensor.ops.indexing import *
+from gradloom.tensor.ops.joining import *
+from gradloom.tensor.ops.logic import *
+from gradloom.tensor.ops.masks import *
+from gradloom.tensor.ops.matmul import *
+from gradloom.tensor.ops.mixed_precision import *
+from gradloom.tensor.ops.printing import *
+from gradloom.tensor.ops.products import *
+from gradloom.tensor.ops.profiler import *
+from gradloom.tensor.ops.random import *
+from gradloom.tensor.ops.rearranging import *
+from gradloom.tensor.ops.reductions import *
+from gradloom.tensor.ops.sampling import *
+from gradloom.tensor.ops.scans import *
+from gradloom.tensor.ops.softmax import *
+from gradloom.tensor.ops.sorting import *
+from gradloom.tensor.ops.statistics import *
+from gradloom.tensor.ops.switches import *
+from gradloom.tensor.ops.views import *
+from gradloom.tensor.ops.writes import *
 
+__version__ = "0.1.0"
 long, int, float, double, half = int64, int32, float32, float64, float16
-__all__ = gather("gradloom.tensor.ops", globals())
-importlib.import_module("gradloom.nn")
+_LAZY = ("amp", "cuda", "data", "linalg", "models", "nn", "optim", "train", "utils", "vulkan")
 
 
-def __getattr__(name):
-    if name in ("save", "load"):
-        return getattr(importlib.import_module("gradloom.io"), name)
-    if name in (
-        "linalg",
-        "optim",
-        "io",
-        "data",
-        "utils",
-        "train",
-        "models",
-        "amp",
-        "cuda",
-        "vulkan",
-    ):
-        return importlib.import_module(f"gradloom.{name}")
+def __getattr__(name: str) -> _Any:
+    if name in _LAZY:
+        return _importlib.import_module(f"gradloom.{name}")
     raise AttributeError(f"module 'gradloom' has no attribute {name!r}")
+
+
+# fmt: off
+__all__ = [
+    "BoolTensor",
+    "ByteTensor",
+    "CompileError",
+    "DoubleTensor",
+    "FloatTensor",
+    "Generator",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "Size",
+    "Tensor",
+    "abs",
+    "absolute",
+    "acos",
+    "acosh",
+    "add",
+    "addcdiv",
+    "addcmul",
+    "addmm",
+    "all",
+    "allclose",
+    "amax",
+    "amin",
+    "any",
+    "arange",
+    "arccos",
+    "arcsin",
+    "arctan",
+    "arctan2",
+    "argmax",
+    "argmin",
+    "argsort",
+    "argwhere",
+    "as_strided",
+    "as_tensor",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "autocast",
+    "autograd",
+    "baddbmm",
+    "bernoulli",
+    "bfloat16",
+    "bincount",
+    "bitwise_and",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "bmm",
+    "bool",
+    "broadcast_tensors",
+    "broadcast_to",
+    "bucketize",
+    "cat",
+    "cdist",
+    "ceil",
+    "channels_last",
+    "channels_last_3d",
+    "chunk",
+    "clamp",
+    "clamp_max",
+    "clamp_min",
+    "clip",
+    "clone",
+    "column_stack",
+    "compile",
+    "concat",
+    "concatenate",
+    "contiguous_format",
+    "copysign",
+    "cos",
+    "cosh",
+    "count_nonzero",
+    "counters",
+    "cumprod",
+    "cumsum",
+    "default_generator",
+    "deg2rad",
+    "device",
+    "diag",
+    "diag_embed",
+    "diagonal",
+    "diff",
+    "dist",
+    "div",
+    "divide",
+    "dot",
+    "double",
+    "dtype",
+    "e",
+    "einsum",
+    "empty",
+    "empty_like",
+    "enable_grad",
+    "eq",
+    "equal",
+    "erf",
+    "erfinv",
+    "exp",
+    "exp2",
+    "expm1",
+    "eye",
+    "finfo",
+    "flatten",
+    "flip",
+    "float",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "frac",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "full_like",
+    "gather",
+    "ge",
+    "get_default_dtype",
+    "get_num_threads",
+    "get_rng_state",
+    "greater",
+    "greater_equal",
+    "gt",
+    "half",
+    "hstack",
+    "iinfo",
+    "index_add",
+    "index_copy",
+    "index_fill",
+    "index_put",
+    "index_select",
+    "inf",
+    "inference_mode",
+    "initial_seed",
+    "int",
+    "int32",
+    "int64",
+    "is_autocast_enabled",
+    "is_floating_point",
+    "is_grad_enabled",
+    "is_tensor",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "isneginf",
+    "isposinf",
+    "kthvalue",
+    "le",
+    "lerp",
+    "less",
+    "less_equal",
+    "linspace",
+    "load",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "log_softmax",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logit",
+    "logspace",
+    "logsumexp",
+    "long",
+    "lt",
+    "manual_seed",
+    "masked_fill",
+    "masked_select",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "median",
+    "memory_format",
+    "meshgrid",
+    "min",
+    "minimum",
+    "mm",
+    "moveaxis",
+    "movedim",
+    "mul",
+    "multinomial",
+    "multiply",
+    "mv",
+    "nan",
+    "nan_to_num",
+    "nanmean",
+    "nansum",
+    "narrow",
+    "ne",
+    "neg",
+    "negative",
+    "newaxis",
+    "no_grad",
+    "nonzero",
+    "norm",
+    "normal",
+    "not_equal",
+    "numel",
+    "ones",
+    "ones_like",
+    "outer",
+    "permute",
+    "pi",
+    "pow",
+    "preserve_format",
+    "prod",
+    "profile",
+    "promote_types",
+    "rad2deg",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
+    "ravel",
+    "reciprocal",
+    "relu",
+    "remainder",
+    "repeat_interleave",
+    "reshape",
+    "result_type",
+    "roll",
+    "round",
+    "rsqrt",
+    "save",
+    "scatter",
+    "scatter_add",
+    "searchsorted",
+    "seed",
+    "select",
+    "set_float32_matmul_precision",
+    "set_grad_enabled",
+    "set_num_threads",
+    "set_printoptions",
+    "set_rng_state",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "softmax",
+    "sort",
+    "split",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "std_mean",
+    "sub",
+    "subtract",
+    "sum",
+    "swapaxes",
+    "synchronize",
+    "t",
+    "take",
+    "take_along_dim",
+    "tan",
+    "tanh",
+    "tensor",
+    "tensor_split",
+    "tile",
+    "topk",
+    "trace",
+    "transpose",
+    "tril",
+    "triu",
+    "true_divide",
+    "trunc",
+    "uint8",
+    "unbind",
+    "unflatten",
+    "unique",
+    "unsqueeze",
+    "use_deterministic_algorithms",
+    "var",
+    "var_mean",
+    "vstack",
+    "where",
+    "xlogy",
+    "zeros",
+    "zeros_like",
+]
+# fmt: on

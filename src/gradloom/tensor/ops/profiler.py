@@ -69,14 +69,13 @@ class profile:
         """Write a file for chrome://tracing or Perfetto."""
         events = [
             {
-                **{
-                    "name": launch.label,
-                    "cat": launch.function.name,
-                    "ph": "X",
-                    "pid": 0,
-                    "tid": 0,
-                },
-                **{"ts": (start - self._events[0].start) / 1e3, "dur": duration / 1e3},
+                "name": launch.label,
+                "cat": launch.function.name,
+                "ph": "X",
+                "pid": 0,
+                "tid": 0,
+                "ts": (start - self._events[0].start) / 1e3,
+                "dur": duration / 1e3,
                 "args": {"flops": launch.flops, "bytes": launch.moved_bytes},
             }
             for launch, start, duration in self._events
