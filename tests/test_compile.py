@@ -323,7 +323,7 @@ def test_what_replay_cannot_repeat_names_the_line(function):
 def test_an_escaped_tensor_has_no_value():
     with pytest.raises(gl.CompileError):
         gl.compile(keeps_state)(gl.ones(3))
-    with pytest.raises(RuntimeError, match="made inside gl.compile"):
+    with pytest.raises(RuntimeError, match=r"made inside gl\.compile"):
         holder.h + 1
 
 
