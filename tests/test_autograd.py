@@ -162,3 +162,21 @@ def test_a_user_function_nests(wrap):
 
     x = leaf(0.5, -1.0)
     assert_close(wrap(second)(x), 9 * (3 * x).exp())
+
+
+def test_a_view_made_without_grad_refuses_a_recorded_write():
+    base = gl.ones(2, requires_grad=True) * 1
+    with gl.no_grad():
+        view = base[:1]
+    with pytest.raises(RuntimeError, match="view that was made under"):
+        view.mul_(gl.ones(1, requires_grad=True))
+
+
+@pytest.mark.parametrize("smaller", [lambda base: gl.zeros(2), lambda base: base.data[:2]])
+def test_assigning_data_parts_a_tensor_from_its_views(smaller):
+    base, w = gl.zeros(1_000_000), gl.ones(1, requires_grad=True)
+    view, other = base[-1:], base[-2:-1]
+    base.data = smaller(base)
+    view.copy_(w * 3).backward()
+    assert w.grad.item() == 3 and not base.requires_grad
+    assert not base.requires_grad_().grad_fn and not other.requires_grad

@@ -20,6 +20,9 @@ from gradloom.tensor.ops.pointwise import apply_formula, as_number
 
 __all__ = ["clone"]
 
+# The `_slot` of a view that `no_grad` has cut off from the history of its base.
+_CUT_OFF = -1
+
 
 def filled(spec: Spec, number: Any) -> Tensor:
     return launch("fill", lower_map, COPY, [constant(number, spec.dtype, spec.device)], [spec])[0]
@@ -62,7 +65,19 @@ def make_view(x: Tensor, spec: Spec, offset: int) -> Tensor:
     base = x if x._base is None else x._base
     if mode.grad_enabled or base._node is None:
         view._base, view._base_node = base, base._node
+    else:
+        view._slot = _CUT_OFF
     return view
+
+
+def _base_of(view: Tensor) -> Tensor | None:
+    """The base of `view`, unless an assignment to the base's `.data` has parted the two."""
+    if (base := view._base) is not None and (span := view._spec.span):
+        within = 0 <= view._offset - base._offset <= base._spec.span - span
+        # In a trace, a view of a captured tensor is on the cell that stands in for the base's.
+        if not within or (base._cell is not view._cell and cell_of(base) is not cell_of(view)):
+            view._base = None
+    return view._base
 
 
 def window(x: Tensor, spec: Spec, shift: int) -> Tensor:
@@ -97,15 +112,21 @@ def _record_window(view: Tensor, base: Tensor, shift: int) -> Tensor:
 @method
 def _follow_base(view: Tensor) -> None:
     """The base has a new history, so the view's own starts there again."""
-    base = view._base
-    assert base is not None
+    if (base := _base_of(view)) is None:
+        return
     view._node, view._base_node = None, base._node
     with switched(grad_enabled=True):
         _record_window(view, base, view._offset - base._offset)
 
 
 def _record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None:
-    base = target if target._base is None else target._base
+    if (base := _base_of(target)) is None:
+        base = target
+    if getattr(base, "_slot", 0) == _CUT_OFF:
+        raise RuntimeError(
+            f"{op}: cannot record a write to a view that was made under gl.no_grad(); "
+            "make the view and the write in the same mode"
+        )
     if type(node_of(base)) is Leaf:
         raise RuntimeError(
             f"{op}: cannot write to a leaf that requires grad, or to a view of one; "
