@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gradloom.nn.hooks import Hook
 from gradloom.nn.parameter import Parameter
+from gradloom.tensor.compile.captures import same
 from gradloom.tensor.compile.trace import before_replay, guard, refuse_in_trace
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import mode
@@ -21,16 +22,6 @@ if TYPE_CHECKING:
 _TABLES = ("_parameters", "_modules", "_buffers")
 _ABSENT = object()
 _revisions = itertools.count(1)
-
-
-def _same(old: Any, new: Any) -> bool:
-    if old is new:
-        return True
-    if type(old) is not type(new):
-        return False
-    if isinstance(new, tuple):
-        return len(old) == len(new) and all(map(_same, old, new))
-    return isinstance(new, int | float | str) and repr(old) == repr(new)
 
 
 def _structure(module: Members) -> tuple[Any, ...]:
@@ -124,7 +115,7 @@ class Members:
             object.__setattr__(self, name, value)
         else:
             self._guard_members()
-            if not _same(vars(self).get(name, _ABSENT), value):
+            if not same(vars(self).get(name, _ABSENT), value):
                 self._before_change()
             vars(self)[name] = value
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from math import inf
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,7 +13,7 @@ from gradloom.graph.spec import dense
 from gradloom.nn.utils.clip import scale_in_place, total_norm
 from gradloom.optim.fused import FusedOptimizer
 from gradloom.optim.optimizer import Optimizer
-from gradloom.tensor.compile.trace import before_replay, guard, refuse_in_trace
+from gradloom.tensor.compile.trace import guard, host_effect, refuse_in_trace
 from gradloom.tensor.core import DTypeError, Tensor
 from gradloom.tensor.mode import no_grad, untraced
 from gradloom.tensor.ops.writes import filled
@@ -59,13 +58,13 @@ class GradScaler:
         self._policy = float(growth), float(backoff), int(interval)
 
     def _guarded_stages(self) -> dict[Optimizer, str]:
-        guard(self, "the GradScaler's state", lambda s: (dict(s._stages), s._policy))
+        guard(self, "the GradScaler's state", lambda s: (s._stages, s._policy))
         return self._stages
 
-    def _note(self, change: Callable[[], None]) -> None:
+    def _note(self, stages: dict[Optimizer, str]) -> None:
         """Replays repeat the bookkeeping, so an iteration may be compiled in part."""
-        change()
-        before_replay(change)
+        assign = partial(setattr, self, "_stages")
+        host_effect(partial(assign, stages), partial(assign, self._stages))
 
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each in a list or tuple, times the scale."""
@@ -104,7 +103,7 @@ class GradScaler:
         if stage := self._guarded_stages().get(optimizer):
             raise RuntimeError(f"GradScaler.unscale_: expected update() after {stage}()")
         self._inspect("unscale_", optimizer, leave_float16=False)
-        self._note(lambda: self._stages.update({optimizer: "unscale_"}))
+        self._note({**self._stages, optimizer: "unscale_"})
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients, if that is still to do, and step unless one is not finite."""
@@ -120,7 +119,7 @@ class GradScaler:
             refuse_in_trace(f"GradScaler cannot skip {type(optimizer).__name__}.step() in a replay")
         if stage is None:
             self._inspect("step", optimizer, leave_float16=gates)
-        self._note(lambda: self._stages.update({optimizer: "step"}))
+        self._note({**self._stages, optimizer: "step"})
         if not gates:
             return optimizer.step(*args, **kwargs) if self._finite[optimizer].item() else None
         assert isinstance(optimizer, FusedOptimizer)
@@ -145,7 +144,7 @@ class GradScaler:
             kept = grown.where(due & (grown < inf), self._scale)
             self._scale.copy_(kept.where(finite, self._scale * backoff))
             self._streak.copy_(streak.where(finite & ~due, 0))
-        self._note(lambda: self._stages.clear())
+        self._note({})
 
     def get_scale(self) -> float:
         return self._scale.item() if self._enabled else 1.0

@@ -9,7 +9,7 @@ from math import cos, pi
 from typing import Any
 
 from gradloom.optim.optimizer import Optimizer
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import guard, refuse_in_trace
 
 
 def half_cosine(progress: float) -> float:
@@ -81,6 +81,7 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """The rates that the latest step set."""
+        guard(self, "the schedule's last rate", lambda schedule: list(schedule._last_lr))
         return self._last_lr
 
     def step(self, epoch: Any = None) -> None:

@@ -53,11 +53,14 @@ def propagate(
     """
     boundary = floor if floor is not None else mode.trace.first_node if mode.trace else 0
     nodes = reachable((node for (node, _), _ in seeds), boundary)
-    wanted = {(node, 0) for node in nodes if type(node) is Leaf} if targets is None else {*targets}
+    wanted: set[Edge] = (
+        {(node, 0) for node in nodes if type(node) is Leaf} if targets is None else {*targets}
+    )
     if mode.trace is not None and floor is None:
         ends = {node for node, _ in wanted}
         if any(n.number < boundary and type(n) is not Leaf and n not in ends for n in nodes):
             mode.trace.refuse("backward reaches a graph that was built outside; detach the input")
+        mode.trace.reached.update(n for n in nodes if n.number < boundary or type(n) is Leaf)
         mode.trace.before_backward(nodes)
     needs = _wanted_edges(nodes, wanted, boundary)
     waiting = dict.fromkeys(nodes, 0)

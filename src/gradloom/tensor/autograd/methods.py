@@ -9,7 +9,6 @@ from typing import Any
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.autograd import engine
 from gradloom.tensor.autograd.graph import GradNode, Leaf, node_of
-from gradloom.tensor.compile.trace import invalidate_traces
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of
 from gradloom.tensor.mode import mode
@@ -18,13 +17,11 @@ from gradloom.tensor.mode import mode
 class RemovableHandle:
     """Takes a hook off again."""
 
-    def __init__(self, hooks: dict[Any, Any], on_change: Callable[[], None] = lambda: None) -> None:
-        self._hooks, self._on_change = hooks, on_change
-        on_change()
+    def __init__(self, hooks: dict[Any, Any]) -> None:
+        self._hooks = hooks
 
     def remove(self) -> None:
         self._hooks.pop(self, None)
-        self._on_change()
 
     def __enter__(self) -> RemovableHandle:
         return self
@@ -87,8 +84,7 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
         mode.trace.refuse("register_hook changes a tensor from outside; register the hook outside")
     if node.hooks is None:
         node.hooks = {}
-    lasting = type(node) is Leaf and mode.trace is None
-    handle = RemovableHandle(node.hooks, *[invalidate_traces] * lasting)
+    handle = RemovableHandle(node.hooks)
     node.hooks[handle] = self._slot, hook
     return handle
 
@@ -143,11 +139,8 @@ def _set_data(self: Tensor, data: Tensor) -> None:
         raise DTypeError(
             f"data: a tensor that requires grad needs a floating type, got {data.dtype}"
         )
-    if mode.trace is not None and mode.trace.is_input(self):
-        if data._spec[:3] != self._spec[:3]:
-            mode.trace.refuse("assigning .data changes a tensor's shape, type or device")
-        self.detach().copy_(data.detach())
-        return
+    if mode.trace is not None:
+        mode.trace.before_data_change(self, data)
     self._cell, self._spec, self._offset, self._base = cell_of(data), data._spec, data._offset, None
 
 

@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradloom.compiler.explain import explain
+from gradloom.tensor.autograd.checkpoint import running
+from gradloom.tensor.autograd.graph import node_of
 from gradloom.tensor.compile import hazards
+from gradloom.tensor.compile.captures import guard_captures
 from gradloom.tensor.compile.outer_backward import OuterBackward
 from gradloom.tensor.compile.recording import Recording
-from gradloom.tensor.compile.trace import Epoch, Trace
+from gradloom.tensor.compile.trace import Trace, compile_error
 from gradloom.tensor.compile.tree import flatten, others, unflatten
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.mode import mode, switched
+from gradloom.tensor.mode import mode, set_grad_enabled, switched
 
 _MAX_RECORDINGS = 32
 _MISSES_BEFORE_WARNING = 8
@@ -32,6 +35,15 @@ class _Entry:
     backward: OuterBackward
     # Results that are views, each with the result that it is a view of.
     views: list[tuple[int, int]]
+    # Input `n` or result `~n`, one of its attributes, and the result that goes there.
+    assignments: list[tuple[int, str, int]]
+
+
+class _CompiledMethods(dict[tuple[Any, int], "CompiledFunction"]):
+    """Kept on an instance, so that recordings last as long as it does. A copy starts without."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
 
 
 class CompiledFunction:
@@ -39,29 +51,42 @@ class CompiledFunction:
 
     def __init__(self, function: Callable[..., Any], recompute: str = "none") -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._recomputes = recompute == "balanced"
+        self._function, self._recompute = function, recompute
         # The most recently used first.
         self._entries: list[_Entry] = []
         self._misses = 0
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        if not hasattr(instance, "__dict__"):
+            return self if instance is None else types.MethodType(self, instance)
+        methods = instance.__dict__.setdefault("_compiled_methods", _CompiledMethods())
+        if (key := (self, id(instance))) not in methods:
+            bound = types.MethodType(self._function, instance)
+            methods[key] = CompiledFunction(bound, self._recompute)
+        return methods[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Recordings point at the original's tensors and at machine code, so a copy has none."""
+        return type(self), (self._function, self._recompute)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.trace is not None:
-            mode.trace.recomputes |= self._recomputes
+            mode.trace.recomputes |= self._recompute == "balanced"
             return self._function(*args, **kwargs)
         arguments: list[Tensor] = []
         structure = flatten((args, kwargs), arguments)
-        key = structure, mode.grad_enabled, mode.autocast, Epoch.number
+        key = structure, mode.grad_enabled, mode.autocast
         entry, inputs = self._find(key, arguments)
+        for moment in running.moments:
+            moment.note(inputs[len(arguments) :])
         tensors = entry.recording.replay(inputs)
         results = tensors[: entry.result_count]
         entry.backward.attach(inputs, results, tensors[entry.result_count :])
         for view, of in entry.views:
             base = results[of] if results[of]._base is None else results[of]._base
             results[view]._base, results[view]._base_node = base, base._node  # type: ignore[union-attr]
+        for n, name, value in entry.assignments:
+            setattr(inputs[n] if n >= 0 else results[~n], name, results[value])
         return unflatten(entry.structure, results)
 
     def explain(self) -> str:
@@ -100,24 +125,28 @@ class CompiledFunction:
             )
 
     def _run_traced(self, trace: Trace, structure: Any, arguments: list[Tensor]) -> Any:
-        with switched(trace=trace):
+        grad_enabled = mode.grad_enabled
+        with switched(trace=trace, grad_enabled=grad_enabled), trace.undo:
             args, kwargs = unflatten(structure, [trace.argument(each) for each in arguments])
             result = self(*args, **kwargs)
             if flatten((args, kwargs), [each.seen for each in trace.inputs]) != structure:
                 trace.refuse("the function changes a list, dict or dataclass that it was passed")
+            if mode.grad_enabled != grad_enabled:
+                trace.effects.append(functools.partial(set_grad_enabled, mode.grad_enabled))
         return result
 
     def _trace(self, key: tuple[Any, ...], arguments: list[Tensor]) -> tuple[_Entry, list[Tensor]]:
-        trace, random_state = Trace(), hazards.host_random_state()
+        with switched(trace=(trace := Trace())):
+            captured = guard_captures(self._function, [other.value for other in others(key[0])])
+        generators = hazards.HostGenerators(captured)
         results: list[Tensor] = []
         structure = flatten(self._run_traced(trace, key[0], arguments), results)
-        hazards.refuse_host_draws(
-            random_state, lambda: self._run_traced(Trace(), key[0], arguments)
-        )
+        generators.refuse_draws(lambda: self._run_traced(Trace(), key[0], arguments))
         views = _add_bases(trace, results)
+        assignments = _add_assigned(trace, results)
         backward = OuterBackward(trace, results, CompiledFunction)
         recording = Recording(trace, len(arguments), results + backward.take_saved())
-        entry = _Entry(key, recording, structure, len(results), backward, views)
+        entry = _Entry(key, recording, structure, len(results), backward, views, assignments)
         inputs, cells = [each.real for each in trace.inputs], trace.cells
         del trace, results
         hazards.refuse_escapes(cells)
@@ -141,11 +170,28 @@ def _add_bases(trace: Trace, results: list[Tensor]) -> list[tuple[int, int]]:
     return views
 
 
+def _add_assigned(trace: Trace, results: list[Tensor]) -> list[tuple[int, str, int]]:
+    """List what the caller finds in a `.data` or a `.grad`. Those tensors join the `results`.
+
+    A recording itself sets the gradients of inputs, but knows nothing of their history.
+    """
+    values = []
+    for n, (data, line) in trace.new_data.items():
+        if sum(each.real is trace.inputs[n].real for each in trace.inputs) > 1:
+            raise compile_error("this assigns .data of a tensor both passed and captured", line)
+        values.append((n, "data", data))
+    values += [(n, "grad", g) for n, g in trace.grads.items() if g is not None and node_of(g)]
+    for n, y in enumerate(results):
+        if y._grad is not None and not trace.is_input(y):
+            values.append((~n, "grad", y._grad))
+    return [(n, name, flatten(value, results)) for n, name, value in values]
+
+
 def _key_difference(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
     for before, now in zip(others(old[0]), others(new[0])):
         if before != now:
             return f"a Python argument went from {before} to {now}; pass a tensor instead"
-    parts = ("the structure of the arguments", "grad mode", "autocast", "a hook")
+    parts = ("the structure of the arguments", "grad mode", "autocast")
     return next(f"{part} changed" for part, a, b in zip(parts, old, new) if a != b)
 
 

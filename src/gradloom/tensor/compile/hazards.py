@@ -5,50 +5,88 @@ from __future__ import annotations
 import gc
 import random
 import sys
-from collections.abc import Callable, Collection
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
 from types import FrameType
 from typing import Any
+
+import numpy as np
 
 from gradloom.tensor.compile.trace import compile_error, is_user_frame, user_line
 from gradloom.tensor.core import Cell
 
-
-def host_random_state() -> tuple[Any, ...]:
-    numpy = sys.modules.get("numpy.random")
-    state = numpy.get_state() if numpy else None
-    return random.getstate(), state and (state[1].tobytes(), *state[2:])
+# In seconds. A prefetching thread that draws as well falls silent once it is far enough ahead.
+_PAUSES = (0.05, 0.2, 0.5)
 
 
-def refuse_host_draws(before: tuple[Any, ...], run_again: Callable[[], Any]) -> None:
-    """If a global generator has moved, run the function again, line by line, to say where."""
-    state = host_random_state()
-    if state == before:
-        return
-    line = user_line()
-    culprits: list[str] = []
+def _numpy_state(generator: Any) -> Any:
+    """None until the first draw, so that importing `numpy.random` does not count as one."""
+    if isinstance(generator, np.random.Generator):
+        state = generator.bit_generator.state
+    else:
+        state = generator.get_state(legacy=False)
+    inner = state.pop("state")
+    if inner.get("pos") == 623 and inner["key"][0] == 1 << 31:
+        return None
+    return [np.asarray(part).tolist() for part in (*inner.values(), *state.values())]
 
-    def watch(frame: FrameType, event: str, _: Any) -> Any:
-        nonlocal line
-        if culprits or not is_user_frame(frame) or frame.f_globals.get("__name__") == "random":
-            return None
-        if host_random_state() != state:
-            culprits.append(line)
-        line = user_line(frame)
-        return watch
 
-    previous = sys.gettrace()
-    sys.settrace(watch)
-    try:
-        run_again()
-    finally:
-        sys.settrace(previous)
-    # Another thread's draws leave the second run without a culprit, or with one by chance.
-    if culprits:
-        raise compile_error(
-            "a draw from Python's or NumPy's global generator would be the same in every call; "
-            "use gl.rand and its relatives, or draw outside and pass a tensor",
-            culprits[0],
-        )
+class HostGenerators:
+    """Python's and NumPy's global generators, and any among the objects that a function uses."""
+
+    def __init__(self, objects: Sequence[Any]) -> None:
+        self._objects = objects
+        self._before = self._state()
+
+    def _state(self) -> list[Any]:
+        own = [each for each in self._objects if type(each) is random.Random]
+        states: list[Any] = [each.getstate() for each in (random, *own)]
+        # Looked up, since importing it takes longer than many a trace.
+        if hasattr(module := sys.modules.get("numpy.random"), "get_state"):
+            kinds = np.random.Generator, np.random.RandomState
+            found = [module, *(each for each in self._objects if isinstance(each, kinds))]
+            states += filter(None, map(_numpy_state, found))
+        return states
+
+    def _drawing_lines(self, run: Callable[[], Any]) -> list[str]:
+        state, line = self._state(), user_line()
+        lines: list[str] = []
+
+        def watch(frame: FrameType, event: str, _: Any) -> Any:
+            nonlocal state, line
+            if not is_user_frame(frame) or frame.f_globals.get("__name__") == "random":
+                return None
+            if state != (state := self._state()):
+                lines.append(line)
+            line = user_line(frame)
+            return watch
+
+        previous = sys.gettrace()
+        sys.settrace(watch)
+        try:
+            run()
+        finally:
+            sys.settrace(previous)
+        return lines
+
+    def refuse_draws(self, run_again: Callable[[], Any]) -> None:
+        """If a generator has moved, run the function again, line by line, to say where."""
+        if self._state() == self._before:
+            return
+        culprits = self._drawing_lines(run_again)
+        # The function's own draws show in every run. Those of other threads come and go.
+        for pause in _PAUSES if threading.active_count() > 1 else ():
+            if culprits:
+                time.sleep(pause)
+                again = self._drawing_lines(run_again)
+                culprits = [line for line in culprits if line in again]
+        if culprits:
+            raise compile_error(
+                "a draw from a generator of Python or NumPy would be the same in every call; "
+                "use gl.rand and its relatives, or draw outside and pass a tensor",
+                culprits[0],
+            )
 
 
 def refuse_escapes(alive: Collection[Cell]) -> None:

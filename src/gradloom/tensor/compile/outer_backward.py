@@ -11,7 +11,7 @@ from typing import Any
 
 from gradloom.tensor.autograd.dropped import places_of_values
 from gradloom.tensor.autograd.engine import propagate, reachable
-from gradloom.tensor.autograd.graph import Edge, Saved, edge_of, record
+from gradloom.tensor.autograd.graph import Edge, Leaf, Saved, edge_of, record
 from gradloom.tensor.compile.trace import Trace
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import mode
@@ -29,11 +29,15 @@ class OuterBackward:
     ) -> None:
         self.floor = trace.first_node
         self.spent: list[int] = []
+        # Results that the function itself made to require grad. Gradients end there too.
+        leaves: dict[int, Edge] = {}
         self.roots: dict[int, Edge] = {}
         for number, tensor in enumerate(results):
             if (edge := edge_of(tensor)) is None or trace.is_input(tensor):
                 continue
-            if any(node.saved is None for node in reachable([edge[0]], self.floor)):
+            if type(edge[0]) is Leaf:
+                leaves[number] = edge
+            elif any(node.saved is None for node in reachable([edge[0]], self.floor)):
                 self.spent.append(number)
             else:
                 self.roots[number] = edge
@@ -42,9 +46,12 @@ class OuterBackward:
         trace.before_backward(inner)
         self.saved: list[Saved] = [entries[n] for entries, n in places_of_values(inner)]
         edges = {edge_of(each.seen) or each.edge: n for n, each in enumerate(trace.inputs)}
+        edges.update({edge: ~n for n, edge in leaves.items()})
+        self.leaves = list(leaves)
         reached = set(nodes) if self.roots else set()
         self.ends = {edge: n for edge, n in edges.items() if edge and edge[0] in reached}
         self.differentiable = [n for n, each in enumerate(trace.inputs) if edge_of(each.seen)]
+        self.differentiable += [~n for n in leaves]
         self.compiled = compile(self._backward)
 
     def take_saved(self) -> list[Tensor]:
@@ -74,11 +81,14 @@ class OuterBackward:
         return self.compiled(grads, needs, saved)
 
     def attach(self, inputs: list[Tensor], results: list[Tensor], saved: list[Tensor]) -> None:
+        for n in self.leaves:
+            results[n].requires_grad_()
+        if self.leaves:
+            # So that `~n` names result `n`.
+            inputs = inputs + results[::-1]
         if self.roots:
-            outputs, ends = (
-                [results[n] for n in self.roots],
-                [inputs[n] for n in self.ends.values()],
-            )
+            outputs = [results[n] for n in self.roots]
+            ends = [inputs[n] for n in self.ends.values()]
             record("compiled", outputs, ends, self._rule, saved)
         if self.spent:
             anchors = [inputs[n] for n in self.differentiable[:1]]

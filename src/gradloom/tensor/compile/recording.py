@@ -9,7 +9,7 @@ from gradloom.compiler.plan import compile_graph
 from gradloom.graph.device import CPU
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Spec
-from gradloom.tensor.autograd.graph import node_of
+from gradloom.tensor.autograd.graph import edge_of, node_of
 from gradloom.tensor.compile.trace import Trace
 from gradloom.tensor.core import Cell, Tensor, wrap
 from gradloom.tensor.dispatch import allocate, common_device, make_exclusive
@@ -25,6 +25,11 @@ class _Result(NamedTuple):
 
 def _signature(tensor: Tensor) -> tuple[Spec, type]:
     return tensor._spec, type(tensor._node if tensor._base is None else node_of(tensor))
+
+
+def _hooks(tensor: Tensor) -> list[Any] | None:
+    node = tensor._node or vars(tensor).get("_frozen_leaf")
+    return list(node.hooks.values()) if node and node.hooks else None
 
 
 def _repeats(tensors: Sequence[Tensor]) -> list[int]:
@@ -46,6 +51,7 @@ class Recording:
         numbers = [trace.number(tensor) for tensor in produced]
         self._describe_inputs(trace, argument_count)
         self.guards, self.preparations = list(trace.guards.values()), list(trace.preparations)
+        self.effects = trace.effects
         self.node_count = len(trace.nodes)
 
         shadows = [shadow for shadow, _ in trace.shadows.values()]
@@ -60,7 +66,8 @@ class Recording:
         ]
         self.result_count = len(results)
         self.grad_owners = [owner for owner, grad in grads.items() if grad is not None]
-        self.dropped_grads = [n for n, g in grads.items() if g is None or n not in trace.grads_read]
+        self.unread_grads = [owner for owner in grads if owner not in trace.grads_read]
+        self.spent_grads = [n for n, g in grads.items() if g is None and n in trace.grads_read]
 
         specs = [ref.spec for node in trace.nodes for ref in node.inputs + node.outputs if ref]
         device = common_device("gl.compile", specs) if specs else CPU
@@ -86,6 +93,11 @@ class Recording:
         self.offsets = [i.real._offset for i in inputs]
         read = {i.grad_of for i in inputs}
         self.absent_grads = [owner for owner in trace.grads_read if owner not in read]
+        self.hooks = [
+            (n, _hooks(i.real))
+            for n, i in enumerate(inputs)
+            if (edge := i.edge or edge_of(i.seen)) and edge[0] in trace.reached
+        ]
         self.flag_changes = [
             (n, node_of(i.seen) is not None)
             for n, i in enumerate(inputs)
@@ -112,6 +124,10 @@ class Recording:
         signatures = [_signature(tensor) for tensor in inputs]
         if signatures != self.signatures:
             return _difference(self.signatures, signatures, len(arguments))
+        for n, hooks in self.hooks:
+            node = inputs[n]._node
+            if (hooks or node is None or node.hooks) and _hooks(inputs[n]) != hooks:
+                return "a hook changed"
         shifts = [tensor._offset - offset for tensor, offset in zip(inputs, self.offsets)]
         if len({tensor._cell for tensor in inputs}) != len(self.leaders) or any(
             inputs[n]._cell is not inputs[leader]._cell or shifts[n] != shifts[leader]
@@ -132,7 +148,7 @@ class Recording:
         for n, requires_grad in self.flag_changes:
             inputs[n].requires_grad_(requires_grad)
         # First, so that the new gradients can take the memory of the old.
-        for owner in self.dropped_grads:
+        for owner in self.unread_grads:
             inputs[owner]._grad = None
         cells = [inputs[n]._cell for n in self.leaders]
         for n in self.overwritten:
@@ -154,6 +170,11 @@ class Recording:
             else wrap(cells[r.cell], r.spec, r.offset + shifts[r.cell])
             for r in self.results
         ]
+        # Only now, so that a replay which raises leaves accumulated gradients as they were.
+        for owner in self.spent_grads:
+            inputs[owner]._grad = None
+        for effect in self.effects:
+            effect()
         for owner, grad in zip(self.grad_owners, tensors[self.result_count :]):
             inputs[owner]._grad = grad
         return tensors[: self.result_count]

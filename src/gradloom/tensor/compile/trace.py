@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -62,14 +63,12 @@ def before_replay(prepare: Callable[[], None]) -> None:
         mode.trace.preparations[prepare] = None
 
 
-class Epoch:
-    """Counts the changes that no single trace can guard against."""
-
-    number = 0
-
-
-def invalidate_traces() -> None:
-    Epoch.number += 1
+def host_effect(change: Callable[[], object], undo: Callable[[], object]) -> None:
+    """Make a `change` to Python state. A trace takes it back, and each finished replay makes it."""
+    change()
+    if mode.trace is not None:
+        mode.trace.effects.append(change)
+        mode.trace.undo.callback(undo)
 
 
 @dataclass(eq=False)
@@ -98,6 +97,13 @@ class Trace:
         self.grads_read: set[int] = set()
         self.guards: dict[Any, tuple[Any, str, Callable[[Any], Any], Any]] = {}
         self.preparations: dict[Callable[[], None], None] = {}
+        self.effects: list[Callable[[], object]] = []
+        # Closed when the function has run: tracing itself leaves no mark.
+        self.undo = ExitStack()
+        # The nodes that a backward pass inside has reached, and whose hooks it has therefore run.
+        self.reached: set[GradNode] = set()
+        # By input: what was last assigned to its `.data`, and on which line.
+        self.new_data: dict[int, tuple[Tensor, str]] = {}
         self._numbers: dict[int, int] = {}
         self._stand_ins: dict[int, Tensor] = {}
 
@@ -155,6 +161,15 @@ class Trace:
     def before_backward(self, nodes: list[GradNode]) -> None:
         if self.recomputes:
             drop_cheap_saved(self, nodes)
+
+    def before_data_change(self, tensor: Tensor, data: Tensor) -> None:
+        if (number := self.number(tensor)) is None:
+            return
+        if data._spec[:3] != tensor._spec[:3]:
+            self.refuse("assigning .data changes a tensor's shape, type or device")
+        self.new_data[number] = data.detach(), user_line()
+        for name in ("_cell", "_spec", "_offset", "_base"):
+            self.undo.callback(setattr, tensor, name, getattr(tensor, name))
 
     def read_grad(self, tensor: Tensor) -> Tensor | None:
         if (number := self.number(tensor)) is None:

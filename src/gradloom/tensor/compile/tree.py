@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from gradloom.tensor.core import Tensor
 
@@ -41,14 +39,17 @@ class Branch(NamedTuple):
     children: tuple[Any, ...]
 
 
-def flatten(tree: Any, tensors: list[Tensor], depth: int = 0) -> Any:
+def flatten(tree: Any, tensors: list[Tensor]) -> Any:
     """The structure of `tree`. Its tensors join `tensors`, each once."""
+    numbers = {id(tensor): n for n, tensor in enumerate(tensors)} if tensors else {}
+    return _flatten(tree, tensors, numbers, 0)
+
+
+def _flatten(tree: Any, tensors: list[Tensor], numbers: dict[int, int], depth: int) -> Any:
     if isinstance(tree, Tensor):
-        for number, known in enumerate(tensors):
-            if known is tree:
-                return number
-        tensors.append(tree)
-        return len(tensors) - 1
+        if (number := numbers.setdefault(id(tree), len(tensors))) == len(tensors):
+            tensors.append(tree)
+        return number
     keys: tuple[Any, ...] | None
     if isinstance(tree, tuple | list):
         keys, children = None, tree
@@ -57,18 +58,17 @@ def flatten(tree: Any, tensors: list[Tensor], depth: int = 0) -> Any:
     elif dataclasses.is_dataclass(tree) and not isinstance(tree, type):
         keys = tuple(field.name for field in dataclasses.fields(tree))
         children = [getattr(tree, key) for key in keys]
-    elif isinstance(tree, np.ndarray | set | bytearray):
+    elif type(tree).__hash__ is None and isinstance(tree, Collection):
         raise TypeError(
             f"gl.compile: cannot tell when a {type(tree).__name__} changes; "
-            "pass a tensor (gl.from_numpy) or an immutable value"
+            "pass a tensor (gl.from_numpy), a list, a dict or an immutable value"
         )
     else:
         return Other(tree)
     if depth == _MAX_DEPTH:
         raise ValueError(f"gl.compile: arguments and results may nest {_MAX_DEPTH} deep at most")
-    return Branch(
-        type(tree), keys, tuple([flatten(child, tensors, depth + 1) for child in children])
-    )
+    structures = [_flatten(child, tensors, numbers, depth + 1) for child in children]
+    return Branch(type(tree), keys, tuple(structures))
 
 
 def unflatten(structure: Any, tensors: list[Tensor]) -> Any:

@@ -101,7 +101,7 @@ class Elementwise:
         self._prepared = lru_cache(maxsize=1024)(self._prepare)
 
     def __call__(self, *operands: Any, **options: Any) -> Tensor:
-        forms = [
+        forms: list[Any] = [
             x._spec if isinstance(x, Tensor) else type(as_number(self.name, x)) for x in operands
         ]
         formula, spec, number_type = self._prepared(*forms, **options)
@@ -165,7 +165,7 @@ def _gradient(label: str, formula: Expr, tracked: tuple[DType | None, ...]) -> t
     known = {value: result} if value.args and value.op != "cast" else {}
     slopes: list[Any] = []
     for number, dtype in enumerate(tracked):
-        slope = dtype and derivative(formula, number, change)
+        slope = None if dtype is None else derivative(formula, number, change)
         slopes.append(None if slope is None else substitute([slope], known)[0])
     used = [arguments_used([slope]) if slope is not None else [] for slope in slopes]
     kept = sorted({n for each in used for n in each} - {change.attribute})

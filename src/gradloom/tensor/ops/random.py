@@ -96,6 +96,8 @@ class Generator:
 
     def seed(self) -> int:
         """Seed from the operating system, and return that seed."""
+        if mode.trace is not None:
+            mode.trace.refuse("a replay would not draw a new seed; call seed() outside")
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:
