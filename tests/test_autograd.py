@@ -180,3 +180,34 @@ def test_assigning_data_parts_a_tensor_from_its_views(smaller):
     view.copy_(w * 3).backward()
     assert w.grad.item() == 3 and not base.requires_grad
     assert not base.requires_grad_().grad_fn and not other.requires_grad
+
+
+def test_a_retained_gradient_is_that_of_the_latest_value_after_its_hooks():
+    y = gl.ones(2, requires_grad=True) * 1
+    view = y[:1]
+    y.retain_grad(), view.retain_grad()
+    y.mul_(3).register_hook(lambda grad: grad * 2)
+    (view * 5).sum().backward(retain_graph=True)
+    assert (y.grad.tolist(), view.grad.tolist()) == ([10, 0], [5])
+    y.sum().backward(inputs=[y])
+    assert y.grad.tolist() == [12, 2]
+
+
+@pytest.mark.parametrize("result, error", [(1.0, TypeError), (gl.ones(3), RuntimeError)])
+def test_a_hook_must_return_a_gradient_of_the_same_shape(result, error):
+    x = gl.ones(1, requires_grad=True)
+    x.register_hook(lambda grad: result)
+    with pytest.raises(error, match="hook: expected"):
+        x.backward()
+
+
+def test_backward_refuses_an_empty_list_of_inputs():
+    with pytest.raises(RuntimeError, match="at least one"):
+        gl.ones(1, requires_grad=True).backward(inputs=[])
+
+
+@pytest.mark.parametrize("dtype", [gl.float16, gl.bfloat16])
+def test_a_broadcast_half_gradient_is_summed_before_it_is_rounded(dtype):
+    weight = gl.ones(1, dtype=dtype, requires_grad=True)
+    (weight * gl.tensor([100_001.0, -100_000.0])).sum().backward()
+    assert weight.grad.item() == 1

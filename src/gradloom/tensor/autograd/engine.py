@@ -107,8 +107,11 @@ def propagate(
 
 
 def _run_hooks(node: GradNode, grads: list[Any]) -> None:
-    for slot, hook in list((node.hooks or {}).values()):
+    # `retain_grad` files its hook under a number, and keeps what the others have made.
+    for _, (slot, hook) in sorted((node.hooks or {}).items(), key=lambda h: type(h[0]) is int):
         if grads[slot] is not None and (changed := hook(grads[slot])) is not None:
+            require_tensor("hook", changed)
+            _require_shape("hook", changed, grads[slot])
             grads[slot] = _fitted("hook", changed, (node, slot))
 
 
@@ -125,6 +128,13 @@ def _run_rule(node: GradNode, grads: Any, needs: tuple[bool, ...], retain: bool)
     if saved and not retain:
         node.saved = None
     return node.rule(grads if node.several else grads[0], needs, *saved)
+
+
+def _require_shape(op: str, grad: Tensor, like: Tensor) -> None:
+    if grad._spec.shape != like._spec.shape:
+        raise ShapeError(
+            f"{op}: expected a gradient of shape {list(like.shape)}, got {list(grad.shape)}"
+        )
 
 
 def _spec_of(edge: Edge) -> Spec:
@@ -188,10 +198,9 @@ def _seeds(op: str, outputs: Any, grads: Any) -> list[tuple[Edge, Tensor]]:
                 f"{op}: expected a scalar output or a gradient for it, "
                 f"got shape {list(output.shape)}"
             )
-        if grad is not None and grad.shape != output.shape:
-            raise ShapeError(
-                f"{op}: expected a gradient of shape {list(output.shape)}, got {list(grad.shape)}"
-            )
+        if grad is not None:
+            require_tensor(op, grad)
+            _require_shape(op, grad, output)
         seeds.append((edge, filled(output._spec.like(), 1) if grad is None else grad))
     return seeds
 
@@ -207,12 +216,15 @@ def backward(
     seeds = _seeds("backward", tensors, grad_tensors)
     owners = None
     if inputs is not None:
-        inputs = _as_tuple("backward", inputs)
+        if not (inputs := _as_tuple("backward", inputs)):
+            raise RuntimeError("backward: expected at least one tensor in inputs, or None")
         owners = dict(zip(_edges("backward", "input", inputs), inputs))
 
     def deliver(edge: Edge, grad: Tensor) -> None:
         tensor = edge[0].tensor() if owners is None else owners[edge]  # type: ignore[attr-defined]
-        if tensor is not None and tensor._node is not None:
+        node = None if tensor is None else tensor._node
+        # One that retains its gradient has been served by that hook.
+        if node is not None and not (node.hooks and id(tensor) in node.hooks):
             accumulate(tensor, grad)
 
     retain = create_graph if retain_graph is None else retain_graph

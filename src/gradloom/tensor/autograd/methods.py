@@ -78,21 +78,25 @@ def backward(
 @method
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Call `hook` with this tensor's gradient; what it returns, if anything, replaces that."""
-    if (node := node_of(self)) is None:
-        raise RuntimeError("register_hook: the tensor does not require grad")
+    handle = RemovableHandle(hooks := _hooks_of("register_hook", self))
+    hooks[handle] = self._slot, hook
+    return handle
+
+
+def _hooks_of(op: str, tensor: Tensor) -> dict[Any, Any]:
+    if (node := node_of(tensor)) is None:
+        raise RuntimeError(f"{op}: the tensor does not require grad")
     if mode.trace is not None and node.number < mode.trace.first_node:
-        mode.trace.refuse("register_hook changes a tensor from outside; register the hook outside")
+        mode.trace.refuse(f"{op} changes a tensor from outside; call it outside")
     if node.hooks is None:
         node.hooks = {}
-    handle = RemovableHandle(node.hooks)
-    node.hooks[handle] = self._slot, hook
-    return handle
+    return node.hooks
 
 
 @method
 def retain_grad(self: Tensor) -> None:
     """Let backward fill this tensor's `.grad` although it is no leaf."""
-    if type(node_of(self)) is Leaf or vars(self).get("_retains_grad"):
+    if type(node_of(self)) is Leaf:
         return
     reference = weakref.ref(self)
 
@@ -100,8 +104,10 @@ def retain_grad(self: Tensor) -> None:
         if (tensor := reference()) is not None:
             engine.accumulate(tensor, grad)
 
-    self.register_hook(keep)
-    self._retains_grad = True
+    hooks = _hooks_of("retain_grad", self)
+    # After a write, the gradient to keep is that of the new value.
+    vars(self).get("_retained_by", {}).pop(id(self), None)
+    hooks[id(self)], self._retained_by = (self._slot, keep), hooks
 
 
 def _requires_grad(self: Tensor) -> bool:

@@ -18,6 +18,7 @@ __all__ = ["as_tensor", "from_dlpack", "from_numpy", "is_tensor", "tensor"]
 
 _FROM_NUMPY = {dtype.numpy: dtype for dtype in TENSOR_TYPES}
 _DLPACK_CPU = (1, 0)
+_OF_AUTOGRAD = ("_frozen_leaf", "_retained_by")
 
 
 def _has_own_type(data: Any) -> bool:
@@ -152,7 +153,7 @@ def _state(op: str, x: Tensor) -> dict[str, Any]:
     """What a copy takes along besides the elements: `.grad` and the user's attributes."""
     if not x.is_leaf:
         raise RuntimeError(f"{op}: expected a tensor without history; detach() it first")
-    attributes = {name: value for name, value in vars(x).items() if name != "_frozen_leaf"}
+    attributes = {name: value for name, value in vars(x).items() if name not in _OF_AUTOGRAD}
     return {"requires_grad": x.requires_grad, "grad": x.grad, **attributes}
 
 

@@ -116,7 +116,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     check_factors("linear", input, weight, -1)
     if weight.ndim > 2:
         raise ShapeError(f"linear: expected a weight of [out, in], got {list(weight.shape)}")
-    if bias is not None and bias.dtype is not weight.dtype:
+    if bias is not None and getattr(bias, "dtype", None) is not weight.dtype:
+        require_tensor("linear", bias)
         raise DTypeError(f"linear: expected a bias of {weight.dtype}, got {bias.dtype}")
     if weight.ndim == 1:
         return matmul(input, weight) if bias is None else matmul(input, weight) + bias

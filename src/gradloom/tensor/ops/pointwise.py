@@ -151,10 +151,17 @@ def apply_formula(label: str, formula: Expr, spec: Spec, operands: Sequence[Tens
     (out,) = launch(label, lower_map, _executable(formula), operands, (spec,))
     if not spec.dtype.is_floating_point or not tracks(*operands):
         return out
-    tracked = tuple([None if node_of(x) is None else x._spec.dtype for x in operands])
+    tracked = tuple([node_of(x) and _slope_type(x._spec, spec) for x in operands])
     rule, kept = _gradient(label, formula, tracked)
     available = (*operands, out)
     return record(label, out, operands, rule, [available[n] for n in kept])
+
+
+def _slope_type(operand: Spec, result: Spec) -> DType:
+    """The slopes of a broadcast operand are summed before they are rounded to its own type."""
+    if operand.dtype is result.dtype or operand.shape == result.shape:
+        return operand.dtype
+    return promote_types(operand.dtype, result.dtype)
 
 
 @lru_cache(maxsize=4096)

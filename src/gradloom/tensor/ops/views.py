@@ -130,8 +130,8 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 
 @method
-def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
-    dims = range(input.ndim) if dim is None else integers("squeeze", (dim,))
+def squeeze(input: Tensor, dim: int | Sequence[int] | None = None, *more: int) -> Tensor:
+    dims = range(input.ndim) if dim is None else integers("squeeze", (dim, *more))
     axes = {axis_of("squeeze", each, input.ndim) for each in dims}
     return view(input, [n for a, n in enumerate(input._spec.shape) if n != 1 or a not in axes])
 

@@ -117,6 +117,12 @@ def _follow_base(view: Tensor) -> None:
     view._node, view._base_node = None, base._node
     with switched(grad_enabled=True):
         _record_window(view, base, view._offset - base._offset)
+    _keep_retaining(view)
+
+
+def _keep_retaining(tensor: Tensor) -> None:
+    if hasattr(tensor, "_retained_by") and tensor._node is not None:
+        tensor.retain_grad()
 
 
 def _record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None:
@@ -150,6 +156,7 @@ def _record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None
         return [window(frame, outer, 0), written]
 
     record(op, base, [base, value], whole if base is target else part)
+    _keep_retaining(base)
 
 
 def write(op: str, target: Tensor, value: Tensor, derived: bool = False) -> Tensor:
