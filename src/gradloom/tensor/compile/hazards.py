@@ -22,6 +22,7 @@ _PAUSES = (0.05, 0.2, 0.5)
 
 def _numpy_state(generator: Any) -> Any:
     """None until the first draw, so that importing `numpy.random` does not count as one."""
+    state: Any
     if isinstance(generator, np.random.Generator):
         state = generator.bit_generator.state
     else:
@@ -41,7 +42,7 @@ class HostGenerators:
 
     def _state(self) -> list[Any]:
         own = [each for each in self._objects if type(each) is random.Random]
-        states: list[Any] = [each.getstate() for each in (random, *own)]
+        states: list[Any] = [random.getstate(), *(each.getstate() for each in own)]
         # Looked up, since importing it takes longer than many a trace.
         if hasattr(module := sys.modules.get("numpy.random"), "get_state"):
             kinds = np.random.Generator, np.random.RandomState
