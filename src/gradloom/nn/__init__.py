@@ -1,5 +1,6 @@
 """Layers and losses."""
 
+from gradloom.nn import compiled_module as _compiled_module  # Teaches `gl.compile` about modules.
 from gradloom.nn import functional, init, utils
 from gradloom.nn.activations import *
 from gradloom.nn.attention import *
