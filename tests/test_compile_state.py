@@ -279,3 +279,24 @@ except gl.CompileError:
 def test_importing_numpy_random_inside_is_no_draw_and_hides_none(use, printed):
     command = [sys.executable, "-c", FIRST_IMPORT.format(use)]
     assert subprocess.check_output(command, text=True).strip() == printed
+
+
+def test_a_tensor_that_is_replaced_in_a_container_is_followed():
+    layer, state, box = nn.Identity(), {"h": gl.ones(1)}, types.SimpleNamespace(x=gl.ones(1))
+    layer.masks = [gl.ones(1)]
+    f = gl.compile(lambda: layer(state["h"]) * layer.masks[0] * box.x)
+    assert f().item() == 1
+    state["h"] = gl.full((1,), 2.0)
+    assert f().item() == 2
+    layer.masks[0] = gl.full((1,), 3.0)
+    assert f().item() == 6
+    box.x = gl.full((1,), 5.0)
+    assert f().item() == 30
+
+
+@both_modes
+def test_a_checkpoint_repeats_the_draws_of_any_generator(wrap):
+    generator, x = gl.Generator().manual_seed(0), leaf()
+    block = wrap(lambda x: x * gl.rand(1, generator=generator))
+    (y := gl.utils.checkpoint.checkpoint(block, x)).backward()
+    assert x.grad.item() == y.item()

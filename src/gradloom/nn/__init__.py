@@ -1,7 +1,11 @@
 """Layers and losses."""
 
-from gradloom.nn import compiled_module as _compiled_module  # Teaches `gl.compile` about modules.
-from gradloom.nn import functional, init, utils
+from gradloom.nn import (
+    compiled_module,  # noqa: F401  (it teaches `gl.compile` about modules)
+    functional,
+    init,
+    utils,
+)
 from gradloom.nn.activations import *
 from gradloom.nn.attention import *
 from gradloom.nn.containers import *

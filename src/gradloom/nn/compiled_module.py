@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from gradloom.nn.module import Module
-from gradloom.tensor.autograd.checkpoint import running
 from gradloom.tensor.compile.compiled import CompiledFunction, compiled
 from gradloom.tensor.mode import mode
 
@@ -22,7 +21,7 @@ def compile_module(module: Module, **options: Any) -> Module:
         __slots__ = ("_compiled", "_orig_mod")
 
         def __call__(self, *args: Any, **kwargs: Any) -> Any:
-            if running.moments and mode.trace is None:
+            if mode.moments and mode.trace is None:
                 self._note_state()
             return self._compiled(*args, **kwargs)
 

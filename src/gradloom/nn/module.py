@@ -13,7 +13,6 @@ from gradloom.nn import state
 from gradloom.nn.hooks import Hook, call_with_hooks
 from gradloom.nn.members import Members, unless_member
 from gradloom.nn.parameter import Parameter
-from gradloom.tensor.autograd.checkpoint import running
 from gradloom.tensor.autograd.methods import RemovableHandle
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import DTypeError, Tensor
@@ -42,7 +41,7 @@ class Module(Members):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if mode.trace is not None:
             self._guard_members()
-        elif running.moments:
+        elif mode.moments:
             self._note_state()
         if self._module_hooks:
             return call_with_hooks(self, args, kwargs)
@@ -52,7 +51,7 @@ class Module(Members):
         """Let the checkpoints in progress run this module again as it is now, leaving no mark."""
         for module in self.modules():
             tensors = [*module._parameters.values(), *module._buffers.values()]
-            for moment in running.moments:
+            for moment in mode.moments:
                 moment.note(tensors, vars(module), module._parameters, module._buffers)
 
     def __copy__(self) -> Self:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gradloom.graph.dtypes import DType
+    from gradloom.tensor.autograd.checkpoint import Moment
     from gradloom.tensor.compile.trace import Trace
 
 
@@ -20,6 +21,8 @@ class Mode(threading.local):
     trace: Trace | None = None
     # Stands in for the default random generator, so that a loader's threads draw on their own.
     generator: Any = None
+    # Of the eager checkpoints whose first run is in progress. Whatever has state notes it in them.
+    moments: tuple[Moment, ...] = ()
 
 
 mode = Mode()

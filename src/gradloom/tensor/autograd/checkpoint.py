@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
@@ -52,14 +51,6 @@ class Moment:
             yield
         finally:
             now._restore()
-
-
-class _Running(threading.local):
-    # Of the eager checkpoints whose first run is in progress. Modules note their state in them.
-    moments: tuple[Moment, ...] = ()
-
-
-running = _Running()
 
 
 def _flattened(value: Any, tensors: list[Tensor]) -> Any:
@@ -154,12 +145,9 @@ def checkpoint(
         drop_saved(inner, producers_of(trace.nodes[start:]))
         return result
 
-    rerun, outer = _Rerun(function, args, kwargs), running.moments
-    running.moments = *outer, rerun.moment
-    try:
+    rerun = _Rerun(function, args, kwargs)
+    with switched(moments=(*mode.moments, rerun.moment)):
         result = function(*args, **kwargs)
-    finally:
-        running.moments = outer
     nodes = _graph_under(result, floor)
     rerun.moment.note(node.tensor() for node in nodes if type(node) is Leaf)
     places, rerun.description = _saved_by(nodes, floor)

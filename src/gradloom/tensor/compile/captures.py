@@ -11,9 +11,10 @@ from numbers import Number
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from gradloom.tensor.compile.trace import guard
+from gradloom.tensor.compile.trace import Trace, guard
 
 _ABSENT = object()
+_MAX_SEARCHED = 10_000
 # What holds a name, how to speak of it, and how to read it from its holder.
 _Name = tuple[Any, str, Callable[[Any], Any]]
 
@@ -48,6 +49,40 @@ def guard_captures(function: Callable[..., Any], objects: list[Any]) -> list[Any
     if isinstance(function := inspect.unwrap(function), FunctionType):
         names += _variables(function)
     return [*objects, *(_guarded(*name) for name in names)]
+
+
+def guard_holders(trace: Trace, captured: list[Any]) -> None:
+    """Trace again when a list, dict or object holds another tensor where `trace` found one.
+
+    It looks into what was `captured` and the modules that have guards, and one level further.
+    """
+    used = {id(each.real) for each in trace.inputs if each.seen is each.real}
+    owners = [owner for owner, *_ in trace.guards.values() if callable(owner)]
+    holders = {id(each): _entries(each) for each in (*captured, *owners)}
+    inner = [each for entries in holders.values() for _, each in _items(entries)]
+    holders |= {id(each): each for each in inner if isinstance(each, list | dict)}
+    for entries in holders.values():
+        if held := [(key, each) for key, each in _items(entries) if id(each) in used]:
+            guard(entries, "a tensor in a list, dict or object", partial(_still_holds, held))
+
+
+def _entries(holder: Any) -> Any:
+    return holder if isinstance(holder, list | dict) else getattr(holder, "__dict__", None)
+
+
+def _items(entries: Any) -> list[tuple[Any, Any]]:
+    """Without private names: the tables of a module have a guard of their own."""
+    if not isinstance(entries, list | dict) or len(entries) > _MAX_SEARCHED:
+        return []
+    pairs = enumerate(entries) if isinstance(entries, list) else dict.items(entries)
+    return [(key, each) for key, each in pairs if not (isinstance(key, str) and key[:1] == "_")]
+
+
+def _still_holds(held: list[tuple[Any, Any]], entries: Any) -> bool:
+    try:
+        return all(entries[key] is each for key, each in held)
+    except LookupError:
+        return False
 
 
 def _guarded(owner: Any, cause: str, read: Callable[[Any], Any]) -> Any:

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradloom.compiler.explain import explain
-from gradloom.tensor.autograd.checkpoint import running
 from gradloom.tensor.autograd.graph import node_of
 from gradloom.tensor.compile import hazards
-from gradloom.tensor.compile.captures import guard_captures
+from gradloom.tensor.compile.captures import guard_captures, guard_holders
 from gradloom.tensor.compile.outer_backward import OuterBackward
 from gradloom.tensor.compile.recording import Recording
 from gradloom.tensor.compile.trace import Trace, compile_error
@@ -77,7 +76,7 @@ class CompiledFunction:
         structure = flatten((args, kwargs), arguments)
         key = structure, mode.grad_enabled, mode.autocast
         entry, inputs = self._find(key, arguments)
-        for moment in running.moments:
+        for moment in mode.moments:
             moment.note(inputs[len(arguments) :])
         tensors = entry.recording.replay(inputs)
         results = tensors[: entry.result_count]
@@ -145,6 +144,8 @@ class CompiledFunction:
         views = _add_bases(trace, results)
         assignments = _add_assigned(trace, results)
         backward = OuterBackward(trace, results, CompiledFunction)
+        with switched(trace=trace):
+            guard_holders(trace, captured)
         recording = Recording(trace, len(arguments), results + backward.take_saved())
         entry = _Entry(key, recording, structure, len(results), backward, views, assignments)
         inputs, cells = [each.real for each in trace.inputs], trace.cells

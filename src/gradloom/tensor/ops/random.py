@@ -116,6 +116,8 @@ class Generator:
         if prod(shape) > 1 << 32:
             raise ShapeError(f"random: expected at most 2**32 elements a draw, got {list(shape)}")
         counter = snapshot(state := self._state())
+        for moment in mode.moments:
+            moment.note([state])
         (advanced,) = launch("advance", lower_map, _NEXT, [counter], [state._spec])
         cell_of(state).hold(cell_of(advanced).buffer)
         return positions(device, shape), counter
