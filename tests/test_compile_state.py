@@ -300,3 +300,15 @@ def test_a_checkpoint_repeats_the_draws_of_any_generator(wrap):
     block = wrap(lambda x: x * gl.rand(1, generator=generator))
     (y := gl.utils.checkpoint.checkpoint(block, x)).backward()
     assert x.grad.item() == y.item()
+
+
+def test_methods_of_a_class_without_a_dict():
+    class Slotted:
+        __slots__ = ("scale",)
+        scaled = gl.compile(lambda self, x: x * self.scale)
+        doubled = classmethod(gl.compile(lambda cls, x: x * 2))
+
+    slotted = Slotted()
+    for slotted.scale in (3, 4):
+        assert slotted.scaled(gl.ones(1)).item() == slotted.scale
+    assert Slotted.doubled(gl.ones(1)).item() == 2

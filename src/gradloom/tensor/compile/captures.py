@@ -41,7 +41,8 @@ def guard_captures(function: Callable[..., Any], objects: list[Any]) -> list[Any
     names: list[_Name] = []
     for each in objects:
         if not callable(each):
-            names += _attributes(each, [n for n in getattr(each, "__dict__", ()) if n[:1] != "_"])
+            held = [*getattr(each, "__dict__", ()), *getattr(type(each), "__slots__", ())]
+            names += _attributes(each, [name for name in held if name[:1] != "_"])
     if inspect.ismethod(function):
         # Only those that the method reads, since others may count steps or hold logs.
         owner, function = function.__self__, function.__func__

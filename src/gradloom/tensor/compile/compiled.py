@@ -56,7 +56,7 @@ class CompiledFunction:
         self._misses = 0
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if not hasattr(instance, "__dict__"):
+        if not isinstance(getattr(instance, "__dict__", None), dict):
             return self if instance is None else types.MethodType(self, instance)
         methods = instance.__dict__.setdefault("_compiled_methods", _CompiledMethods())
         if (key := (self, id(instance))) not in methods:

@@ -23,10 +23,6 @@ class _Result(NamedTuple):
     offset: int
 
 
-def _signature(tensor: Tensor) -> tuple[Spec, type]:
-    return tensor._spec, type(tensor._node if tensor._base is None else node_of(tensor))
-
-
 def _hooks(tensor: Tensor) -> list[Any] | None:
     node = tensor._node or vars(tensor).get("_frozen_leaf")
     return list(node.hooks.values()) if node and node.hooks else None
@@ -121,7 +117,7 @@ class Recording:
             inputs.append(source)  # type: ignore[arg-type]
         if any(inputs[owner]._grad is not None for owner in self.absent_grads):
             return "a .grad that was None exists"
-        signatures = [_signature(tensor) for tensor in inputs]
+        signatures = [(x._spec, type(x._node if x._base is None else node_of(x))) for x in inputs]
         if signatures != self.signatures:
             return _difference(self.signatures, signatures, len(arguments))
         for n, hooks in self.hooks:
