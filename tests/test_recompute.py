@@ -212,3 +212,11 @@ def test_a_transformer_needs_less_memory(mode):
         peak, gradients = peak_and_gradients(plain, mode, recompute="balanced")
         assert_all_close(gradients, expected)
         assert peak <= whole * 3 / 4
+
+
+def test_a_block_that_closes_over_a_loop_variable_is_refused():
+    x = gl.ones(2, requires_grad=True)
+    for layer in (nn.Linear(2, 2), nn.Linear(2, 2)):
+        x = checkpoint(lambda x: layer(x), x)  # noqa: B023
+    with pytest.raises(RuntimeError, match="loop variable"):
+        x.sum().backward()

@@ -79,6 +79,10 @@ def _saved_by(nodes: list[GradNode], floor: int) -> tuple[list[Place], list[Any]
     return places, [(node.label, node.specs, list(map(bool, saved))) for node, saved in savers]
 
 
+def _outer_leaves(nodes: list[GradNode], floor: int) -> set[GradNode]:
+    return {node for node in nodes if type(node) is Leaf and node.number < floor}
+
+
 class _Rerun:
     """Brings back what an eager block saved, by calling the block again."""
 
@@ -91,6 +95,7 @@ class _Rerun:
         self.moment = Moment()
         self.moment.note([default_generator._state()])
         self.description: list[Any] = []
+        self.leaves: set[GradNode] = set()
         self.kept: list[Saved] = []
         self.fresh: dict[int, Saved] = {}
 
@@ -104,8 +109,13 @@ class _Rerun:
         args = [unflatten(arg, inputs) for arg in self.args]
         kwargs = {name: unflatten(arg, inputs) for name, arg in self.kwargs.items()}
         with self.moment.revisited(), switched(grad_enabled=True, autocast=self.autocast):
-            places, description = _saved_by(
-                _graph_under(self.function(*args, **kwargs), floor), floor
+            nodes = _graph_under(self.function(*args, **kwargs), floor)
+        places, description = _saved_by(nodes, floor)
+        leaves = _outer_leaves(nodes, floor)
+        if leaves - self.leaves and self.leaves - leaves:
+            raise RuntimeError(
+                "checkpoint: expected the block to use the same parameters in backward as in "
+                "forward; if it closes over a loop variable, pass that as an argument"
             )
         if description != self.description:
             raise RuntimeError(
@@ -151,6 +161,7 @@ def checkpoint(
     nodes = _graph_under(result, floor)
     rerun.moment.note(node.tensor() for node in nodes if type(node) is Leaf)
     places, rerun.description = _saved_by(nodes, floor)
+    rerun.leaves = _outer_leaves(nodes, floor)
     for key, (saved, n) in enumerate(places):
         saved[n] = Dropped(saved[n], rerun, key)
     return result
