@@ -387,3 +387,8 @@ def test_a_module_made_inside_causes_no_new_trace():
     f = counted(lambda x: nn.Identity()(layers[:-1](x)))
     assert [f(gl.tensor(-1.0)).item() for _ in range(3)] == [0, 0, 0]
     assert f.traces == 1
+
+
+def test_an_absolute_storage_offset_is_guarded():
+    f, data = gl.compile(lambda x: x.as_strided((1,), (1,), 2) + 0, fullgraph=True), gl.arange(6)
+    assert f(data[:3]).item() == f(data[2:5]).item() == 2

@@ -10,6 +10,7 @@ from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Spec
+from gradloom.tensor.mode import mode
 
 if TYPE_CHECKING:
     from gradloom.tensor.autograd.graph import GradNode
@@ -115,6 +116,8 @@ class Tensor:
         return strides if dim is None else strides[axis_of("stride", dim, self.ndim, scalars=False)]
 
     def storage_offset(self) -> int:
+        if mode.trace is not None:
+            mode.trace.pinned.add(mode.trace.cell(self))
         return self._offset
 
     def numel(self) -> int:

@@ -204,7 +204,14 @@ def compiled(function: Any, **options: Any) -> Any:
     return CompiledFunction(function, **options)
 
 
-def compile(function: Any = None, *, recompute: str = "none") -> Any:
+def compile(
+    function: Any = None,
+    *,
+    recompute: str = "none",
+    mode: str | None = None,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+) -> Any:
     """Trace `function`, or a module, on its first call; fuse and plan it; replay it from then on.
 
     Forward, backward and the optimizer's update may all be inside. The result equals the eager
@@ -212,6 +219,7 @@ def compile(function: Any = None, *, recompute: str = "none") -> Any:
 
     `recompute="balanced"` saves memory: it keeps the results of matrix work for backward, and
     computes activations, norms and other elementwise results a second time there.
+    `mode`, `fullgraph` and `dynamic` are PyTorch's hints, and change nothing.
     """
     if recompute not in ("none", "balanced"):
         raise ValueError(f"gl.compile: expected recompute='none' or 'balanced', got {recompute!r}")

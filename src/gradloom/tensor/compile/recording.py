@@ -79,6 +79,7 @@ class Recording:
         # A cell that is only read may hold its tensors anywhere, as a batch sliced from data does.
         exact = {*self.overwritten, *(n for move in self.moves for n in move if n < len(initial))}
         exact.update(n for n, buffer in enumerate(initial) if buffer in updated)
+        exact.update(n for n, shadow in enumerate(shadows) if shadow in trace.pinned)
         self.exact = [(n, initial[n].size) for n in exact]
 
     def _describe_inputs(self, trace: Trace, argument_count: int) -> None:
@@ -135,7 +136,7 @@ class Recording:
         for n, size in self.exact:
             leader = self.leaders[n]
             if shifts[leader] or inputs[leader]._cell.buffer.size != size:
-                return "a tensor that is written lies elsewhere in its storage"
+                return "a tensor lies elsewhere in its storage"
         return inputs
 
     def replay(self, inputs: list[Tensor]) -> list[Tensor]:

@@ -89,6 +89,8 @@ class Trace:
         self.first_node = next(sequence)
         self.recomputes = False
         self.cells: WeakSet[Cell] = WeakSet()
+        # The cells in which the function has asked where a tensor starts.
+        self.pinned: set[Cell] = set()
         self.inputs: list[Input] = []
         # For each real cell that was touched: its stand-in, and the buffer that began in.
         self.shadows: dict[Cell, tuple[Cell, Buffer]] = {}

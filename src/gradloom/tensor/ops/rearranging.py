@@ -148,7 +148,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
     """A view with any shape and strides, within the memory of the contiguous `input`."""
     shape, strides = integers("as_strided", (size,)), integers("as_strided", (stride,))
-    shift = 0 if storage_offset is None else storage_offset - input._offset
+    shift = 0 if storage_offset is None else storage_offset - input.storage_offset()
     spec = input._spec.viewed(shape, strides)
     if (
         len(shape) != len(strides)
