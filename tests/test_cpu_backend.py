@@ -84,8 +84,8 @@ def test_kernels_compile_for_other_processors(machine, expected):
     lower_reduce(plan, half, plan.temporary((70,), gl.float32), "max", (1,))
     kernels = [launch.function for launch in plan.launches]
     routines = {routine for kernel in kernels for routine in called_by(kernel)}
-    sources = [printer.print_kernel(each, lambda f: f.name) for each in kernels]
-    sources += [printer.print_routine(each, lambda f: f.name) for each in routines]
+    sources = [printer.print_kernel(each, lambda f: f"f{id(f)}") for each in kernels]
+    sources += [printer.print_routine(each, lambda f: f"f{id(f)}") for each in routines]
     listings = [jit.assembly(source, machine) for source in (*sources, pool_source(machine))]
     assert sum(expected in listing for listing in listings) >= 2
 

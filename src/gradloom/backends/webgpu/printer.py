@@ -45,6 +45,7 @@ _TEMPLATES = {
     "isnan": "((bitcast<u32>({0}) & 0x7fffffffu) > 0x7f800000u)",
     # Some drivers overflow to NaN on large arguments.
     "tanh": "tanh(clamp({0}, -15.0, 15.0))",
+    "log1p": "select(log(1.0 + {0}), {0} * (1.0 - 0.5 * {0}), abs({0}) < 2e-3)",
     "sigmoid": "(1.0 / (1.0 + exp(-{0})))",
     "ramp": "({0} + lane * {1})",
 }
