@@ -29,7 +29,7 @@ def operand(batch, rows, columns, transposed):
     return [x.mT if transposed else x for x in (array, gl.from_numpy(array))]
 
 
-def main(rounds=3):
+def main(rounds=8):
     products = []
     for batch, rows, depth, columns, turned in SHAPES:
         a, x = operand(batch, rows, depth, "a" in turned)
@@ -41,7 +41,7 @@ def main(rounds=3):
         # OpenBLAS's threads spin long after a call, so the two take turns over the whole sweep.
         time.sleep(0.3)
         for pair, found in zip(products, times):
-            found[side].extend(timed(pair[side], 0.03))
+            found[side].extend(timed(pair[side], 0.02))
     ratios = []
     for shape, (ours, theirs) in zip(SHAPES, (map(median, pair) for pair in times)):
         work = 2e-6 * np.prod(shape[:4])

@@ -1,5 +1,6 @@
 """Import time, the GPT's first step, and a tiny op: `python -m benchmarks.startup`."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -30,6 +31,8 @@ def tiny_op_microseconds(lib):
 
 
 def main(rounds=3):
+    # As pip does at installation; an editable one may have no bytecode yet.
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
     imports = [[import_seconds(each) for each in ("gradloom", "torch")] for _ in range(rounds)]
     ours, theirs = map(median, zip(*imports))
     print(f"import: {ours:.2f} s, PyTorch {theirs:.2f} s: {ours / theirs:.2f} of its time")

@@ -208,5 +208,7 @@ def test_an_unwritable_code_cache_only_costs_time(tmp_path):
 
 def test_import_loads_nothing_heavy():
     loaded = python("import sys, gradloom; print(*sys.modules)").split()
-    assert not {"torch", "jax", "wgpu", "matplotlib", "llvmlite", "rich", "typer"} & {*loaded}
+    assert not {"torch", "jax", "wgpu", "matplotlib", "llvmlite", "ml_dtypes", "rich", "typer"} & {
+        *loaded
+    }
     assert backends[CPU].describe()["threads"]

@@ -3,6 +3,8 @@ import io
 import json
 import math
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -161,3 +163,9 @@ def test_replacing_keeps_links_and_permissions(path):
         assert path.read_text() == "old"
     assert link.is_symlink() and path.read_text() == "new"
     assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_bfloat16_loads_in_a_process_that_has_not_used_it(tmp_path):
+    gl.save({"a": gl.tensor([1.5]).bfloat16()}, path := tmp_path / "half.safetensors")
+    code = f"import gradloom as gl; print(gl.load({str(path)!r})['a'].dtype)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "gradloom.bfloat16\n"

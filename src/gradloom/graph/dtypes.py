@@ -1,8 +1,8 @@
 """Element types and how they combine."""
 
+from functools import cached_property
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 
@@ -10,15 +10,23 @@ class DType:
     """An element type. There is one object per type, so compare with `is` or `==`."""
 
     def __init__(
-        self, name: str, kind: Literal["bool", "int", "float"], numpy: Any, compute: Any = None
+        self, name: str, kind: Literal["bool", "int", "float"], itemsize: int, compute: Any = None
     ) -> None:
         self.name = name
         self.kind = kind
-        self.numpy = np.dtype(numpy)
-        self.itemsize: int = self.numpy.itemsize
+        self.itemsize = itemsize
         self.is_floating_point = kind == "float"
         # Narrow types are storage only: arithmetic on them happens in this type.
         self.compute: DType = compute or self
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self is bfloat16:
+            # Only now, because this import takes longer than all of gradloom's.
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype("int64" if self is position else self.name)
 
     def __repr__(self) -> str:
         return f"gradloom.{self.name}"
@@ -27,19 +35,19 @@ class DType:
         return named, (self.name,)
 
 
-float64 = DType("float64", "float", np.float64)
-float32 = DType("float32", "float", np.float32)
-float16 = DType("float16", "float", np.float16, float32)
-bfloat16 = DType("bfloat16", "float", ml_dtypes.bfloat16, float32)
-int64 = DType("int64", "int", np.int64)
-int32 = DType("int32", "int", np.int32)
-uint8 = DType("uint8", "int", np.uint8, int32)
-bool_ = DType("bool", "bool", np.bool_)
+float64 = DType("float64", "float", 8)
+float32 = DType("float32", "float", 4)
+float16 = DType("float16", "float", 2, float32)
+bfloat16 = DType("bfloat16", "float", 2, float32)
+int64 = DType("int64", "int", 8)
+int32 = DType("int32", "int", 4)
+uint8 = DType("uint8", "int", 1, int32)
+bool_ = DType("bool", "bool", 1)
 
 # Inside kernels only, for bit manipulation.
-uint32 = DType("uint32", "int", np.uint32)
+uint32 = DType("uint32", "int", 4)
 # A buffer of this type has no memory: loading an element gives its own offset.
-position = DType("position", "int", np.int64, int64)
+position = DType("position", "int", 8, int64)
 
 TENSOR_TYPES = (float64, float32, float16, bfloat16, int64, int32, uint8, bool_)
 _WIDENING = (bool_, uint8, int32, uint32, position, int64, float16, bfloat16, float32, float64)

@@ -16,6 +16,7 @@ import safetensors
 import safetensors.numpy
 
 from gradloom.graph.device import Device
+from gradloom.graph.dtypes import bfloat16
 from gradloom.io.atomic import atomic_path
 from gradloom.io.structure import Arrays, decode, encode
 from gradloom.tensor.compile.trace import refuse_in_trace
@@ -127,11 +128,13 @@ def _read(path: Path, name: str, as_tensor: Any) -> Any:
 
 
 def _array(opened: Any, key: str, name: str) -> np.ndarray:
+    if (kind := opened.get_slice(key).get_dtype()) == "BF16":
+        # NumPy knows the type only once it has been asked for.
+        _ = bfloat16.numpy
     try:
         return opened.get_tensor(key)
     except AttributeError:
         # How safetensors reports a type that NumPy lacks.
-        kind = opened.get_slice(key).get_dtype()
         raise FileFormatError(
             f"load: {key!r} in {name!r} has the unsupported type {kind}"
         ) from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
+import numpy as np
 
 from gradloom.graph import dtypes
 from gradloom.graph.device import CPU, Device
@@ -138,13 +138,19 @@ def result_type(tensor: Any, other: Any) -> DType:
     )
 
 
+def _bfloat16_info() -> Any:
+    import ml_dtypes
+
+    return ml_dtypes.finfo(ml_dtypes.bfloat16)
+
+
 class finfo:
     """The limits of a floating type."""
 
     def __init__(self, type: DType = float32) -> None:
         if not (dtype := checked_type("finfo", type)).is_floating_point:
             raise DTypeError(f"finfo: expected a floating type, got {dtype}; use iinfo")
-        info = ml_dtypes.finfo(dtype.numpy)
+        info = np.finfo(dtype.numpy) if dtype is not dtypes.bfloat16 else _bfloat16_info()
         self.dtype, self.bits, self.eps = dtype.name, info.bits, float(info.eps)
         self.min, self.max = float(info.min), float(info.max)
         self.tiny = self.smallest_normal = float(info.smallest_normal)

@@ -16,7 +16,7 @@ from gradloom.tensor.ops.conversion import checked_type, device_named
 
 __all__ = ["as_tensor", "from_dlpack", "from_numpy", "is_tensor", "tensor"]
 
-_FROM_NUMPY = {dtype.numpy: dtype for dtype in TENSOR_TYPES}
+_FROM_NUMPY = {dtype.name: dtype for dtype in TENSOR_TYPES}
 _DLPACK_CPU = (1, 0)
 _OF_AUTOGRAD = ("_frozen_leaf", "_retained_by")
 
@@ -28,7 +28,7 @@ def _has_own_type(data: Any) -> bool:
 
 
 def _inferred_type(data: Any, array: np.ndarray) -> DType:
-    dtype = _FROM_NUMPY.get(array.dtype.newbyteorder("="))
+    dtype = _FROM_NUMPY.get(array.dtype.name)
     if dtype is None:
         raise DTypeError(f"tensor: no tensor type holds NumPy's {array.dtype}; pass dtype=")
     return float32 if dtype is float64 and not _has_own_type(data) else dtype
@@ -49,7 +49,7 @@ def tensor(
         array = np.asarray(data)
     except ValueError as error:
         raise ShapeError(f"tensor: expected sequences of equal length ({error})") from None
-    if array.dtype.kind not in "biuf" and array.dtype not in _FROM_NUMPY:
+    if array.dtype.kind not in "biuf" and array.dtype.name not in _FROM_NUMPY:
         raise DTypeError(f"tensor: expected real numbers of at most 64 bits, got {array.dtype}")
     dtype = _inferred_type(data, array) if dtype is None else checked_type("tensor", dtype)
     if dtype.kind == "int" and array.dtype != dtype.numpy and not _has_own_type(data):

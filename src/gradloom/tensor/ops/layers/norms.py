@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import ml_dtypes
+import numpy as np
 
 from gradloom.graph.scalar import sqrt
 from gradloom.graph.spec import Shape, ShapeError
@@ -180,7 +180,7 @@ def rms_norm(
     """
     layout = _trailing("rms_norm", input, normalized_shape, weight=weight)
     if eps is None:
-        eps = float(ml_dtypes.finfo(input.dtype.compute.numpy).eps)
+        eps = float(np.finfo(input.dtype.compute.numpy).eps)
     return normalize("rms_norm", input, weight, None, layout, eps, centred=False).output
 
 
