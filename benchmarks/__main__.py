@@ -4,6 +4,7 @@ import argparse
 import json
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,9 @@ from benchmarks.workloads import WORKLOADS
 def measure(name, names, rounds, seconds):
     with tempfile.TemporaryDirectory() as folder:
         save_weights(name, weights := Path(folder) / "weights.npz")
-        started = {each: Runner(each, name, weights) for each in names}
+        # Starting and compiling are not timed here, so they may overlap.
+        with ThreadPoolExecutor(len(names)) as pool:
+            started = dict(zip(names, pool.map(lambda each: Runner(each, name, weights), names)))
     runners = {each: runner for each, runner in started.items() if runner.report}
     if missing := [each for each in OURS if each in started and each not in runners]:
         raise SystemExit(f"{name}: {missing[0]} failed")
@@ -44,7 +47,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.3, help="for each runner in a round")
     parser.add_argument("--json", type=Path, help="also write the raw results here")
     options = parser.parse_args()

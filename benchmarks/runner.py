@@ -67,10 +67,10 @@ def peak_megabytes():
 
 
 def timed(step, seconds):
-    """The time of each step in milliseconds: at least two, after one that is not counted."""
+    """The time of each step in milliseconds: at least one, after one that is not counted."""
     step()
     times, end = [], time.perf_counter() + seconds
-    while len(times) < 2 or time.perf_counter() < end:
+    while not times or time.perf_counter() < end:
         start = time.perf_counter()
         step()
         times.append((time.perf_counter() - start) * 1e3)
