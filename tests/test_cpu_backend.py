@@ -55,7 +55,7 @@ def test_other_vector_widths(lanes, selection):
         backends[CPU] = CpuBackend(lanes={lanes})
         sys.exit(pytest.main({arguments!r}))
     """)
-    assert " passed" in output
+    assert "[100%]" in output
 
 
 def called_by(function):
