@@ -14,6 +14,7 @@ from gradloom.graph.spec import ShapeError
 from gradloom.tensor.compile.trace import guard, refuse_in_trace
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import mode, no_grad
+from gradloom.tensor.ops.writes import converted
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Options = dict[str, Any]
@@ -210,7 +211,10 @@ def _check_parameter(op: str, parameter: Any) -> None:
 def _copied_for(parameter: Tensor, value: Any) -> Any:
     if isinstance(value, Tensor):
         dtype = parameter.dtype.compute if value.is_floating_point() else value.dtype
-        return value.to(device=parameter.device, dtype=dtype, copy=True)
+        value = value.to(device=parameter.device, dtype=dtype, copy=True)
+        spec = parameter._spec.packed(dtype)
+        # In the layout that it had before saving, since the order of a sum follows that.
+        return converted("load_state_dict", value, spec) if value.shape == spec.shape else value
     if isinstance(value, dict):
         return {name: _copied_for(parameter, each) for name, each in value.items()}
     if type(value) in (list, tuple):
