@@ -13,6 +13,8 @@ from ranks import finish, launch, start
 from safetensors.numpy import load_file
 
 import gradloom as gl
+from gradloom import parallel
+from gradloom.cli.ranks import _own_device
 
 GPT = ["a.txt", *SMALL, "--model", "gpt", "--dropout", 0.1]
 
@@ -103,3 +105,11 @@ def test_an_error_of_all_ranks_is_reported_once(gradloom):
 def test_options_that_do_not_fit_the_processes(gradloom, options, message):
     assert message in gradloom("train", "a.txt", "--out", "run", *options, fails=True)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("name", ["cuda", "auto"])
+def test_a_rank_takes_its_own_gpu_without_opening_another(name, monkeypatch):
+    monkeypatch.setattr(gl.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(gl.device, "_best", lambda: pytest.fail("it opened the first GPU"))
+    chosen = [_own_device(name, parallel.Group(), before) for before in range(4)]
+    assert chosen == [name, "cuda:1", "cuda:0", "cuda:1"]

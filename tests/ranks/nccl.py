@@ -95,6 +95,7 @@ cuda = SimpleNamespace(
     Stream=Stream,
     get_current_stream=lambda: current[-1],
     Device=lambda index: SimpleNamespace(use=lambda: None),
+    runtime=SimpleNamespace(deviceGetPCIBusId=lambda device: f"0000:{device:02x}:00.0"),
 )
 
 
@@ -136,3 +137,6 @@ def case_only_distinct_gpus_use_nccl(world):
         assert isinstance(parallel.init(own)._transports[own], NcclCollectives)
         for device in (shared, own if world.rank else "cpu"):
             assert list(parallel.init(device)._transports) == [CPU]
+        # As when each rank sees only its own GPU.
+        with mock.patch.object(cuda.runtime, "deviceGetPCIBusId", lambda _: str(world.rank)):
+            assert shared in parallel.init(shared)._transports

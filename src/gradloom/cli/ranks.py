@@ -93,6 +93,7 @@ def _given_shares(text: str | None, size: int) -> list[float] | None:
 def _own_device(text: str, world: parallel.Group, neighbours_before: int) -> str:
     if "," in text:
         return _for_each_rank("--device", text, world.size)[world.rank]
-    if ":" not in text and neighbours_before and Device(text).type == "cuda":
-        return f"cuda:{neighbours_before % max(cuda.device_count(), 1)}"
+    # `Device("auto")` would open the first GPU, which is another rank's.
+    if text in ("cuda", "auto") and neighbours_before and (count := cuda.device_count()):
+        return f"cuda:{neighbours_before % count}"
     return text

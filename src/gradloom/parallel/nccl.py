@@ -14,6 +14,11 @@ from gradloom.graph.extras import require
 from gradloom.parallel.channel import Channel
 
 
+def bus_id(gpu: int) -> str:
+    """What tells a host's GPUs apart, even if a scheduler shows each rank its own as number 0."""
+    return require("cupy.cuda", "cuda").runtime.deviceGetPCIBusId(gpu)
+
+
 class NcclCollectives:
     def __init__(self, channel: Channel, gpu: int) -> None:
         self._channel = channel

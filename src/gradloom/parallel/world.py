@@ -13,6 +13,7 @@ from typing import Any
 from gradloom.graph.device import Device
 from gradloom.parallel.channel import abort, leave, mpi
 from gradloom.parallel.group import Group
+from gradloom.parallel.nccl import bus_id
 from gradloom.tensor.ops.devices import get_num_threads, set_num_threads
 from gradloom.tensor.ops.random import default_generator
 
@@ -36,7 +37,7 @@ def init(device: Any = None) -> Group:
     if device is None or _world.size == 1:
         return _world
     device = Device(device)
-    gpu = (socket.gethostname(), device.index or 0) if device.type == "cuda" else None
+    gpu = (socket.gethostname(), bus_id(device.index or 0)) if device.type == "cuda" else None
     gpus = _world.all_gather_object(gpu)
     return Group(mpi().COMM_WORLD.Dup(), device if gpu and gpus.count(gpu) == 1 else None)
 
