@@ -7,10 +7,13 @@ import pytest
 
 import gradloom as gl
 from gradloom.backends import backends
+from gradloom.backends.webgpu import backend as webgpu
 
 KINDS = ("gpu", "portable")
 # A name that no real adapter has.
 _PORTABLE_INDEX = 1000
+# Mesa's software driver takes over a megabyte for each, and the op table makes thousands.
+webgpu._KEPT_PIPELINES = 256
 
 
 def open_device(config, kind):

@@ -132,6 +132,8 @@ def powers(x):
 
 @both_modes
 def test_tf32_takes_effect_in_what_is_already_planned(cuda, wrap, monkeypatch):
+    if backends[cuda].describe()["architecture"] == "sm_75":
+        pytest.skip("TF32 needs sm_80")
     x, run = (gl.randn(64, 64) / 8).to(cuda), wrap(powers)
     exact = np.linalg.matrix_power(x.numpy().astype(np.float64), 7)
     for allowed in (False, True, False):
@@ -244,6 +246,26 @@ def test_running_out_of_memory_is_an_error_that_the_process_survives(cuda):
     assert (gl.tensor([1.0], device=cuda) * 2).item() == 2
 
 
+def test_idle_memory_makes_way_for_a_new_kernel(emulated, monkeypatch):
+    x, gpu = gl.ones(3, device=emulated), backends[emulated].gpu
+    gl.empty(1 << 20, device=emulated)
+    monkeypatch.setattr(gpu, "capacity", sum(gpu.sizes.values()) + 4096)
+    assert gl.compile(lambda x: x * 1234 + 5)(x).tolist() == [1239] * 3
+    gl.cuda.empty_cache()
+    gpu.capacity = sum(gpu.sizes.values()) + 4096
+    with pytest.raises(MemoryError, match=r"cannot load a kernel.*smaller batch"):
+        gl.compile(lambda x: x * 1234 + 6)(x)
+
+
+def test_pinned_memory_may_be_refilled_as_soon_as_it_is_uploaded(emulated, monkeypatch):
+    batch, uploads = np.empty(4, np.float32), []
+    monkeypatch.setattr(backends[emulated].gpu, "pinned", [batch])
+    for number in range(3):
+        batch[:] = number
+        uploads.append(gl.tensor(batch, device=emulated))
+    assert [each.tolist() for each in uploads] == [[number] * 4 for number in range(3)]
+
+
 def test_empty_cache_frees_idle_memory_and_retires_graphs(emulated):
     x, run, held = gl.eye(64).to(emulated), gl.compile(powers), backends[emulated].gpu.sizes
     for _ in range(4):
@@ -282,10 +304,23 @@ def test_what_is_missing_is_named(emulated, monkeypatch):
     assert 'pip install "gradloom[cuda]"' in complaint(0, libraries.Libraries())
     fakes = emulated_cuda.fake_libraries(gpu := FakeGpu())
     assert "expected an index below 1" in complaint(1, fakes)
+    with mock.patch.object(FakeCublas, "create", side_effect=FakeCublas.cuBLASError):
+        assert "cuBLAS could not start" in complaint(0, fakes) and not gpu.sizes
     gpu.capacity = 0
     assert "memory is full" in complaint(0, fakes)
     fakes.nvrtc.nvrtcGetSupportedArchs = lambda: (0, [100, 120])
     assert "this GPU is sm_90" in complaint(0, fakes)
+
+
+@pytest.mark.parametrize("library", ["nvrtc", "cublas", "cudnn"])
+def test_a_missing_library_gives_the_install_command(library):
+    finder = pytest.importorskip("cuda.pathfinder")
+    missing = finder.DynamicLibNotFoundError("a long listing")
+    with (
+        mock.patch.object(finder, "load_nvidia_dynamic_lib", side_effect=missing),
+        pytest.raises(ImportError, match=rf'{library}: pip install "gradloom\[cuda\]"'),
+    ):
+        getattr(libraries.Libraries(), library)
 
 
 def test_without_a_driver_asking_is_quiet_and_imports_nothing():

@@ -18,6 +18,9 @@ _HANDLE = 0xB1A5
 
 
 class FakeCublas:
+    class cuBLASError(Exception):
+        pass
+
     def __init__(self, gpu):
         self.gpu, self.stream, self.workspace, self.mode = gpu, 0, None, 0
 

@@ -20,11 +20,18 @@ _ALIGNMENT = 256
 # All ones is a NaN in every floating type.
 _POISON = 0xFF
 _LONGEST_QUEUE = 64
+_MODULE_BYTES = 1 << 20
 
 
 class CUDARuntimeError(RuntimeError):
     def __init__(self, status):
         super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+class CUDADriverError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"CUDA driver error {status}")
         self.status = status
 
 
@@ -37,6 +44,8 @@ class FakeGpu:
         self.capacity, self.sizes, self._starts = 2 << 30, {}, []
         # Allocations to free as soon as no work is queued.
         self.unreferenced = []
+        # Host arrays that count as page-locked.
+        self.pinned = []
         self.calls = Counter()
         self._queue, self._captured, self._thread = [], None, threading.local()
         self._lock, self._libc = threading.RLock(), ctypes.CDLL(None)
@@ -111,10 +120,14 @@ class FakeGpu:
             self.finish()
             host_bytes(out, nbytes)[:] = data
 
+    def is_memory_pinned(self, data):
+        return any(0 <= data - each.ctypes.data < each.nbytes for each in self.pinned)
+
     def memcpyAsync(self, out, source, nbytes, kind, stream):
         self.calls["copy"] += kind == _DEVICE_TO_DEVICE
         if kind == _HOST_TO_DEVICE:
-            data = host_bytes(source, nbytes).copy()
+            data = host_bytes(source, nbytes)
+            data = data if self.is_memory_pinned(source) else data.copy()
         else:
             assert kind == _DEVICE_TO_DEVICE and abs(out - source) >= nbytes
             data = self.bytes_at(source, nbytes)
@@ -124,6 +137,8 @@ class FakeGpu:
     def moduleLoadData(self, image):
         assert type(image) is bytes
         self.require_current()
+        if _MODULE_BYTES + sum(self.sizes.values()) > self.capacity:
+            raise CUDADriverError(2)
         return loaded(image)
 
     def moduleGetFunction(self, module, name):
@@ -196,7 +211,11 @@ class FakeGpu:
         )
         cuda = SimpleNamespace(
             runtime=runtime,
-            driver=SimpleNamespace(**own("moduleLoadData", "moduleGetFunction", "launchKernel")),
+            driver=SimpleNamespace(
+                **own("moduleLoadData", "moduleGetFunction", "launchKernel"),
+                CUDADriverError=CUDADriverError,
+            ),
+            pinned_memory=SimpleNamespace(**own("is_memory_pinned")),
             Stream=Stream,
             Event=self._event,
             get_elapsed_time=lambda start, end: 1e3 * (end.time - start.time),

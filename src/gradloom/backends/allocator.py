@@ -82,9 +82,12 @@ class Allocator:
                 found = self._new(capacity)
                 self._reserved += capacity
                 return found
-        raise MemoryError(
-            f"cannot allocate {nbytes:,} bytes ({nbytes / 2**30:,.1f} GiB) on {self._place}, with "
-            f"{self.counters.live_bytes:,} in use: try a smaller batch, or checkpointing"
+        raise self.shortage(f"allocate {nbytes:,} bytes ({nbytes / 2**30:,.1f} GiB)")
+
+    def shortage(self, task: str) -> MemoryError:
+        return MemoryError(
+            f"cannot {task} on {self._place}, with {self.counters.live_bytes:,} bytes in use: "
+            "try a smaller batch, or checkpointing"
         )
 
     def release(self, down_to: int = 0) -> None:

@@ -7,7 +7,7 @@ finds its arrays in stream order, and a freed block can be reused at once.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from math import prod
@@ -18,7 +18,7 @@ import numpy as np
 from gradloom.backends.allocator import Allocator, Block, LowestFirst, Reserved
 from gradloom.backends.base import Counters, Executable, Place
 from gradloom.backends.code_cache import CodeCache, default_directory
-from gradloom.backends.cuda.cublas import WORKSPACE_BYTES, Cublas
+from gradloom.backends.cuda.cublas import Cublas
 from gradloom.backends.cuda.cudnn import Cudnn
 from gradloom.backends.cuda.executable import CudaExecutable
 from gradloom.backends.cuda.graphs import STAGE_BYTES, STREAM
@@ -33,7 +33,7 @@ from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Shape
 from gradloom.kernels.launch import Launch
 
-# `cudaErrorMemoryAllocation`.
+# The runtime's `cudaErrorMemoryAllocation`, and the driver's `CUDA_ERROR_OUT_OF_MEMORY`.
 _OUT_OF_MEMORY = 2
 _COMPILING_THREADS = 8
 
@@ -61,9 +61,10 @@ class CudaBackend(GpuBackend):
         self._properties = facts = self.runtime.getDeviceProperties(self.index)
         cache = CodeCache(default_directory())
         self.compiler = Compiler(self._libraries.nvrtc, 10 * facts["major"] + facts["minor"], cache)
-        # Graphs hold these addresses, so they stay out of the pool.
-        workspace, self.stage = (self._reserve(n)[0] for n in (WORKSPACE_BYTES, STAGE_BYTES))
-        self.cublas = Cublas(self._libraries.cublas, workspace)
+        # Graphs hold the addresses of the workspace and the stage, so those stay out of the pool.
+        self.select()
+        self.cublas = Cublas(self._libraries.cublas, self._malloc)
+        self.stage = self._malloc(STAGE_BYTES)
         # The default stream cannot capture a graph. Nothing ever runs on this one.
         self.capturing_stream = self.cupy.cuda.Stream(non_blocking=True)
 
@@ -73,22 +74,34 @@ class CudaBackend(GpuBackend):
 
     @cached_property
     def cudnn(self) -> Cudnn:
+        # It takes memory of its own as it starts.
+        self.allocator.release()
         self.select()
         return Cudnn(self._libraries.cudnn, self)
 
-    def _reserve(self, nbytes: int) -> Reserved:
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Of the runtime or the driver, on this device. A lack of memory becomes MemoryError."""
         try:
             self.select()
-            return self.runtime.malloc(nbytes), None
-        except self.runtime.CUDARuntimeError as error:
+            return function(*args)
+        except (self.runtime.CUDARuntimeError, self.driver.CUDADriverError) as error:
             if error.status != _OUT_OF_MEMORY:
                 raise
             raise MemoryError("its memory is full; stop other programs that use it") from error
 
+    def _malloc(self, nbytes: int) -> int:
+        return self._call(self.runtime.malloc, nbytes)
+
+    def _reserve(self, nbytes: int) -> Reserved:
+        return self._malloc(nbytes), None
+
+    def wait(self) -> None:
+        with self.lock:
+            self._call(self.runtime.deviceSynchronize)
+
     def _free(self, released: list[Reserved]) -> None:
         with self.lock:
-            self.select()
-            self.runtime.deviceSynchronize()
+            self.wait()
             self.releases += 1
             for address, _ in released:
                 self.runtime.free(address)
@@ -96,7 +109,9 @@ class CudaBackend(GpuBackend):
     def put(self, memory: Block, start: int, data: np.ndarray) -> None:
         runtime, data = self.runtime, np.ascontiguousarray(data)
         self.select()
-        # This returns once the driver has its own copy of pageable memory.
+        # The driver copies pageable memory before it returns, but reads pinned memory later.
+        if self.cupy.cuda.pinned_memory.is_memory_pinned(data.ctypes.data):
+            data = data.copy()
         runtime.memcpyAsync(
             memory.address + start, data.ctypes.data, data.size, runtime.memcpyHostToDevice, STREAM
         )
@@ -119,10 +134,12 @@ class CudaBackend(GpuBackend):
         # NVRTC lets go of the GIL.
         with ThreadPoolExecutor(_COMPILING_THREADS) as pool:
             cubins = list(pool.map(self.compiler.cubin, missing.values()))
-        self.select()
         for name, cubin in zip(missing, cubins):
-            module = self.driver.moduleLoadData(cubin)
-            self.functions[name] = self.driver.moduleGetFunction(module, name)
+            self.functions[name] = self.with_room("load a kernel", self._function, cubin, name)
+
+    def _function(self, cubin: bytes, name: str) -> int:
+        module = self._call(self.driver.moduleLoadData, cubin)
+        return self._call(self.driver.moduleGetFunction, module, name)
 
     def build(
         self, launches: Sequence[Launch], places: Mapping[Buffer, Place], slots: int

@@ -6,7 +6,7 @@ Its matrices are column-major, so it sees each of ours transposed and computes `
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gradloom.backends.cuda.backend import CudaBackend
 
 # What NVIDIA recommends for its largest GPUs.
-WORKSPACE_BYTES = 32 << 20
+_WORKSPACE_BYTES = 32 << 20
 # From library_types.h and cublas_api.h.
 _DATA_TYPES = {float32: 0, float64: 1, float16: 2, bfloat16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
@@ -41,12 +41,12 @@ _MOST_UNFOLDED_BYTES = 256 << 20
 class Cublas:
     """A handle. With a workspace of ours it allocates nothing, so its calls can be captured."""
 
-    def __init__(self, library: Any, workspace: int) -> None:
+    def __init__(self, library: Any, malloc: Callable[[int], int]) -> None:
         try:
             self._handle = library.create()
         except library.cuBLASError as error:
             raise RuntimeError(f"cuBLAS could not start: {error}") from error
-        self.library, self._workspace = library, workspace
+        self.library, self._workspace = library, malloc(_WORKSPACE_BYTES)
         self._stream: int | None = None
         # Or the parts of a long float16 sum might be added in float16.
         library.set_math_mode(self._handle, _DISALLOW_REDUCED_PRECISION_REDUCTION)
@@ -55,7 +55,7 @@ class Cublas:
         if stream != self._stream:
             # In this order: setting the stream resets the workspace.
             self.library.set_stream(self._handle, stream)
-            self.library.set_workspace(self._handle, self._workspace, WORKSPACE_BYTES)
+            self.library.set_workspace(self._handle, self._workspace, _WORKSPACE_BYTES)
             self._stream = stream
         return self._handle
 

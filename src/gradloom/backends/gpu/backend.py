@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +34,20 @@ class GpuBackend(Backend):
     @abstractmethod
     def get(self, memory: Block, start: int, nbytes: int) -> np.ndarray:
         """As `read`, uncounted. It waits for all earlier launches."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """For all earlier launches, without looking at the fault."""
+
+    def with_room(self, task: str, action: Callable[..., Any], *args: Any) -> Any:
+        """`action` takes memory outside the pool or raises MemoryError; idle blocks make way."""
+        with suppress(MemoryError):
+            return action(*args)
+        self.wait()
+        self.allocator.release()
+        with suppress(MemoryError):
+            return action(*args)
+        raise self.allocator.shortage(task)
 
     def code(self, error: Callable[[int], Exception] | None) -> int:
         """What a kernel puts in the fault to have `error` raised."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -27,6 +26,8 @@ from gradloom.kernels.ir import Function
 from gradloom.kernels.launch import Launch
 
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+# Beside those that plans hold.
+_KEPT_PIPELINES = 4096
 
 
 class WebGpuBackend(GpuBackend):
@@ -43,8 +44,8 @@ class WebGpuBackend(GpuBackend):
         # No address is used twice, so no cached bind group can lead to a destroyed buffer.
         self._addresses = itertools.count()
         self.buffers: dict[int, Any] = {}
-        self.pipeline = lru_cache(maxsize=4096)(self._pipeline)
-        self._compiled = lru_cache(maxsize=4096)(self._compile)
+        self.pipeline = lru_cache(maxsize=_KEPT_PIPELINES)(self._pipeline)
+        self._compiled = lru_cache(maxsize=_KEPT_PIPELINES)(self._compile)
         self._layouts = lru_cache(maxsize=None)(self._new_layouts)
         self.bind_group = lru_cache(maxsize=8192)(self._bind_group)
         super().__init__(Allocator(Counters(), self._reserve, name, LowestFirst, self._destroy))
@@ -66,7 +67,7 @@ class WebGpuBackend(GpuBackend):
     def _destroy(self, released: list[Reserved]) -> None:
         with self.lock:
             # Submitting work on a destroyed buffer would end the process.
-            self.queue.wait()
+            self.wait()
             for address, _ in released:
                 self.buffers.pop(address).destroy()
 
@@ -84,16 +85,11 @@ class WebGpuBackend(GpuBackend):
     def _transfer(self, nbytes: int, move: Callable[..., Any], *args: Any) -> Any:
         """A transfer passes through a buffer of its own, which may need room to be made."""
         with self.lock:
-            with suppress(MemoryError):
-                return move(*args)
+            return self.with_room(f"copy {nbytes:,} bytes to or from a tensor", move, *args)
+
+    def wait(self) -> None:
+        with self.lock:
             self.queue.wait()
-            self.allocator.release()
-            with suppress(MemoryError):
-                return move(*args)
-        raise MemoryError(
-            f"cannot copy {nbytes:,} bytes between the host and {self.name}, with "
-            f"{self.counters.live_bytes:,} in use there: try a smaller batch, or checkpointing"
-        )
 
     def build(
         self, launches: Sequence[Launch], places: Mapping[Buffer, Place], slots: int
