@@ -46,6 +46,9 @@ class Planner(GpuBackend):
     def get(self, memory, start, nbytes):
         return np.zeros(nbytes, np.uint8)
 
+    def wait(self):
+        pass
+
     def read(self, memory, start, nbytes):
         return self.answers.pop(0) if self.answers else self.get(memory, start, nbytes)
 

@@ -96,7 +96,7 @@ LONG = {
     "running sum": lambda: (lambda x: x.cumsum(0), gl.randint(9, (300_007,))),
     "top few": lambda: (lambda x: x.topk(100)[1], gl.randn(2, 50_257)),
     "one id, many times": lambda: (F.embedding, gl.ones(70_001, dtype=gl.int64), leaf(3, 70)),
-    "counts": lambda: (gl.bincount, gl.randint(2, (140_001,))),
+    "counts": lambda: (gl.bincount, gl.randint(2, (1_100_001,))),
     "scatter": lambda: (
         lambda x, i: x[:3].scatter_add(0, i, x),
         gl.rand(70_001),
@@ -128,6 +128,15 @@ def test_a_loop_that_the_driver_cuts_short_raises(gpu):
     with pytest.raises(RuntimeError, match="65,535 loop turns"):
         F.max_pool2d(x, 299).numpy()
     assert x.max().item() < 1
+
+
+@pytest.mark.parametrize("dtype", [gl.float32, pytest.param(gl.float16, marks=full)])
+@pytest.mark.parametrize("method", ["index_add", "index_copy"])
+def test_runs_of_one_id_may_start_and_end_anywhere_in_a_bundle(gpu, method, dtype):
+    runs = [64, 0, 128, 1, 63, 65, 62, 1, 127, 200, 0, 2, 129]
+    ids = np.random.default_rng(0).permutation(np.repeat(np.arange(len(runs)), runs))
+    rows, table = (gl.randint(-3, 4, (n, 70)).to(dtype) for n in (len(ids), len(runs)))
+    agree(gpu, lambda x, i, y: getattr(x, method)(0, i, y), table, gl.tensor(ids), rows)
 
 
 def test_rows_that_no_id_names_are_zero_in_a_used_buffer(gpu):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradloom.graph.dtypes import int32
-from gradloom.graph.scalar import at_most, ceil_div, clamp, where
+from gradloom.graph.scalar import at_least, at_most, ceil_div, clamp, round_up, where
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
@@ -18,6 +18,8 @@ from gradloom.kernels.sort import lower_sort
 
 _CHECK_GRAINS = 16
 _SCATTER_ROWS = 16
+# A GPU first adds up each bundle of this many equal ids, lest one thread walk a long run alone.
+_BUNDLE = 64
 
 
 def _first_bad(k: Program, ids: Access, bounds: tuple[Value, ...], *span: Any) -> Value:
@@ -105,11 +107,26 @@ def lower_take(plan: Launcher, table: Operand, ids: Operand, out: Operand) -> No
     plan.launch(kernel, (ceil_div(count, height),), *arguments, cycles=2 * out.cycles + 4 * count)
 
 
+def sum_bundles(
+    k: Program, rows: Access, ids: Access, places: Access, out: Access, width: Value
+) -> None:
+    """Only where a bundle of the sorted `ids` names one row; nothing reads the others."""
+    bundle, column_block = k.position
+    first, last = bundle * _BUNDLE, (bundle + 1) * _BUNDLE
+    with k.when(ids[first] == ids[last - 1]):
+        for column in k.lanes(*k.span(column_block, width, out.shape[1])):
+            total = k.variable(0, out.dtype)
+            for at in k.range(first, last):
+                total += rows[places[at], column]
+            out[bundle, column] = total
+
+
 def scatter_rows(
     k: Program,
     rows: Access,
     ids: Access,
     places: Access,
+    bundles: Access | None,
     base: Access | None,
     out: Access,
     add: bool,
@@ -126,9 +143,18 @@ def scatter_rows(
         with k.when(ids[at_most(start, count - 1)] == row):
             cursor.set(k.search(start, count, steps, lambda at, row=row: ids[at] <= row))  # type: ignore[misc]
         stop = cursor.get()
+        start = start if add else at_least(start, stop - 1)
         for column in k.lanes(*k.span(column_block, width, out.shape[1])):
             total = k.variable(0 if base is None else base[row, column], out.dtype.compute)
-            for at in k.range(start, stop):
+            rest = start
+            if bundles is not None:
+                whole = at_most(round_up(start, _BUNDLE), stop)
+                rest = at_least(stop // _BUNDLE * _BUNDLE, whole)
+                for at in k.range(start, whole):
+                    total += rows[places[at], column]
+                for bundle in k.range(whole // _BUNDLE, rest // _BUNDLE):
+                    total += bundles[bundle, column]
+            for at in k.range(rest, stop):
                 term = rows[places[at], column]
                 total.set(total + term if add else term)
             out[row, column] = total
@@ -140,7 +166,7 @@ def lower_scatter(
 ) -> None:
     """`base` or zeros, with each of `rows` added to, or replacing, the row that its id names.
 
-    Repeated ids apply in order. Ids outside the table are passed over. There is at least one id.
+    There is at least one id. The last of equal ids replaces; one outside the table is passed over.
     """
     if not out.numel:
         return
@@ -149,7 +175,7 @@ def lower_scatter(
     lower_sort(plan, ids.grouped(range(len(ids.shape))), ordered, places)
     rows, out = rows.rows(trailing), out.rows(trailing)
     base = None if base is None else base.rows(trailing)
-    (table_rows, width), longest = out.shape, plan.target.longest_loop
+    (table_rows, width), longest = out.shape, plan.target.longest_loop * _BUNDLE
     height = ceil_div(plan.target.grain, width)
     if plan.target.is_gpu:
         # A thread owns one column, so that it walks a long run of equal ids only once.
@@ -164,6 +190,10 @@ def lower_scatter(
         length = min(longest, count - start)
         sums = out if start + length == count else plan.temporary(out.shape, out.dtype.compute)
         stretch = ordered.narrow(0, start, length), places.narrow(0, start, length)
+        bundles = None
+        if plan.target.is_gpu and add and length > _BUNDLE:
+            bundles = plan.temporary((length // _BUNDLE, out.shape[1]), out.dtype.compute)
+            plan.launch(sum_bundles, (length // _BUNDLE, grid[1]), rows, *stretch, bundles, width)
         cut = height, width, length.bit_length()
-        plan.launch(scatter_rows, grid, rows, *stretch, base, sums, add, *cut)
+        plan.launch(scatter_rows, grid, rows, *stretch, bundles, base, sums, add, *cut)
         base = sums

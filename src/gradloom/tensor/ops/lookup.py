@@ -54,8 +54,8 @@ def scatter_rows(
 ) -> Tensor:
     """`base`, or that many rows of zeros, with `rows` added to or put in the rows that `ids` name.
 
-    Repeated ids apply in order, so the result is deterministic. An id outside the table is passed
-    over, and its row must then have no gradient asked of it.
+    Repeated ids are added in a fixed order, or the last one's row is put. An id outside the table
+    is passed over, and its row must then have no gradient asked of it.
     """
     count, table = (base, None) if isinstance(base, int) else (len(base), base)
     spec = rows._spec.like((count, *rows._spec.shape[ids.ndim :]))
