@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
 DEMO_STEPS := 1000
+GPU := auto
 CUDA := $(if $(shell command -v nvidia-smi),.venv/installed-cuda)
 
 .PHONY: demo test test-full test-gpu lint docs bench bench-gpu
@@ -20,7 +21,7 @@ test-full: .venv/installed-dev
 	$(BIN)/pytest -n auto --full
 
 test-gpu: .venv/installed-dev $(CUDA)
-	$(BIN)/pytest -n 4 --full --gpu auto -k 'gpu or portable or cuda or test_devices'
+	$(BIN)/pytest -n 4 --full --gpu $(GPU) -k 'gpu or portable or cuda or test_devices'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -25,6 +25,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: too long for the default run; needs --full")
     config.addinivalue_line("markers", "everywhere: also runs with each GPU as the default device")
+    if gl.device(config.getoption("--gpu")).type == "cpu":
+        raise pytest.UsageError("--gpu: found no real GPU; `gradloom devices` lists what there is")
 
 
 def pytest_generate_tests(metafunc):
