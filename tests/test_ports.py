@@ -47,15 +47,20 @@ def train(script, model, wrap_step=lambda step: step):
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 @pytest.mark.parametrize("name", SCRIPTS)
 @pytest.mark.everywhere
-def test_script_trains_alike_with_only_its_imports_changed(name, mode):
+def test_script_trains_alike_with_only_its_imports_changed(name, mode, default_device):
     original, port = load(name), load(name, change_imports)
     assert port["torch"] is gl
+    if "device" in port:
+        # Such a script moves its own tensors, and knows of no GPU but CUDA.
+        original["device"], port["device"] = "cpu", default_device
+        gl.set_default_device(None)
     reference = original["build"]()
     model = load_from_torch(port["build"](), reference)
 
     expected_text, expected = train(original, reference)
     text, actual = train(port, model, gl.compile) if mode == "compiled" else train(port, model)
 
+    assert all(each.device is default_device for each in model.parameters())
     assert list(actual) == list(expected)
     for what, tensor in actual.items():
         assert type_name(tensor) == type_name(expected[what]), what

@@ -188,7 +188,7 @@ def test_new_lengths_cause_no_new_trace():
             compiled(x, gl.tensor([1, 5, 3]))[0].tolist()
         assert_close(compiled(x, batches[0], None)[0], results[0][0])
         with pytest.raises(ValueError, match="pass total_length=4"):
-            compiled(x, batches[1], None)
+            compiled(x, batches[1], None)[0].tolist()
 
 
 def test_a_packed_sequence_enters_and_leaves_a_compiled_step():
