@@ -1,6 +1,7 @@
 """Other vector widths and processors, the thread pool, the allocator and the code cache."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -69,29 +70,43 @@ def called_by(function):
             yield from called_by(statement.function)
 
 
-@pytest.mark.parametrize(
-    ("machine", "expected"),
-    [
-        (Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), "fmla"),
-        (Machine("arm64-apple-darwin", "apple-m1", "+neon"), "fmla"),
-        (Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f"), "zmm"),
-        (Machine("x86_64-pc-windows-msvc", "haswell", "+avx"), "ymm"),
-    ],
-    ids=lambda value: getattr(value, "cpu", ""),
-)
-def test_kernels_compile_for_other_processors(machine, expected):
+def listings_for(machine):
     plan = Launcher(CPU, CpuTarget(machine, threads=4))
     a, b, out = (plan.temporary((70, 70), gl.float32) for _ in range(3))
     half = plan.temporary((70, 70), gl.bfloat16)
     lower_matmul(plan, a, b.grouped(1, 0), None, out.as_sink())
     lower_map(plan, half.storing(lambda _, x: x.apply("erf", (x,), None), out))
+    lower_map(plan, out.storing(lambda _, x: x, a))
     lower_reduce(plan, half, plan.temporary((70,), gl.float32), "max", (1,))
     kernels = [launch.function for launch in plan.launches]
     routines = {routine for kernel in kernels for routine in called_by(kernel)}
     sources = [printer.print_kernel(each, lambda f: f"f{id(f)}") for each in kernels]
     sources += [printer.print_routine(each, lambda f: f"f{id(f)}") for each in routines]
-    listings = [jit.assembly(source, machine) for source in (*sources, pool_source(machine))]
-    assert sum(expected in listing for listing in listings) >= 2
+    return [jit.assembly(source, machine) for source in (*sources, pool_source(machine))]
+
+
+AVX_512 = Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f")
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [
+        (Machine("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), "fmla"),
+        (Machine("arm64-apple-darwin", "apple-m1", "+neon"), "fmla"),
+        (AVX_512, "zmm"),
+        (Machine("x86_64-pc-windows-msvc", "haswell", "+avx"), "ymm"),
+    ],
+    ids=lambda value: getattr(value, "cpu", ""),
+)
+def test_kernels_compile_for_other_processors(machine, expected):
+    assert sum(expected in listing for listing in listings_for(machine)) >= 2
+
+
+def test_the_stack_is_aligned_for_the_widest_vector_stored_on_it():
+    aligned_store = re.compile(r"vmov(aps|apd|dqa\d+)\s+%zmm\d+, -?\d*\(%r[sb]p\)")
+    storing = [*filter(aligned_store.search, listings_for(AVX_512))]
+    assert storing
+    assert all(re.search(r"andq\s+\$-(64|128), %rsp", listing) for listing in storing)
 
 
 def workload():

@@ -5,6 +5,8 @@ A kernel is `void (ptr arguments, ptr slots, i64 first, i64 last, ptr scratch)` 
 two words that `Report` fills. A routine, which kernels call, takes its parameters directly.
 
 The last, partial vector of a lane loop is loaded whole, so all memory has `PADDING` to spare.
+Every access to a vector, but for a variable's, states its alignment: LLVM otherwise takes it to be
+the vector's size.
 
 Beside the portable operations there are `shuffle(a, b)`, whose attribute picks lanes from both,
 and `unless(value, rare, x)`: the C library's function of `x` in the lanes where `rare` holds.
@@ -84,7 +86,7 @@ class _Printer(Emitter):
         self.mask: Register | None = None
         # How many they are, where they are just the first few.
         self.prefix: Register | None = None
-        self.spill = self.emit(f"alloca [{lanes} x i64], align 32", Register("", "ptr"))
+        self.spill = self.emit(f"alloca [{lanes} x i64], align 64", Register("", "ptr"))
         for variable in function.variables:
             slot = typed(variable.dtype, lanes * variable.varying)
             self.registers[variable] = self.emit(f"alloca {slot.type}", Register("", "ptr"))
@@ -269,7 +271,7 @@ class _Printer(Emitter):
 
     def store_prefix(self, to: Register, value: Register, count: Register, align: Register) -> None:
         """By halves: on most processors a masked store is microcoded or missing."""
-        self.lines.append(f"store {value}, {self.spill}")
+        self.lines.append(f"store {value}, {self.spill}, align {align.name}")
         size = value.width
         while size := size // 2:
             with self.only_if(self.binary("icmp ne", self.binary("and", count, size), 0)):
