@@ -74,8 +74,9 @@ def test_burgers(run, tmp_path):
     solution = script("burgers")["exact"](*np.meshgrid(t, x))
     path = tmp_path / "solution.mat"
     scipy.io.savemat(path, {"t": t, "x": x, "usol": solution})
-    printed = run("burgers", path, "--steps", 3, "--points", 256, "--depth", 2)
-    assert printed["step 3"] < 0.3
+    # L-BFGS amplifies rounding: after fewer steps, the processor decides which side of 0.3 it is.
+    printed = run("burgers", path, "--steps", 8, "--points", 256, "--depth", 2)
+    assert printed["step 8"] < 0.3
 
 
 def test_the_computed_burgers_solution_is_the_published_one(data_dir):
