@@ -76,6 +76,38 @@ def test_interpolation_picks_the_neighbours_that_pytorch_does(mode):
         assert_close(F.interpolate(from_torch(x), **options), expected, what=f"{size} {options}")
 
 
+def test_a_small_image_that_doubles_does_so_evenly():
+    image = gl.tensor([[[[0.0, 10, 20]]]])
+    assert F.interpolate(image, scale_factor=(1, 2.1)).flatten().tolist() == [0, 0, 10, 10, 20, 20]
+
+
+# Among them are lengths that stay or double, and places that float32 and float64 round apart.
+RESIZINGS = [(3, 1.3), (3, 2.1), (6, 0.6), (6, 1.7), (26, 2.3), (2, 82), (14, 46), (26, 22)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("others", [(), (2,), (122,), (123,), (2, 2)], ids=str)
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "linear", "area"])
+def test_interpolation_in_every_rank(mode, others, dtype):
+    mode = ("", "bi", "tri")[len(others)] + mode if mode == "linear" else mode
+    for length, target in RESIZINGS:
+        options = {"mode": mode, "size": (*others, target)}
+        if isinstance(target, float):
+            options = {"mode": mode, "scale_factor": (*[1] * len(others), target)}
+        x = torch.randn(1, 1, *others, length, dtype=dtype, requires_grad=True)
+        expected = torch.nn.functional.interpolate(x, **options)
+        actual = F.interpolate(ours := from_torch(x), **options)
+        assert_close(actual, expected, what=f"{length} {options}")
+        if "nearest" in mode:
+            # PyTorch's backward may pick other neighbours than its forward did.
+            places = torch.arange(x.numel(), dtype=dtype).view(x.shape)
+            expected = x.take(torch.nn.functional.interpolate(places, **options).long())
+        seed = torch.randn_like(expected)
+        actual.backward(from_torch(seed))
+        expected.backward(seed)
+        assert_close(ours.grad, x.grad, what=f"gradient of {length} {options}")
+
+
 def test_recomputed_scale_factor():
     x = torch.randn(1, 2, 5, 7)
     compare("interpolate", x, None, (1.5, 0.6), "bilinear", recompute_scale_factor=True)

@@ -20,6 +20,8 @@ __all__ = ["interpolate"]
 
 _LINEAR = ("linear", "bilinear", "trilinear")
 _NEAREST = ("nearest", "nearest-exact")
+# Up to this height plus width of the result, PyTorch's CPU picks nearest pixels by another rule.
+_SMALL_IMAGE = 128
 
 
 @lru_cache(maxsize=256)
@@ -97,6 +99,12 @@ def interpolate(
         return adaptive_average(op, input, counts)
     x = input.to(float32) if input.dtype is uint8 and mode in _NEAREST else input
     require_floating(op, x)
+    precision = x.dtype.compute
+    if mode in _NEAREST and rank == 2 and sum(counts) <= _SMALL_IMAGE:
+        precision = float32
+        if mode == "nearest":
+            # A side that stays or doubles does so evenly, whatever factor led there.
+            factors = [0.0 if to in (n, 2 * n) else f for n, to, f in zip(sizes, counts, factors)]
     axes = zip(sizes, counts, factors)
-    tables = [_table(mode, *axis, bool(align_corners), x.dtype.compute) for axis in axes]
+    tables = [_table(mode, *axis, bool(align_corners), precision) for axis in axes]
     return resample(op, x, tables).to(input.dtype)
