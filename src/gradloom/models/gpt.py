@@ -25,6 +25,7 @@ from gradloom.parallel.placement import model_placements
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.creation import arange
 from gradloom.tensor.ops.exchange import from_numpy
+from gradloom.tensor.ops.limits import check_count
 
 _INITIAL_STD = 0.02
 _LINEARS = "c_attn", "c_proj", "c_fc"
@@ -117,6 +118,7 @@ class GPT(LanguageModel):
                 "GPT: expected a positive context, width, layers and heads, "
                 f"got {context}, {width}, {layers} and {heads}"
             )
+        check_count("GPT", "layers", layers)
         if width % heads:
             raise ValueError(f"GPT: expected heads to divide the width {width}, got {heads} heads")
         self.context = context

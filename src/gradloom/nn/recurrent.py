@@ -18,6 +18,7 @@ from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.layers.dropout import dropout
 from gradloom.tensor.ops.layers.recurrent import portable_layers, recurrent_layer, zero_padding
+from gradloom.tensor.ops.limits import check_count
 from gradloom.tensor.ops.matmul import autocast
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell"]
@@ -154,6 +155,7 @@ class RNNBase(_Recurrent):
     ) -> None:
         super().__init__(mode, input_size, hidden_size, bias)
         self._require_positive(num_layers=num_layers)
+        check_count(self._name, "layers", num_layers)
         if isinstance(dropout, bool) or not 0 <= dropout <= 1:
             raise ValueError(f"{self._name}: expected a dropout in [0, 1], got {dropout}")
         if dropout and num_layers == 1:

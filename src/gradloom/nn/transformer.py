@@ -18,6 +18,7 @@ from gradloom.nn.norms import LayerNorm
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.creation import full
 from gradloom.tensor.ops.layers.activations import gelu, relu
+from gradloom.tensor.ops.limits import check_count
 
 __all__ = [
     "Transformer",
@@ -136,6 +137,7 @@ class TransformerDecoderLayer(_Layer):
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
+        check_count(type(self).__name__, "layers", num_layers)
         self.layers = ModuleList(deepcopy(layer) for _ in range(num_layers))
         self.num_layers, self.norm = num_layers, norm
 
@@ -221,6 +223,7 @@ class Transformer(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
+        check_count("Transformer", "layers", max(num_encoder_layers, num_decoder_layers))
         options: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
 
         def built(custom: Module | None, stack: type, kind: type[_Layer], count: int) -> Any:

@@ -6,6 +6,7 @@ from gradloom.graph.dtypes import bool_
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
 from gradloom.tensor.ops.joining import cat
+from gradloom.tensor.ops.limits import check_count
 
 __all__ = ["cdist", "diff", "dist"]
 
@@ -27,7 +28,8 @@ def diff(
         return input.clone()
     parts = [part for part in (prepend, input, append) if part is not None]
     x = cat(parts, axis) if len(parts) > 1 else input
-    for _ in range(min(n, x.shape[axis])):
+    check_count("diff", "differences", order := min(n, x.shape[axis]))
+    for _ in range(order):
         later, earlier = (x.narrow(axis, start, x.shape[axis] - 1) for start in (1, 0))
         x = later ^ earlier if x.dtype is bool_ else later - earlier
     return x

@@ -14,6 +14,7 @@ from gradloom.kernels.pointwise import lower_map
 from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor, wrap
 from gradloom.tensor.dispatch import constant, empty, update
+from gradloom.tensor.ops.limits import check_count
 from gradloom.tensor.ops.views import integers, narrowed, selected
 from gradloom.tensor.ops.writes import make_view
 
@@ -129,6 +130,7 @@ def split(
     if not isinstance(split_size_or_sections, tuple | list):
         if sizes[0] < (1 if total else 0):
             raise ShapeError(f"split: expected a positive size, got {sizes[0]}")
+        check_count("split", "pieces", ceil_div(total, sizes[0] or 1))
         sizes = tuple(min(sizes[0], total - at) for at in range(0, total, sizes[0] or 1)) or (0,)
     if sum(sizes) != total or min(sizes, default=0) < 0:
         raise ShapeError(f"split: expected sizes that add up to {total}, got {list(sizes)}")
@@ -142,7 +144,9 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if chunks < 1:
         raise ShapeError(f"chunk: expected a positive count, got {chunks}")
     total = input._spec.shape[axis_of("chunk", dim, input.ndim, scalars=False)]
-    return split(input, ceil_div(total, chunks) or [0] * chunks, dim)
+    size = ceil_div(total, chunks)
+    check_count("chunk", "pieces", ceil_div(total, size) if size else chunks)
+    return split(input, size or [0] * chunks, dim)
 
 
 @method
@@ -156,11 +160,13 @@ def tensor_split(
         return split(input, [stop - start for start, stop in pairwise(cuts)], dim)
     if (count := indices_or_sections) < 1:
         raise ShapeError(f"tensor_split: expected a positive count, got {count}")
+    check_count("tensor_split", "pieces", count)
     return split(input, [total // count + (n < total % count) for n in range(count)], dim)
 
 
 @method
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     axis = axis_of("unbind", dim, input.ndim, scalars=False)
+    check_count("unbind", "pieces", input._spec.shape[axis])
     cuts = [selected(input._spec, axis, index) for index in range(input._spec.shape[axis])]
     return _pieces("unbind", input, cuts, stack, axis)

@@ -10,7 +10,8 @@ from gradloom.kernels.gather import lower_compact
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
 from gradloom.tensor.dispatch import launch
-from gradloom.tensor.ops.joining import stack
+from gradloom.tensor.ops.gathering import block_length
+from gradloom.tensor.ops.joining import cat, stack
 from gradloom.tensor.ops.lookup import take_rows
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.scans import cumsum
@@ -24,7 +25,14 @@ _coordinate = Elementwise("nonzero", lambda place, step, size: place // step % s
 def true_places(op: str, mask: Tensor) -> Tensor:
     """Where the flattened `mask` is true."""
     refuse_in_trace(f"{op} has a result whose shape depends on the data; use where() instead")
-    counts = cumsum(flat := mask.flatten(), 0)
+    flat = mask.flatten()
+    if (block := block_length(len(flat))) == len(flat):
+        return _compacted(op, flat)
+    return cat([_compacted(op, part) + n * block for n, part in enumerate(flat.split(block))])
+
+
+def _compacted(op: str, flat: Tensor) -> Tensor:
+    counts = cumsum(flat, 0)
     total = counts[-1].item() if len(counts) else 0
     return launch(op, lower_compact, (), [flat, counts], [counts._spec.like((total,))])[0]
 

@@ -12,8 +12,8 @@ from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes
 from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
-from gradloom.tensor.dispatch import constant, positions
-from gradloom.tensor.ops.gathering import counting, put_slices, resized, take_slices
+from gradloom.tensor.dispatch import constant, empty, positions
+from gradloom.tensor.ops.gathering import block_length, counting, put_slices, resized, take_slices
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.lookup import check_range, require_ids
 from gradloom.tensor.ops.pointwise import Elementwise
@@ -39,6 +39,22 @@ __all__ = [
 ]
 
 
+def _reversed(x: Tensor, axis: int) -> Tensor:
+    """`x`, which has no history, backwards along `axis`. A long axis goes block by block."""
+    size = x.shape[axis]
+    block = block_length(size)
+    ids = block - 1 - counting(x, block)
+    if block == size:
+        return take_slices("flip", x, axis, ids)
+    out = empty(x._spec.like())
+    for start in range(0, size, block):
+        # The last block overlaps the one before it, so that the same indices serve.
+        start = min(start, size - block)
+        source, target = x.narrow(axis, start, block), out.narrow(axis, size - block - start, block)
+        write("flip", target, take_slices("flip", source, axis, ids))
+    return out
+
+
 @method
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     """A copy with the order along each of `dims` reversed."""
@@ -47,9 +63,9 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     if len(set(flipped)) < len(flipped):
         raise ShapeError(f"flip: expected each dimension at most once, got {list(given)}")
     out = input.detach()
-    for axis, size in enumerate(input.shape):
+    for axis in range(input.ndim):
         if axis in flipped:
-            out = take_slices("flip", out, axis, size - 1 - counting(input, size))
+            out = _reversed(out, axis)
     return record("flip", out.clone(), [input], lambda grad, needs: [flip(grad, flipped)])
 
 
@@ -61,7 +77,7 @@ def roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     if len(shifts := integers("roll", (shifts,))) != len(dims):
         raise ShapeError(f"roll: expected a shift for each of {list(dims)}, got {list(shifts)}")
     for shift, dim in zip(shifts, dims):
-        size = input.size(dim)
+        size = input.shape[axis_of("roll", dim, input.ndim, scalars=False)]
         cut = -shift % max(size, 1)
         input = cat(input.split([cut, size - cut], dim)[::-1], dim)
     return input
@@ -116,6 +132,8 @@ def repeat_interleave(
         output_size = counts.sum().item()
     else:
         check_range(op, counts.sum(), output_size, output_size + 1, what="sum", error=ShapeError)
+    if repeats.numel() == 1 and size and output_size % size == 0:
+        return repeat_interleave(x, output_size // size, axis)
     ids = searchsorted(cumsum(counts, 0), counting(x, output_size), right=True)
     return take_slices(op, x, axis, ids)
 
@@ -123,7 +141,9 @@ def repeat_interleave(
 @method
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A view of the windows of `size`, `step` apart. Each window lies along a new last axis."""
-    spec, axis = self._spec, axis_of("unfold", dimension, self.ndim, scalars=False)
+    spec, axis = self._spec, axis_of("unfold", dimension, self.ndim)
+    if not self.ndim:
+        return unfold(self.view(1), 0, size, step)[0]
     length, stride = spec.shape[axis], spec.strides[axis]
     if not 0 <= size <= length or step < 1:
         raise ShapeError(
@@ -212,7 +232,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 @method
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices of zeros with the last dimension of `input` on a diagonal."""
-    side = input.size(-1) + abs(offset)
+    side = input.shape[axis_of("diag_embed", -1, input.ndim, scalars=False)] + abs(offset)
     out = filled(input._spec.like((*input.shape[:-1], side, side)), 0)
     write("diag_embed", diagonal(out, offset, -2, -1), input)
     return out.movedim((-2, -1), (dim1, dim2))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -11,6 +12,7 @@ from gradloom.graph.formats import contiguous_format, memory_format
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast, reshaped
 from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor, axis_of, method
+from gradloom.tensor.ops.limits import MAX_COUNT
 from gradloom.tensor.ops.writes import converted, filled, make_view, write
 
 __all__ = [
@@ -248,7 +250,8 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 def __iter__(self: Tensor) -> Iterator[Tensor]:
     if not self.ndim:
         raise TypeError("iter: expected a tensor with at least one dimension, got a scalar")
-    return iter(self.unbind(0))
+    runs = self.split(MAX_COUNT) if len(self) > MAX_COUNT else [self]
+    return chain.from_iterable(run.unbind(0) for run in runs)
 
 
 Tensor.T = property(lambda self: permute(self, [*reversed(range(self.ndim))]))  # type: ignore[attr-defined]

@@ -9,8 +9,9 @@ from gradloom.graph.spec import Shape, ShapeError
 from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.mode import switched
-from gradloom.tensor.ops.gathering import counting, take_slices
+from gradloom.tensor.ops.gathering import LONG_AXIS, counting, resized, take_slices
 from gradloom.tensor.ops.indexing import basic_index
+from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.pointwise import Elementwise, as_number
 from gradloom.tensor.ops.views import integers
 from gradloom.tensor.ops.writes import filled, write
@@ -43,6 +44,16 @@ def _with_constant(x: Tensor, pairs: Sequence[Shape], value: float) -> Tensor:
     return record("pad", out, [x], rule)
 
 
+def _margin(x: Tensor, axis: int, width: int, mode: str, at_end: bool) -> Tensor:
+    """The `width` slices that come before `x`, or after it."""
+    size = x.shape[axis]
+    if mode == "replicate":
+        return x.narrow(axis, size - 1 if at_end else 0, 1).expand(resized(x.shape, axis, width))
+    if mode == "reflect":
+        return x.narrow(axis, size - 1 - width if at_end else 1, width).flip(axis)
+    return x.narrow(axis, 0 if at_end else size - width, width)
+
+
 def _with_copies(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
     size = x.shape[axis]
     if mode == "circular" and min(before, after) < 0:
@@ -54,6 +65,10 @@ def _with_copies(x: Tensor, axis: int, before: int, after: int, mode: str) -> Te
             f"pad: expected {mode} padding of at most {limit} on dimension {axis} of "
             f"{list(x.shape)}, got ({before}, {after})"
         )
+    if size + before + after > LONG_AXIS:
+        kept = x.narrow(axis, max(-before, 0), size + min(before, 0) + min(after, 0))
+        first = _margin(x, axis, max(before, 0), mode, at_end=False)
+        return cat([first, kept, _margin(x, axis, max(after, 0), mode, at_end=True)], axis)
     places = counting(x, size + before + after) - before
     return take_slices("pad", x, axis, _SOURCES[mode](places, size))
 
