@@ -52,7 +52,9 @@ class Members:
 
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
-    _modules: dict[str, Module | None]
+    # Hidden from `typing.get_type_hints`, which could not find `Module`.
+    if TYPE_CHECKING:
+        _modules: dict[str, Module | None]
     _non_persistent_buffers_set: set[str]
     _module_hooks: dict[object, Hook]
     _training_flag: bool
@@ -171,8 +173,3 @@ class Members:
         self._non_persistent_buffers_set.discard(name)
         if not persistent:
             self._non_persistent_buffers_set.add(name)
-
-    def add_module(self, name: str, module: Module | None) -> None:
-        self._register_member("_modules", name, module)
-
-    register_module = add_module

@@ -65,6 +65,11 @@ class Module(Members):
         vars(copy).update(vars(self), **{table: vars(self)[table].copy() for table in tables})
         return copy
 
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register_member("_modules", name, module)
+
+    register_module = add_module
+
     # Walking the tree
 
     def named_children(self) -> Iterator[tuple[str, Module]]:

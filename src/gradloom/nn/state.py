@@ -9,7 +9,7 @@ import numpy as np
 
 from gradloom.nn.parameter import Parameter, marked_like
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.ops.exchange import from_numpy
+from gradloom.tensor.ops.exchange import adopted, from_numpy
 
 if TYPE_CHECKING:
     from gradloom.nn.module import Module
@@ -38,7 +38,7 @@ def own_state(module: Module) -> Iterator[tuple[str, Tensor]]:
 def _staged(value: Any, target: Tensor, assign: bool) -> Tensor:
     if isinstance(value, np.ndarray | np.generic):
         value = from_numpy(np.asarray(value))
-    if not isinstance(value, Tensor):
+    if not isinstance(value := adopted("load_state_dict", value), Tensor):
         raise TypeError(f"expected a Tensor or a NumPy array, got {type(value).__name__}")
     if value.shape != target.shape:
         raise ValueError(

@@ -14,6 +14,7 @@ from gradloom.graph.spec import ShapeError
 from gradloom.tensor.compile.trace import guard, refuse_in_trace
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import mode, no_grad
+from gradloom.tensor.ops.exchange import adopted
 from gradloom.tensor.ops.writes import converted
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
@@ -209,7 +210,7 @@ def _check_parameter(op: str, parameter: Any) -> None:
 
 
 def _copied_for(parameter: Tensor, value: Any) -> Any:
-    if isinstance(value, Tensor):
+    if isinstance(value := adopted("load_state_dict", value), Tensor):
         dtype = parameter.dtype.compute if value.is_floating_point() else value.dtype
         value = value.to(device=parameter.device, dtype=dtype, copy=True)
         spec = parameter._spec.packed(dtype)

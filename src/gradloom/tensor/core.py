@@ -67,13 +67,15 @@ class Tensor:
     _cell: Cell
     _spec: Spec
     _offset: int
-    # The gradient goes to output `_slot` of `_node`. Read both through `autograd.graph.node_of`.
-    _node: GradNode | None
-    _slot: int
     _grad: Tensor | None
-    # For a view, the tensor that owns the history, and that history when `_node` was made.
-    _base: Tensor | None
-    _base_node: GradNode | None
+    # Hidden from `typing.get_type_hints`, which could not find `GradNode`.
+    if TYPE_CHECKING:
+        # The gradient goes to output `_slot` of `_node`. Read both through `graph.node_of`.
+        _node: GradNode | None
+        _slot: int
+        # For a view, the tensor that owns the history, and that history when `_node` was made.
+        _base: Tensor | None
+        _base_node: GradNode | None
 
     # So that NumPy leaves `array + tensor` to us.
     __array_priority__ = 1000
@@ -180,6 +182,8 @@ def axis_of(op: str, dim: int, rank: int, scalars: bool = True) -> int:
     limit = rank or int(scalars)
     if not hasattr(dim, "__index__"):
         raise TypeError(f"{op}: expected an integer dimension, got {dim!r}")
+    if not limit:
+        raise IndexError(f"{op}: expected a tensor with at least one dimension, got a scalar")
     if not -limit <= dim < limit:
         raise IndexError(f"{op}: expected a dimension in [{-limit}, {limit - 1}], got {dim}")
     return int(dim) % limit

@@ -200,24 +200,28 @@ def _new(cls: type[Tensor], *args: Any, device: Any = None) -> Tensor:
 method(staticmethod(_new), "__new__")
 
 
-class _TensorType:
-    """Makes tensors of one type when called, and recognises them for `isinstance`."""
+class _TensorType(type):
+    """The metaclass of `FloatTensor` and its kin, which are classes so that annotations work."""
 
-    def __init__(self, name: str, dtype: DType) -> None:
-        self.name, self.dtype = f"gradloom.{name}Tensor", dtype
+    dtype: DType
 
-    def __call__(self, *args: Any, device: Any = None) -> Tensor:
-        return _constructed(self.dtype, args, device)
+    def __call__(cls, *args: Any, device: Any = None) -> Tensor:
+        return _constructed(cls.dtype, args, device)
 
-    def __instancecheck__(self, instance: Any) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is self.dtype
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
 
-    def __repr__(self) -> str:
-        return self.name
+    def __repr__(cls) -> str:
+        return f"gradloom.{cls.__name__}"
+
+
+def _tensor_type(name: str, dtype: DType) -> _TensorType:
+    doc = f"Makes {dtype.name} tensors when called, and recognises them for `isinstance`."
+    return _TensorType(f"{name}Tensor", (), {"dtype": dtype, "__doc__": doc})
 
 
 _NAMES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Byte", "Bool")
-_TYPES = {dtype: _TensorType(name, dtype) for name, dtype in zip(_NAMES, dtypes.TENSOR_TYPES)}
+_TYPES = {dtype: _tensor_type(name, dtype) for name, dtype in zip(_NAMES, dtypes.TENSOR_TYPES)}
 DoubleTensor, FloatTensor, HalfTensor, _, LongTensor, IntTensor, ByteTensor, BoolTensor = (
     _TYPES.values()
 )
@@ -226,7 +230,7 @@ DoubleTensor, FloatTensor, HalfTensor, _, LongTensor, IntTensor, ByteTensor, Boo
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """This tensor in `dtype` or, without one, the name of its type."""
     if dtype is None:
-        return _TYPES[self.dtype].name
+        return repr(_TYPES[self.dtype])
     return self.to(dtype=dtype.dtype if isinstance(dtype, _TensorType) else dtype)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradloom.graph.device import Device
-from gradloom.graph.dtypes import TENSOR_TYPES, DType, float32, float64
+from gradloom.graph.dtypes import TENSOR_TYPES, DType, bfloat16, float32, float64
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import DTypeError, Tensor, method, wrap
 from gradloom.tensor.dispatch import cell_of, from_host, new_cell, to_host
@@ -67,16 +67,40 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tens
     return tensor(data, dtype=dtype, device=device)
 
 
+def _in_own_type(op: str, array: np.ndarray) -> Tensor:
+    if array.dtype.name not in _FROM_NUMPY:
+        raise DTypeError(
+            f"{op}: expected an array of {', '.join(_FROM_NUMPY)}, got {array.dtype}; "
+            "convert it to one of these first"
+        )
+    return tensor(array)
+
+
 def from_numpy(ndarray: np.ndarray) -> Tensor:
     """A copy of a NumPy array, in the same type."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(ndarray).__name__}")
-    return tensor(ndarray)
+    return _in_own_type("from_numpy", ndarray)
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:
     """A copy of another library's array, which has `__dlpack__` and is in host memory."""
-    return tensor(np.from_dlpack(ext_tensor))
+    return _in_own_type("from_dlpack", np.from_dlpack(ext_tensor))
+
+
+def adopted(op: str, value: Any) -> Any:
+    """A copy of a PyTorch tensor as one of ours, in the same type. Anything else is left as it is.
+
+    It is known by its class's name, since PyTorch is never imported.
+    """
+    if ("torch", "Tensor") not in (
+        (each.__module__, each.__name__) for each in type(value).__mro__
+    ):
+        return value
+    if str(value.dtype) == "torch.bfloat16":
+        # PyTorch gives NumPy no bfloat16, and float32 holds it exactly.
+        return tensor(value.float().numpy(force=True), dtype=bfloat16)
+    return _in_own_type(op, value.numpy(force=True))
 
 
 def is_tensor(obj: Any) -> bool:

@@ -39,6 +39,8 @@ def as_number(op: str, value: Any) -> Any:
         return number
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if isinstance(value, Tensor):
+        raise TypeError(f"{op}: expected a number, got a Tensor; read it with item()")
     hint = "; convert it with gl.from_numpy" * isinstance(value, np.ndarray)
     raise TypeError(f"{op}: expected a Tensor or a number, got {type(value).__name__}{hint}")
 

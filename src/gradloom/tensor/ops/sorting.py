@@ -42,7 +42,7 @@ def _keys(x: Tensor, descending: bool = False) -> Tensor:
 
 def _order(op: str, x: Tensor, axis: int, descending: bool, count: int | None = None) -> Tensor:
     """The indices that sort `x` along `axis`, or the first `count` of them."""
-    shape = x._spec.shape if count is None else resized(x._spec.shape, axis, count)
+    shape = x._spec.shape if count is None or not x.ndim else resized(x._spec.shape, axis, count)
     if 0 in shape or not shape:
         return filled(x._spec.like(shape, int64), 0)
     keys = _keys(x.transpose(axis, -1), descending)
@@ -74,9 +74,9 @@ def sort(
 
 
 def _axis_holding(op: str, x: Tensor, dim: int, k: int, least: int) -> int:
-    axis = axis_of(op, dim, x.ndim, scalars=False)
-    if not least <= k <= x.shape[axis]:
-        raise ShapeError(f"{op}: expected k from {least} to {x.shape[axis]}, got {k}")
+    axis = axis_of(op, dim, x.ndim)
+    if not least <= k <= (size := x.shape[axis] if x.ndim else 1):
+        raise ShapeError(f"{op}: expected k from {least} to {size}, got {k}")
     return axis
 
 
@@ -98,6 +98,8 @@ def _one_of(op: str, x: Tensor, axis: int, indices: Tensor, keepdim: bool) -> Ex
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Extremes:
     """The `k`th smallest element along `dim`, counted from 1."""
     axis = _axis_holding("kthvalue", input, dim, k, 1)
+    if not input.ndim:
+        return sort(input)
     indices = _order("kthvalue", input, axis, False, k).narrow(axis, k - 1, 1)
     return _one_of("kthvalue", input, axis, indices, keepdim)
 
@@ -106,7 +108,9 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ext
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower middle element, or NaN if there is one. With `dim`, values and indices."""
     x = input.flatten() if dim is None else input
-    axis = axis_of("median", dim or 0, x.ndim, scalars=False)
+    axis = axis_of("median", dim or 0, x.ndim)
+    if not x.ndim:
+        return sort(x)
     if not (size := x.shape[axis]):
         raise ShapeError(f"median: expected at least one element, got shape {list(input.shape)}")
     order = _order("median", x, axis, False)
