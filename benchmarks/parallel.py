@@ -175,7 +175,8 @@ def main():
     options = parser.parse_args()
     if options.folder:
         world = parallel.init()
-        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[world.rank]])
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[world.rank]])
         gl.set_num_threads(1)
         result = PARTS[options.only[0]][0](world, options)
         if not world.rank:

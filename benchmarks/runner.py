@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -60,7 +59,13 @@ def save_weights(name, path, **sizes):
 
 def peak_megabytes():
     """Of this process alone: `ru_maxrss` on Linux starts at its parent's."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset / 1e6
     if sys.platform != "linux":
+        import resource
+
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) for line in status if "VmHWM" in line) * 1024 / 1e6

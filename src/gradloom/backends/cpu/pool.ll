@@ -7,7 +7,7 @@
 ; `pool.py` lays out the same structures.
 
 %Launch = type { ptr, ptr, i64, i64 }                  ; kernel, arguments, programs, pieces
-%Seat = type { i64, i64, ptr, ptr, [12 x i64] }        ; share, asleep, lock, scratch
+%Seat = type { i64, i64, ptr, ptr, i64, [11 x i64] }   ; share, asleep, lock, scratch, most spins
 %Pool = type {
   ptr, ptr, i64, i64, [12 x i64],                      ; launch, slots, chunks, threads, serial
   i64, [15 x i64],                                     ; chunks done
@@ -124,7 +124,7 @@ end:
   ret void
 }
 
-define void @work(ptr %pool, i64 %thread, i64 %patience) nounwind {
+define void @work(ptr %pool, i64 %thread) nounwind {
 entry:
   %seat = call ptr @seat(ptr %pool, i64 %thread)
   br label %watch
@@ -141,6 +141,8 @@ help:
 idle:
   call void @relax(i64 %spins)
   %spun = add i64 %spins, 1
+  %patience_at = getelementptr %Seat, ptr %seat, i64 0, i32 4
+  %patience = load atomic i64, ptr %patience_at monotonic, align 8
   %patient = icmp ult i64 %spun, %patience
   br i1 %patient, label %watch, label %sleep
 sleep:

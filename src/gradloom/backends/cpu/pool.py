@@ -14,13 +14,15 @@ import numpy as np
 
 from gradloom.backends.cpu.allocator import aligned_bytes
 from gradloom.backends.cpu.jit import Jit, keep_forever
-from gradloom.backends.cpu.machine import Machine
+from gradloom.backends.cpu.machine import Machine, is_rationed
 
 MAX_THREADS = 1024
 # About half a millisecond: long enough to bridge the Python between two eager ops.
 _SPINS_BEFORE_SLEEP = 16384
+# Where processor time is scarce, only long enough to bridge two launches of a replay.
+_RATIONED_SPINS = 1024
 # Offsets, in words, into `%Pool` and `%Seat`.
-_THREADS, _SEATS, _SEAT_WORDS, _LOCK, _SCRATCH = 3, 32, 16, 2, 3
+_THREADS, _SEATS, _SEAT_WORDS, _LOCK, _SCRATCH, _SPINS = 3, 32, 16, 2, 3, 4
 
 
 def pool_source(machine: Machine) -> str:
@@ -60,7 +62,7 @@ class Pool:
         self.replay = ctypes.CFUNCTYPE(*signature)(replay)
         # For short work: winning the GIL back from a busy thread takes milliseconds.
         self.replay_keeping_gil = ctypes.PYFUNCTYPE(*signature)(replay)
-        self._work = ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_int64)(work)
+        self._work = ctypes.CFUNCTYPE(None, c_void_p, c_int64)(work)
         self._scratch_bytes = scratch_bytes
         self.threads = threads
         self._start_afresh()
@@ -89,8 +91,10 @@ class Pool:
 
     def staff(self) -> None:
         """Bring the workers to `threads`. They start only when there is work to share."""
+        spins = _RATIONED_SPINS if is_rationed(self.threads) else _SPINS_BEFORE_SLEEP
+        self._words[_SEATS + _SPINS :: _SEAT_WORDS] = spins
         while (thread := self._seated) < self.threads:
             self._add_seat()
-            arguments = self.address, thread, _SPINS_BEFORE_SLEEP
+            arguments = self.address, thread
             threading.Thread(None, self._work, f"gradloom-{thread}", arguments, daemon=True).start()
         self._words[_THREADS] = self.staffed = self.threads
