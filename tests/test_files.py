@@ -145,6 +145,39 @@ def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
     assert os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_what_a_killed_save_leaves_is_removed_by_the_next(path):
+    # The system ends the process in the middle of the write, as `kill -9` would.
+    code = """
+import resource, signal, sys, gradloom as gl, numpy as np
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
+gl.save({"a": np.ones(2**16)}, sys.argv[1])
+"""
+    assert subprocess.run([sys.executable, "-B", "-c", code, path.with_name("a")]).returncode < 0
+    assert os.listdir(path.parent)
+    gl.save({}, path)
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_save_leaves_that_of_a_live_process_alone(path):
+    code = "import sys, gradloom as gl; gl.save({}, sys.argv[1])"
+    with atomic_path(path) as temporary:
+        temporary.write_text("mine")
+        subprocess.run([sys.executable, "-c", code, path], check=True)
+    assert path.read_text() == "mine"
+
+
+def test_saving_needs_no_locks(path, monkeypatch):
+    def unsupported(*_, **__):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr("filelock.lock_descriptor", unsupported)
+    gl.save({"a": 1}, path)
+    assert gl.load(path) == {"a": 1}
+
+
 def test_bad_paths_and_endless_nesting(path):
     with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
         gl.load(path)

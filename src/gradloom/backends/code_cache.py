@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,10 +34,5 @@ class CodeCache:
     def put(self, key: str, code: bytes) -> None:
         with suppress(OSError):
             self.directory.mkdir(parents=True, exist_ok=True, mode=0o700)
-            handle, temporary = tempfile.mkstemp(dir=self.directory)
-            try:
-                with os.fdopen(handle, "wb") as file:
-                    file.write(_digest(key, code) + code)
-                os.replace(temporary, self.directory / key)
-            finally:
-                Path(temporary).unlink(missing_ok=True)
+            # In place, so that a kill leaves no temporary file. `get` rejects half an entry.
+            (self.directory / key).write_bytes(_digest(key, code) + code)
