@@ -145,6 +145,19 @@ def test_damaged_and_foreign_files_are_refused_by_name(tiny):
         GPT.from_pretrained(tiny)
 
 
+def test_a_cached_sharded_model_loads_offline(tiny, tmp_path, monkeypatch):
+    entry, commit = tmp_path / "cache" / "models--someone--tiny", "0" * 40
+    theirs(tiny).save_pretrained(snapshot := entry / "snapshots" / commit, max_shard_size="20KB")
+    (entry / "refs").mkdir()
+    (entry / "refs" / "main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(entry.parent))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert_same_logits(GPT.from_pretrained("someone/tiny"), theirs(tiny), np.array([[1, 2, 3]]))
+    (snapshot / "model.safetensors.index.json").unlink()
+    with pytest.raises(OSError, match=r"model\.safetensors cannot be downloaded"):
+        GPT.from_pretrained("someone/tiny")
+
+
 def assert_export_opens(gradloom, text, tolerance=1e-4):
     folder = gradloom("export", "run", "--format", "hf").strip()
     recipe, tokenizer = Recipe.read(Path("run")), transformers.AutoTokenizer.from_pretrained(folder)

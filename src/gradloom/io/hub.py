@@ -8,6 +8,10 @@ from pathlib import Path
 from gradloom.graph.extras import require
 
 
+class _NotCachedError(OSError):
+    """The Hub is out of reach, so nobody can say whether the model has the file."""
+
+
 class Repository:
     """A folder, or else the Hub's model of that name, whose files are downloaded once."""
 
@@ -17,7 +21,20 @@ class Repository:
         if folder.is_file():
             raise NotADirectoryError(f"{self.name} is a file; name the folder that holds the model")
 
-    def find(self, file: str) -> Path | None:
+    def find(self, *files: str) -> Path | None:
+        """The first of `files` that the model has. Offline, the first that is in the cache."""
+        failures = []
+        for file in files:
+            try:
+                if path := self._find(file):
+                    return path
+            except _NotCachedError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        return None
+
+    def _find(self, file: str) -> Path | None:
         if self.folder is not None:
             return path if (path := self.folder / file).is_file() else None
         if self.name[:1] in ("", ".", "~") or os.path.isabs(self.name):
@@ -33,7 +50,8 @@ class Repository:
                 "you read"
             ) from error
         except (OSError, errors.HTTPError) as error:
-            raise OSError(
+            kind = _NotCachedError if isinstance(error, errors.LocalEntryNotFoundError) else OSError
+            raise kind(
                 f"{self.name!r} is no folder, and its {file} cannot be downloaded: {error}"
             ) from error
 

@@ -156,9 +156,9 @@ class Weights(ExitStack):
 
 def _weight_files(repository: Repository) -> tuple[Path, list[Path]]:
     """The file that lists the tensors, and those that hold them."""
-    if path := repository.find(WEIGHTS):
-        return path, [path]
-    if path := repository.find(_INDEX):
+    if path := repository.find(WEIGHTS, _INDEX):
+        if path.name == WEIGHTS:
+            return path, [path]
         listed = read_json(path).get("weight_map")
         names = {str(name) for name in listed.values()} if isinstance(listed, dict) else set()
         if not names or any(Path(name).name != name for name in names):
