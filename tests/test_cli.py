@@ -46,8 +46,10 @@ def test_how_a_file_was_saved_does_not_change_the_run(gradloom):
     assert results("a") == results("b") == results("c")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_a_stopped_run_resumes_to_the_bits_of_an_unbroken_one(gradloom, stop):
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+def test_a_stopped_run_resumes_to_the_bits_of_an_unbroken_one(gradloom, name):
+    stop = getattr(signal, name)
     options = [*SMALL, "--dropout", 0.1, "--checkpoint-every", 7, "--validate-every", 10]
     command = [sys.executable, "-m", "gradloom", "train", "a.txt", "--out", "broken", *options]
     command += ["--steps", 10**9]
@@ -187,6 +189,25 @@ def test_users_text_stays_text(gradloom):
 def test_a_run_is_named_after_its_text(gradloom):
     gradloom("train", "a.txt", "--steps", 2, *SMALL)
     assert len(records("runs/a")) == 2
+
+
+def test_the_version(gradloom):
+    assert gradloom("--version") == f"gradloom {gl.__version__}\n"
+
+
+def test_a_folder_is_told_what_train_takes(gradloom):
+    Path("books").mkdir()
+    message = gradloom("train", "a.txt", "books/", fails=True)
+    assert "books is a folder; `gradloom train` takes one or more text files" in message
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(("name", "is_told"), [("data.CSV", True), ("data.txt", False)])
+def test_a_table_is_said_to_be_read_as_plain_text(gradloom, capsys, name, is_told):
+    Path(name).write_text("1,2,3\n" * 40)
+    with pytest.raises(SystemExit, match="0"):
+        main(list(map(str, ["train", name, "--steps", 1, *SMALL])))
+    assert (f"reading {name} as plain text" in capsys.readouterr().err) == is_told
 
 
 def test_devices(gradloom):

@@ -1,6 +1,7 @@
 """`mpiexec gradloom train`, on this host."""
 
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -66,8 +67,10 @@ def test_adapters_on_a_sharded_pretrained_model(gradloom):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_a_stopped_rank_ends_the_job_and_leaves_a_whole_checkpoint(gradloom, stop):
+@pytest.mark.skipif(os.name == "nt", reason="needs signals")
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+def test_a_stopped_rank_ends_the_job_and_leaves_a_whole_checkpoint(gradloom, name):
+    stop = getattr(signal, name)
     script = """
 import os, pathlib, gradloom.cli, gradloom.parallel
 pathlib.Path(f"rank-{gradloom.parallel.init().rank}").write_text(str(os.getpid()))
@@ -85,6 +88,14 @@ gradloom.cli.main()
     gradloom("train", "a.txt", "--out", "run", "--resume", "--steps", steps)
     gradloom("train", *GPT, "--out", "one", "--steps", steps)
     assert_same_run("run", "one")
+
+
+def test_ranks_replace_a_run(gradloom):
+    shutil.copytree(FIXTURES / "run-format-1", "run")
+    train(2, "a.txt", *SMALL, "--out", "run", "--steps", 2, "--tensor-parallel", 2, "--overwrite")
+    assert len(records("run")) == 2
+    assert not list(Path("run").glob(".*"))
+    assert gradloom("generate", "run", "--prompt", "le", "--length", 1).startswith("le")
 
 
 def test_an_error_of_all_ranks_is_reported_once(gradloom):

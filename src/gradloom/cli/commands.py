@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from gradloom import parallel
+from gradloom import __version__, parallel
 from gradloom.cli import ranks
 from gradloom.cli.devices import list_devices
 from gradloom.cli.export import export as export_run
@@ -20,7 +20,7 @@ from gradloom.cli.settings import (
     Settings,
     option_name,
 )
-from gradloom.cli.terminal import note
+from gradloom.cli.terminal import note, show
 from gradloom.cli.train import train as train_run
 from gradloom.data.bpe import MIN_VOCAB_SIZE
 
@@ -54,10 +54,28 @@ def _setting(name: str, help: str, **limits: Any) -> Any:
     )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        show(f"gradloom {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_show_version, is_eager=True, help="Print the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 @app.command()
 def train(
     invocation: typer.Context,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Text to learn from.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Plain text to learn from.")],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The run directory. Default: runs/ and the file's name."),

@@ -10,12 +10,29 @@ import numpy as np
 
 from gradloom.cli.recipe import Recipe
 from gradloom.cli.settings import MAX_HELD_OUT, Settings
+from gradloom.cli.terminal import note
 from gradloom.data.bpe import BytePairs
 from gradloom.data.corpus import Corpus, load_corpus
 from gradloom.io.hub import Repository
 from gradloom.models import huggingface
 from gradloom.train.directory import CONFIG
 from gradloom.train.progress import TextProgress
+
+# Whoever names such a file may expect its columns, records or markup to be understood.
+_STRUCTURED = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".html")
+
+
+def check_files(files: list[Path]) -> None:
+    if folder := next(filter(Path.is_dir, files), None):
+        raise ValueError(
+            f"{folder} is a folder; `gradloom train` takes one or more text files, such as "
+            f"{folder / '*.txt'}"
+        )
+    if structured := [f for f in files if f.suffix.lower() in _STRUCTURED and f.exists()]:
+        note(
+            f"reading {listed(structured)} as plain text: the model learns to continue the text, "
+            "and knows nothing of columns or fields"
+        )
 
 
 def listed(files: list[Path]) -> str:
@@ -74,4 +91,7 @@ def _read(files: list[Path], settings: Settings, pairs: BytePairs | None, shown:
             kind, size = settings.tokens, settings.vocab_size
             return load_corpus(files, settings.encoding, kind, size, pairs, progress)
     except UnicodeError as error:
-        raise ValueError(f"{error}; name its encoding with --encoding") from None
+        raise ValueError(
+            f"{error}; `gradloom train` reads only plain text: if it is that, name its encoding "
+            "with --encoding"
+        ) from None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +13,9 @@ from gradloom.data import bpe
 from gradloom.models import GPT, LanguageModel, RecurrentLM, add_lora, merge_lora
 from gradloom.models.huggingface import Sizes
 from gradloom.train.directory import CONFIG, WEIGHTS, CheckpointError, RunDirectory
+
+# Under other values of these, the same weights would be another model or none.
+_ARCHITECTURE = ("model", "tokens", "width", "layers", "heads", "lora")
 
 
 class Recipe(NamedTuple):
@@ -29,6 +34,31 @@ class Recipe(NamedTuple):
             **({"sizes": self.sizes._asdict()} if self.sizes else {}),
             **bpe.to_config(self.tokenizer),
         }
+
+    def labels(self) -> dict[str, Any]:
+        """What gives the weights their meaning, and so is stored with them."""
+        vocabulary = json.dumps(list(self.tokenizer.vocabulary)).encode()
+        return {
+            **{name: getattr(self.settings, name) for name in _ARCHITECTURE},
+            "sizes": self.sizes._asdict() if self.sizes else None,
+            "vocabulary_sha256": hashlib.sha256(vocabulary).hexdigest(),
+        }
+
+    def require_own(self, directory: Path, file: str) -> None:
+        """Refuse a file that was saved under another recipe. One without labels passes."""
+        saved = RunDirectory(directory).read_labels(file)
+        differences = [
+            "the vocabulary differs"
+            if name == "vocabulary_sha256"
+            else f"{name} was {saved[name]!r}, and is now {value!r}"
+            for name, value in self.labels().items()
+            if saved.get(name, value) != value
+        ]
+        if differences:
+            raise CheckpointError(
+                f"{directory / CONFIG} was edited, or is of another run than {file}: "
+                + "; ".join(differences)
+            )
 
     @classmethod
     def read(cls, directory: Path) -> Recipe:
@@ -66,6 +96,7 @@ class Recipe(NamedTuple):
     def trained_model(self, directory: Path) -> LanguageModel:
         """The run's result in evaluation mode, with any adapters merged."""
         weights = RunDirectory(directory).read_weights()
+        self.require_own(directory, WEIGHTS)
         model = self.build_model(weights_follow=True)
         try:
             model.load_state_dict(weights)

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import importlib.util
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gradloom import optim, parallel
 from gradloom.cli.generate import SAMPLE_LENGTH, SAMPLE_TEMPERATURE, continuation
-from gradloom.cli.preparation import listed, prepared
+from gradloom.cli.preparation import check_files, listed, prepared
 from gradloom.cli.ranks import Options, Ranks, arrange
 from gradloom.cli.recipe import Recipe
 from gradloom.cli.settings import Settings
 from gradloom.cli.terminal import show
 from gradloom.data.text import RandomWindows, consecutive_windows, split
+from gradloom.io import atomic_path
 from gradloom.models import LanguageModel, huggingface, merge_lora
 from gradloom.parallel.shard import whole_size
 from gradloom.tensor.ops.random import manual_seed
 from gradloom.train import EarlyStopping, Trainer
-from gradloom.train.directory import CONFIG, PLOT, WEIGHTS, RunDirectory
+from gradloom.train.directory import CHECKPOINT, CONFIG, PLOT, WEIGHTS, RunDirectory
 
 
 def train(
@@ -30,14 +32,38 @@ def train(
     resume: bool,
     overwrite: bool,
 ) -> None:
-    ranks = arrange(options)
+    ranks, directory = arrange(options), RunDirectory(out)
+    with ExitStack() as held:
+        with ranks.world.sharing_errors():
+            if ranks.grid.is_leader:
+                check_files(files)
+                _check_destination(out, resume, overwrite)
+                # Before the run is read, and before a long text is tokenised in vain.
+                held.enter_context(directory.claim())
+                if not (resume or overwrite) and directory.holds_run():
+                    raise ValueError(f"{out} already holds a run; pass --resume or --overwrite")
+        _train(files, directory, given, ranks, options.shard_optimizer, resume, overwrite)
+
+
+def _train(
+    files: list[Path],
+    directory: RunDirectory,
+    given: dict[str, Any],
+    ranks: Ranks,
+    shard_optimizer: bool,
+    resume: bool,
+    overwrite: bool,
+) -> None:
+    out = directory.path
     world, place, leads = ranks.world, ranks.device, ranks.grid.is_leader
     # The leader goes first, so that the others find its downloads and its tokens in the caches.
     for is_own_turn in (leads, not leads):
         with world.sharing_errors():
             if is_own_turn:
-                _check_destination(out, resume, overwrite)
-                recipe, ids = prepared(files, given, Recipe.read(out) if resume else None, leads)
+                if stored := Recipe.read(out) if resume else None:
+                    stored.require_own(out, CHECKPOINT)
+                recipe, ids = prepared(files, given, stored, leads)
+    directory.labels = recipe.labels()
     settings, tokenizer = recipe.settings, recipe.tokenizer
     training, held_out = split(ids, settings.val_fraction)
     runs = set(world.all_gather_object((replace(settings, pretrained=""), recipe.text_sha256)))
@@ -52,10 +78,10 @@ def train(
                 f"tokens, and --context {settings.context} needs {settings.context + 1}"
             )
         manual_seed(settings.seed)
-        follow = resume and RunDirectory(out).has_saved()
+        follow = resume and directory.has_saved()
         cut: dict[str, Any] = {"group": ranks.grid.tensor, "shares": ranks.tensor_shares}
         model = recipe.build_model(weights_follow=follow, **cut).to(place)
-    trainer = _build_trainer(model, settings, ranks, options.shard_optimizer)
+    trainer = _build_trainer(model, settings, ranks, shard_optimizer)
     validation = consecutive_windows(held_out, settings.batch_size, settings.context, place)
     if settings.pretrained and not resume:
         ranks.note(f"validating the pretrained model on {len(held_out):,} tokens")
@@ -66,7 +92,7 @@ def train(
         validation=validation,
         validate_every=settings.validate_every,
         early_stopping=EarlyStopping(settings.patience) if settings.patience else None,
-        directory=out,
+        directory=directory,
         checkpoint_every=settings.checkpoint_every,
         config=recipe.to_config(),
         resume=resume,
@@ -95,8 +121,6 @@ def _check_destination(out: Path, resume: bool, overwrite: bool) -> None:
         and not (out / CONFIG).exists()
     ):
         raise ValueError(f"{out} holds a Hugging Face model, whose weights a run would replace")
-    if not (resume or overwrite) and RunDirectory(out).holds_run():
-        raise ValueError(f"{out} already holds a run; pass --resume or --overwrite")
 
 
 def _build_trainer(
@@ -132,4 +156,5 @@ def _plot(records: list[dict[str, float]], path: Path) -> None:
         axes.plot(*zip(*points), style, label=label, linewidth=1)
     axes.set(xlabel="step", ylabel="loss (nats per token)")
     axes.legend()
-    figure.savefig(path, dpi=120)
+    with atomic_path(path) as temporary:
+        figure.savefig(temporary, format="png", dpi=120)

@@ -136,6 +136,16 @@ def read(path: Path, name: str, as_tensor: Any, read_part: Any = None, verify: b
         raise damaged(name, error) from None
 
 
+def read_labels(path: Path) -> dict[str, Any]:
+    """Those of the `Labelled` dict in a file, if it holds one. Only the header is read."""
+    with TensorFile(path) as file:
+        text = file.metadata.get(_METADATA_KEY)
+    try:
+        return dict(json.loads(text)["value"].get("labels", {})) if text else {}
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise damaged(str(path), error) from None
+
+
 def _flat(file: TensorFile, arrays: Arrays, as_tensor: Any) -> dict[str, Any]:
     """Another program's file, which may hold a type that no tensor has."""
     tensors = {}

@@ -1,7 +1,7 @@
 """Nested containers as JSON, with their arrays set aside by name.
 
 None, booleans, integers, strings, finite floats and lists stand for themselves. Anything else is an
-object with one key, which names its kind.
+object whose first key names its kind.
 """
 
 from __future__ import annotations
@@ -18,6 +18,14 @@ from gradloom.tensor.core import Tensor
 
 MAX_DEPTH = 64
 Arrays = dict[str, np.ndarray]
+
+
+class Labelled(dict[str, Any]):
+    """A dict whose file also holds `labels`, which are JSON. It loads as a plain dict."""
+
+    def __init__(self, items: Mapping[str, Any], labels: dict[str, Any]) -> None:
+        super().__init__(items)
+        self.labels = labels
 
 
 def _set_aside(array: np.ndarray, path: tuple[Any, ...], arrays: Arrays) -> str:
@@ -48,7 +56,7 @@ def encode(value: Any, arrays: Arrays, path: tuple[Any, ...] = ()) -> Any:
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, Mapping):
         pairs = [[encode(x, arrays, (*path, pair[0])) for x in pair] for pair in value.items()]
-        return {"dict": pairs}
+        return {"dict": pairs} | ({"labels": value.labels} if isinstance(value, Labelled) else {})
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, DType):

@@ -6,24 +6,30 @@ import functools
 import json
 import math
 import os
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gradloom.io import FileFormatError, atomic_path, load
+from gradloom.io.atomic import flush_directory
+from gradloom.io.files import read_labels
 from gradloom.io.json_file import read_json, write_json
+from gradloom.io.structure import Labelled
 from gradloom.parallel.files import Placements, load_parts, save_parts
 from gradloom.parallel.grid import Grid
 from gradloom.tensor.core import Tensor
 from gradloom.train.board import EVENTS
+from gradloom.train.lock import exclusive
 
 FORMAT_VERSION = 1
 CONFIG, LOG, PLOT, BOARD = "run.json", "metrics.jsonl", "loss.png", "tensorboard"
 WEIGHTS, CHECKPOINT = "model.safetensors", "checkpoint.safetensors"
-# In the order of their removal: weights never outlive their checkpoint.
 FILES = (PLOT, WEIGHTS, CHECKPOINT, LOG, CONFIG)
+DRAFT, ACCEPTED = ".draft-run", ".accepted-run"
 
 
 class CheckpointError(RuntimeError):
@@ -48,53 +54,113 @@ def _by_the_leader(method: Callable[..., None]) -> Callable[..., None]:
     return change
 
 
-class RunDirectory:
-    """`placements` says, for each file, which of its tensors this rank has only a part of."""
+class RunDirectory(os.PathLike[str]):
+    """Changes need `claim()` first. A run that replaces another is written to `DRAFT`.
 
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        grid: Grid | None = None,
-        placements: dict[str, Placements] | None = None,
-    ) -> None:
-        self.path, self.grid = Path(path), grid or Grid()
-        self._placements = placements or {CHECKPOINT: {}, WEIGHTS: {}}
+    Once it has a checkpoint, one rename to `ACCEPTED` makes it the directory's run, and then its
+    files move up. Readers look there first, so a kill at any moment leaves one whole run.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self.grid = Path(path), Grid()
+        # For each file, which of its tensors this rank has only a part of.
+        self.placements: dict[str, Placements] = {CHECKPOINT: {}, WEIGHTS: {}}
+        # Stored with the weights, to say what they belong to.
+        self.labels: dict[str, Any] = {}
+        self.is_draft = self._is_claimed = False
         # Each checkpoint carries the log, so that the two agree after any crash.
         self._log = bytearray()
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def destination(self) -> Path:
+        """Where this run's files are written for now."""
+        return self.path / DRAFT if self.is_draft else self.path
+
+    def _source(self, name: str) -> Path:
+        return waiting if (waiting := self.path / ACCEPTED / name).exists() else self.path / name
+
     def holds_run(self) -> bool:
-        return any((self.path / name).exists() for name in FILES)
+        return any(self._source(name).exists() for name in FILES)
 
     def has_saved(self) -> bool:
-        return any((self.path / name).exists() for name in (CHECKPOINT, WEIGHTS))
+        return any(self._source(name).exists() for name in (CHECKPOINT, WEIGHTS))
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Keep every other run out of the directory. Claims on one object may nest."""
+        with ExitStack() as held:
+            with self.grid.sharing_errors():
+                if self.grid.is_leader and not self._is_claimed:
+                    if self.path.exists() and not self.path.is_dir():
+                        raise NotADirectoryError(f"{self.path} is a file; a run needs a directory")
+                    held.enter_context(exclusive(self.path))
+                    self._is_claimed = True
+                    held.callback(self._release)
+            yield
+
+    def _release(self) -> None:
+        self._is_claimed = False
+        if self.is_draft:
+            shutil.rmtree(self.path / DRAFT, ignore_errors=True)
 
     @_by_the_leader
-    def clear(self, overwrite: bool) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise NotADirectoryError(f"{self.path} is a file; a run needs a directory")
+    def start_afresh(self, overwrite: bool) -> None:
         if self.holds_run() and not overwrite:
             raise FileExistsError(
                 f"{self.path} already holds a run; pass resume=True or overwrite=True"
             )
-        for events in self.path.glob(f"{BOARD}/{EVENTS}*"):
-            events.unlink()
-        for name in FILES:
-            (self.path / name).unlink(missing_ok=True)
+        self.is_draft = self.holds_run()
+        if not self.is_draft:
+            self._remove_events()
 
     @_by_the_leader
     def begin(self, config: dict[str, Any], records: list[dict[str, float]]) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        # What a kill in the middle of a write leaves behind.
-        for name in FILES:
-            for stale in self.path.glob(f".{name}.*.tmp"):
-                stale.unlink()
-        write_json({"format": FORMAT_VERSION, "config": config}, self.path / CONFIG)
+        self._tidy_after_a_kill()
+        self.destination.mkdir(exist_ok=True)
+        write_json({"format": FORMAT_VERSION, "config": config}, self.destination / CONFIG)
         self._write_log(records)
+
+    def _tidy_after_a_kill(self) -> None:
+        self._move_accepted_up()
+        temporaries = [each for name in FILES for each in self.path.glob(f".{name}.*.tmp")]
+        for stale in (*temporaries, *self.path.glob(DRAFT)):
+            shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
+
+    @_by_the_leader
+    def accept_draft(self) -> None:
+        if self.is_draft:
+            (self.path / DRAFT).rename(self.path / ACCEPTED)
+            self.is_draft = False
+            flush_directory(self.path)
+            self._move_accepted_up()
+
+    def _move_accepted_up(self) -> None:
+        """May be cut short anywhere and done again. Two runs' files never lie side by side."""
+        if not (accepted := self.path / ACCEPTED).exists():
+            return
+        # The config moves first, so while it is here, all that is above is the old run's.
+        if (accepted / CONFIG).exists():
+            self._remove_events()
+            for name in (PLOT, WEIGHTS, CHECKPOINT, LOG):
+                (self.path / name).unlink(missing_ok=True)
+            (accepted / CONFIG).replace(self.path / CONFIG)
+            flush_directory(self.path)
+        for file in [*filter(Path.is_file, accepted.rglob("*"))]:
+            (target := self.path / file.relative_to(accepted)).parent.mkdir(exist_ok=True)
+            shutil.move(file, target)
+        shutil.rmtree(accepted)
+
+    def _remove_events(self) -> None:
+        for events in self.path.glob(f"{BOARD}/{EVENTS}*"):
+            events.unlink()
 
     def read_config(self) -> dict[str, Any]:
         if self.path.is_file():
             raise CheckpointError(f"{self.path} is a file; name the directory that holds the run")
-        if not (path := self.path / CONFIG).exists():
+        if not (path := self._source(CONFIG)).exists():
             raise CheckpointError(f"there is no run in {self.path}: {CONFIG} is missing")
         try:
             header = read_json(path)
@@ -111,7 +177,7 @@ class RunDirectory:
 
     def _write_log(self, records: list[dict[str, float]]) -> None:
         self._log = bytearray().join(map(_line, records))
-        with atomic_path(self.path / LOG) as temporary:
+        with atomic_path(self.destination / LOG) as temporary:
             temporary.write_bytes(self._log)
 
     write_log = _by_the_leader(_write_log)
@@ -120,10 +186,10 @@ class RunDirectory:
     def append_log(self, record: dict[str, float]) -> None:
         self._log += (line := _line(record))
         try:
-            with (self.path / LOG).open("ab") as file:
+            with (self.destination / LOG).open("ab") as file:
                 file.write(line)
         except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self.path / LOG)) from None
+            raise OSError(error.errno, error.strerror, str(self.destination / LOG)) from None
 
     def write_checkpoint(self, state: dict[str, Any]) -> None:
         self._save({**state, "log": np.frombuffer(bytes(self._log), np.uint8)}, CHECKPOINT)
@@ -147,14 +213,22 @@ class RunDirectory:
     def read_weights(self) -> dict[str, Tensor]:
         return self._load(WEIGHTS)
 
+    def read_labels(self, name: str) -> dict[str, Any]:
+        """The `labels` that a file was saved with; none if there is no such file."""
+        try:
+            return read_labels(path) if (path := self._source(name)).exists() else {}
+        except FileFormatError as error:
+            raise CheckpointError(str(error)) from error
+
     def _save(self, content: dict[str, Any], name: str) -> None:
-        save_parts(content, self.path / name, self._placements[name], self.grid)
+        content = Labelled(content, self.labels) if self.labels else content
+        save_parts(content, self.destination / name, self.placements[name], self.grid)
 
     def _load(self, name: str) -> dict[str, Any]:
-        if not (path := self.path / name).exists():
+        if not (path := self._source(name)).exists():
             raise CheckpointError(f"{path} is missing")
         try:
-            parts = self._placements[name]
+            parts = self.placements[name]
             content = load_parts(path, parts, self.grid) if parts else load(path)
         except FileFormatError as error:
             raise CheckpointError(str(error)) from error

@@ -59,10 +59,11 @@ class Run:
             return
         if resume and overwrite:
             raise ValueError("Trainer.fit: expected resume or overwrite, got both")
-        # A config that is no JSON must fail before an earlier run is cleared.
+        # A config that is no JSON must fail on every rank, and before anything is written.
         json.dumps(config)
+        self.closing.enter_context(self.directory.claim())
         if not resume:
-            self.directory.clear(overwrite)
+            self.directory.start_afresh(overwrite)
         else:
             with self.grid.sharing_errors():
                 stored = self.directory.read_config()
@@ -76,7 +77,7 @@ class Run:
                 )
         self.directory.begin(config, self.records)
         if self.board is not None:
-            self.board.open(self.directory.path / BOARD, len(self.records) + 1)
+            self.board.open(self.directory.destination / BOARD, len(self.records) + 1)
             self.closing.callback(self.board.close)
 
     def _restore(self, directory: RunDirectory, state: dict[str, Any]) -> None:
@@ -176,6 +177,15 @@ class Run:
         self.directory.write_checkpoint({**state, "best": vars(self.best)})
         self.saved_step = len(self.records)
         self.directory.write_weights((self.stopping and self.best.weights) or state["model"])
+        self._replace_old_run(self.directory)
+
+    def _replace_old_run(self, directory: RunDirectory) -> None:
+        # Windows cannot move a folder in which a file is open.
+        if board := self.board if directory.is_draft else None:
+            board.close()
+        directory.accept_draft()
+        if board:
+            board.open(directory.path / BOARD, len(self.records) + 1)
 
     def _require_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):

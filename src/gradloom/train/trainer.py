@@ -128,9 +128,10 @@ class Trainer:
             checkpoint_every or validate_every,
             Board() if tensorboard and leads else None,
         )
-        run.open(dict(config or {}), resume, overwrite)
-        with Display(len(run.records), steps, progress and leads) as display, run.closing:
-            run.train(display)
+        with run.closing:
+            run.open(dict(config or {}), resume, overwrite)
+            with Display(len(run.records), steps, progress and leads) as display:
+                run.train(display)
         return run.records
 
     def _directory(self, path: str | os.PathLike[str]) -> RunDirectory:
@@ -140,8 +141,11 @@ class Trainer:
             **model_placements(model, grid, "best.weights."),
             **state_placements(self._stepper.optimizer, grid, "optimizer."),
         }
-        placements: Any = {CHECKPOINT: in_checkpoint, WEIGHTS: model_placements(model, grid)}
-        return RunDirectory(path, grid, placements)
+        # The command line brings its own, which it has claimed and given labels.
+        directory = path if isinstance(path, RunDirectory) else RunDirectory(path)
+        directory.grid = grid
+        directory.placements = {CHECKPOINT: in_checkpoint, WEIGHTS: model_placements(model, grid)}
+        return directory
 
     def _check_validation(
         self, validation: Iterable[Any] | None, every: int | None, rule: EarlyStopping | None
