@@ -3,8 +3,9 @@
 import importlib as _importlib
 from typing import Any as _Any
 
-# These two only attach methods to `Tensor`.
+# These attach methods to `Tensor`, or a hook to Python.
 import gradloom.tensor.autograd.methods
+import gradloom.tensor.interrupts
 import gradloom.tensor.ops.operators  # noqa: F401
 from gradloom import autograd
 from gradloom.graph.device import Device as device

@@ -228,7 +228,7 @@ class _Batches:
         if loader.num_workers:
             threads = 1 if loader._is_stream else loader.num_workers
             self._pool = ThreadPoolExecutor(threads, "gradloom-loader")
-            self._run = _initialising(loader.worker_init_fn)
+            self._run = _initialising(loader.worker_init_fn, epoch.seed)
 
     def __iter__(self) -> _Batches:
         return self
@@ -272,14 +272,15 @@ class _Batches:
             self._pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _initialising(initialise: Callable[[int], None] | None) -> Callable[[Any], Any]:
+def _initialising(initialise: Callable[[int], None] | None, seed: int) -> Callable[[Any], Any]:
     """Runs jobs, after `initialise` in each new thread, whose errors reach the caller as theirs."""
     thread, numbers = threading.local(), itertools.count()
 
     def run(job: Callable[[], Any]) -> Any:
         if initialise is not None and not vars(thread):
-            # Under a generator of its own, so that seeding here leaves the main thread's alone.
-            _drawing_from(Generator(), initialise, next(numbers))
+            # A seed for each worker and epoch. Those above the epoch's belong to its batches.
+            worker = next(numbers)
+            _drawing_from(_stream((seed - 1 - worker) % 2**64), initialise, worker)
             thread.is_ready = True
         return job()
 

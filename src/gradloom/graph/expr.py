@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from gradloom.graph.dtypes import DType
+from gradloom.graph.locks import fork_safe_lock
 from gradloom.graph.scalar import Scalar
 
 
@@ -22,10 +23,11 @@ class Expr(Scalar):
     def __new__(cls, op: str, args: tuple[Expr, ...] = (), attribute: Any = None) -> Expr:
         # By repr, because 0, 0.0 and -0.0 are equal and NaN is not.
         key = (op, *map(id, args), repr(attribute))
-        expr = _interned.get(key)
-        if expr is None:
-            expr = _interned[key] = super().__new__(cls)
+        if (expr := _interned.get(key)) is None:
+            expr = super().__new__(cls)
             expr.op, expr.args, expr.attribute = op, args, attribute
+            with _interning:
+                expr = _interned.setdefault(key, expr)
         return expr
 
     def apply(self, op: str, args: tuple[Any, ...], attribute: Any) -> Expr:
@@ -35,6 +37,7 @@ class Expr(Scalar):
 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_interning = fork_safe_lock()
 
 # In a fused store, the value that the kernel itself computed.
 RESULT = Expr("result")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from sys import getrefcount
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from gradloom.graph.device import Device
@@ -13,7 +15,7 @@ from gradloom.graph.spec import Spec
 class Buffer:
     """A flat array. In a graph each buffer is written once, by one node."""
 
-    __slots__ = ("device", "dtype", "holders", "literal", "memory", "replaces", "size")
+    __slots__ = ("_pin", "claim", "device", "dtype", "literal", "memory", "replaces", "size")
 
     def __init__(
         self,
@@ -32,12 +34,25 @@ class Buffer:
         self.replaces = replaces
         # The number that a one-element constant holds, for the compiler to fold.
         self.literal: float | None = None
-        # How many cells share this buffer. A write to a shared buffer copies it first.
-        self.holders = 0
+        # Whatever needs the present contents refers to this, so that Python does the counting.
+        self.claim = object()
+
+    @property
+    def holders(self) -> int:
+        """How many need the present contents. A write to a shared buffer copies it first."""
+        return getrefcount(self.claim) - _UNCLAIMED
+
+    def pin(self) -> None:
+        """Keep the present contents for as long as the buffer lives."""
+        self._pin = self.claim
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+
+# What `getrefcount` says of an attribute that nothing else refers to.
+_UNCLAIMED = (lambda owner: getrefcount(owner.claim))(SimpleNamespace(claim=object()))
 
 
 class Ref(NamedTuple):

@@ -9,7 +9,7 @@ from gradloom.graph.device import Device
 from gradloom.graph.spec import Shape
 from gradloom.tensor.core import Tensor, wrap
 from gradloom.tensor.mode import mode, switched
-from gradloom.tensor.ops.random import Generator, default_generator
+from gradloom.tensor.ops.random import Generator, resolved
 
 # From the shape of a draw: the axis that is cut, where this part starts on it, and its whole size.
 Cut = Callable[[Shape], tuple[int, int, int] | None]
@@ -19,11 +19,11 @@ class PartGenerator(Generator):
     """Draws from `base`, which advances as it would for the whole."""
 
     def __init__(self, base: Generator | None, cut: Cut) -> None:
-        self.base, self.cut = base or mode.generator or default_generator, cut
+        self.base, self.cut = resolved(base), cut
         super().__init__(self.base.device)
 
-    def manual_seed(self, seed: int) -> Generator:
-        return self.base.manual_seed(seed)
+    def _owner(self) -> Generator:
+        return self.base._owner()
 
     def _draw(self, device: Device, shape: Shape) -> tuple[Tensor, Tensor]:
         if (cut := self.cut(shape)) is None:

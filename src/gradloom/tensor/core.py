@@ -21,21 +21,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Cell:
     """What aliasing tensors share. Cells may share a buffer in turn, until one of them writes."""
 
-    __slots__ = ("__weakref__", "buffer", "origin")
+    __slots__ = ("__weakref__", "buffer", "claim", "origin")
 
     def __init__(self, buffer: Buffer) -> None:
-        self.buffer = buffer
-        buffer.holders += 1
+        self.buffer, self.claim = buffer, buffer.claim
         # In a trace, the user's line that made it.
         self.origin: str | None = None
 
     def hold(self, buffer: Buffer) -> None:
-        buffer.holders += 1
-        self.buffer.holders -= 1
-        self.buffer = buffer
-
-    def __del__(self) -> None:
-        self.buffer.holders -= 1
+        self.buffer, self.claim = buffer, buffer.claim
 
 
 class Size(tuple[int, ...]):

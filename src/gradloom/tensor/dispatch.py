@@ -15,6 +15,7 @@ from gradloom.compiler.steps import step_of
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType, int32, position
 from gradloom.graph.expr import argument
+from gradloom.graph.locks import fork_safe_lock
 from gradloom.graph.nodes import Buffer, Node, Ref
 from gradloom.graph.spec import Shape, Spec, dense
 from gradloom.kernels.host import lower_host_call, lower_transfer
@@ -24,6 +25,9 @@ from gradloom.tensor.core import Cell, Tensor, wrap
 from gradloom.tensor.mode import mode
 
 COPY = (argument(0),)
+# Held from reading a tensor to writing it, since a write may move the whole cell to a new buffer,
+# and another thread's write to the old one would be lost.
+lock = fork_safe_lock()
 
 
 def cell_of(tensor: Tensor) -> Cell:
@@ -51,7 +55,8 @@ def empty(spec: Spec) -> Tensor:
 
 def snapshot(tensor: Tensor) -> Tensor:
     """The tensor's present value, without history. Nothing is copied until either is written."""
-    return wrap(new_cell(cell_of(tensor).buffer), tensor._spec, tensor._offset)
+    with lock:
+        return wrap(new_cell(cell_of(tensor).buffer), tensor._spec, tensor._offset)
 
 
 def launch(
@@ -85,14 +90,15 @@ def update(
         mode.trace.add(label, op, attributes, inputs, targets, in_place=True)
         return
     inputs = list(inputs)
-    for target in targets:
-        cell = target._cell
-        for place, x in enumerate(inputs):
-            if x is not None and x._cell is cell and _overlap_unevenly(x, target):
-                # This sends the write to a copy, so the kernel cannot read what it has written.
-                inputs[place] = snapshot(x)
-        make_exclusive(cell)
-    _run(label, op, attributes, inputs, targets)
+    with lock:
+        for target in targets:
+            cell = target._cell
+            for place, x in enumerate(inputs):
+                if x is not None and x._cell is cell and _overlap_unevenly(x, target):
+                    # This sends the write to a copy, so the kernel cannot read what it has written.
+                    inputs[place] = snapshot(x)
+            make_exclusive(cell)
+        _run(label, op, attributes, inputs, targets)
 
 
 def _overlap_unevenly(a: Tensor, b: Tensor) -> bool:
@@ -190,8 +196,9 @@ def escaped_error(op: str) -> RuntimeError:
 def from_host(array: np.ndarray, dtype: DType, device: Device) -> Tensor:
     """A contiguous copy of `array`, whose NumPy type is that of `dtype`."""
     buffer = Buffer(device, dtype, array.size, backends[device].upload(array))
-    # In a trace it is a constant that every replay starts from.
-    buffer.holders += mode.trace is not None
+    if mode.trace is not None:
+        # It is a constant that every replay starts from.
+        buffer.pin()
     return wrap(new_cell(buffer), dense(device, dtype, array.shape))
 
 
@@ -218,7 +225,6 @@ def _constant(number: float, zero: object, dtype: DType, device: Device) -> Tens
         array = np.array(number, dtype.numpy)
     buffer = Buffer(device, dtype, 1, backends[device].upload(array))
     buffer.literal = array.item()
-    buffer.holders += 1
     return wrap(_ConstantCell(buffer), dense(device, dtype, ()))
 
 
@@ -244,12 +250,17 @@ def device_fault(device: Device) -> Tensor | None:
 @lru_cache
 def _fault(backend: Any, device: Device) -> Tensor:
     buffer = Buffer(device, int32, 1, backend.fault)
-    buffer.holders += 1
     return wrap(_ConstantCell(buffer), dense(device, int32, ()))
 
 
 class _ConstantCell(Cell):
+    """Its buffer always counts as shared, so nothing writes to it."""
+
     __slots__ = ()
+
+    def __init__(self, buffer: Buffer) -> None:
+        super().__init__(buffer)
+        buffer.pin()
 
 
 def is_constant(cell: Cell) -> bool:

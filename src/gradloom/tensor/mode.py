@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gradloom.graph.device import CPU
 
@@ -30,16 +29,41 @@ class Mode(threading.local):
 
 
 mode = Mode()
+_PER_THREAD = "grad_enabled", "autocast", "trace", "generator", "moments"
+Result = TypeVar("Result")
 
 
-@contextmanager
-def switched(**settings: Any) -> Iterator[None]:
-    before = {name: getattr(mode, name) for name in settings}
-    vars(mode).update(settings)
+class switched:
+    """Some of this thread's switches, set for the length of a block."""
+
+    __slots__ = ("_before", "_settings")
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+
+    def __enter__(self) -> None:
+        self._before = {name: getattr(mode, name) for name in self._settings}
+        # An operator, since Ctrl-C could strike after a call, with nobody yet to switch back.
+        own = mode.__dict__
+        own |= self._settings
+
+    def __exit__(self, *exception: object) -> None:
+        own = mode.__dict__
+        own |= self._before
+
+
+def restoring(function: Callable[..., Result], *args: Any) -> Result:
+    """`function(*args)`. If that raises, all of this thread's switches go back to what they were.
+
+    Ctrl-C can strike as a `with` block is being left, and skip its `__exit__`.
+    """
+    own = mode.__dict__
+    before = {name: getattr(mode, name) for name in _PER_THREAD}
     try:
-        yield
-    finally:
-        vars(mode).update(before)
+        return function(*args)
+    except BaseException:
+        own |= before
+        raise
 
 
 def untraced() -> Any:

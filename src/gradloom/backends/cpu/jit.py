@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import os
 import sys
-import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -15,14 +13,11 @@ import llvmlite.binding as llvm
 
 from gradloom.backends.code_cache import CodeCache
 from gradloom.backends.cpu.machine import Machine
+from gradloom.graph.locks import fork_safe_lock
 
 # JITLink keeps code beside its constants, which allows the faster small code model.
 _USE_JIT_LINK = sys.platform != "win32"
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
+_lock = fork_safe_lock()
 
 
 @cache

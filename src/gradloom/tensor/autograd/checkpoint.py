@@ -94,7 +94,7 @@ class _Rerun:
         self.kwargs = {name: _flattened(arg, inputs) for name, arg in kwargs.items()}
         self.inputs = list(map(_own_copy, inputs))
         self.moment = Moment()
-        self.moment.note([default_generator._state()])
+        self.moment.note([default_generator._owner()._state()])
         self.description: list[Any] = []
         self.leaves: set[GradNode] = set()
         self.kept: list[Saved] = []

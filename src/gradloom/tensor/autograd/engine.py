@@ -9,7 +9,8 @@ from typing import Any
 from gradloom.graph.spec import ShapeError, Spec
 from gradloom.tensor.autograd.graph import Edge, GradNode, Leaf, edge_of
 from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.mode import mode, switched
+from gradloom.tensor.dispatch import lock
+from gradloom.tensor.mode import mode, restoring, switched
 from gradloom.tensor.ops.writes import arranged_like, filled
 
 
@@ -159,12 +160,13 @@ def _fitted(label: str, grad: Tensor, edge: Edge) -> Tensor:
 def accumulate(tensor: Tensor, grad: Tensor) -> None:
     if mode.trace is not None:
         tensor = mode.trace.stand_in(tensor)
-    if (total := tensor.grad) is None:
-        tensor.grad = arranged_like(grad, tensor)
-    elif mode.grad_enabled:
-        tensor.grad = total + grad
-    else:
-        total.add_(grad)
+    with lock:
+        if (total := tensor.grad) is None:
+            tensor.grad = arranged_like(grad, tensor)
+        elif mode.grad_enabled:
+            tensor.grad = total + grad
+        else:
+            total.add_(grad)
 
 
 def _as_tuple(op: str, tensors: Any) -> tuple[Tensor, ...]:
@@ -228,7 +230,8 @@ def backward(
             accumulate(tensor, grad)
 
     retain = create_graph if retain_graph is None else retain_graph
-    propagate(seeds, None if owners is None else list(owners), deliver, retain, create_graph)
+    targets = None if owners is None else list(owners)
+    restoring(propagate, seeds, targets, deliver, retain, create_graph)
 
 
 def grad(
@@ -251,7 +254,7 @@ def grad(
     targets = _edges("grad", "input", inputs)
     found: dict[Edge, Tensor] = {}
     retain = create_graph if retain_graph is None else retain_graph
-    propagate(seeds, targets, found.__setitem__, retain, create_graph)
+    restoring(propagate, seeds, targets, found.__setitem__, retain, create_graph)
     for number, (edge, tensor) in enumerate(zip(targets, inputs)):
         if edge not in found and materialize_grads:
             found[edge] = filled(tensor._spec.packed(), 0).requires_grad_(create_graph)

@@ -19,7 +19,8 @@ from gradloom.tensor.compile.recording import Recording
 from gradloom.tensor.compile.trace import Trace, compile_error
 from gradloom.tensor.compile.tree import flatten, others, unflatten
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.mode import mode, set_grad_enabled, switched
+from gradloom.tensor.dispatch import lock
+from gradloom.tensor.mode import mode, restoring, set_grad_enabled, switched
 
 _MAX_RECORDINGS = 32
 _MISSES_BEFORE_WARNING = 8
@@ -75,10 +76,12 @@ class CompiledFunction:
         arguments: list[Tensor] = []
         structure = flatten((args, kwargs), arguments)
         key = structure, mode.grad_enabled, mode.autocast, mode.device
-        entry, inputs = self._find(key, arguments)
-        for moment in mode.moments:
-            moment.note(inputs[len(arguments) :])
-        tensors = entry.recording.replay(inputs)
+        # From the guards to the end of the replay, no other thread may change an input.
+        with lock:
+            entry, inputs = self._find(key, arguments)
+            for moment in mode.moments:
+                moment.note(inputs[len(arguments) :])
+            tensors = entry.recording.replay(inputs)
         results = tensors[: entry.result_count]
         entry.backward.attach(inputs, results, tensors[entry.result_count :])
         for view, of in entry.views:
@@ -108,7 +111,7 @@ class CompiledFunction:
                 cause = cause or inputs
         if self._entries:
             self._count_miss(cause or _key_difference(self._entries[0].key, key))
-        entry, inputs = self._trace(key, arguments)
+        entry, inputs = restoring(self._trace, key, arguments)
         self._entries = [entry, *self._entries[: _MAX_RECORDINGS - 1]]
         return entry, inputs
 

@@ -18,7 +18,7 @@ from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast_shapes
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import Cell, Tensor, method, require_tensor
-from gradloom.tensor.dispatch import from_host
+from gradloom.tensor.dispatch import from_host, lock
 from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.exchange import tensor
@@ -258,7 +258,8 @@ def _assign(x: Tensor, index: tuple[Any, ...], value: Any, add: bool) -> None:
 
 @method
 def __setitem__(self: Tensor, index: Any, value: Any) -> None:
-    _assign(self, _as_tuple(index), value, add=False)
+    with lock:
+        _assign(self, _as_tuple(index), value, add=False)
 
 
 @method
@@ -267,7 +268,8 @@ def index_put_(
 ) -> Tensor:
     """`self[indices] = values`. With `accumulate` they are added, once for each repeat."""
     require_tensor("index_put_", values, *indices)
-    _assign(self, tuple(indices), values, accumulate)
+    with lock:
+        _assign(self, tuple(indices), values, accumulate)
     return self
 
 

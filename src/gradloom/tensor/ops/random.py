@@ -23,6 +23,7 @@ from gradloom.tensor.dispatch import (
     cell_of,
     from_host,
     launch,
+    lock,
     new_cell,
     positions,
     snapshot,
@@ -88,19 +89,25 @@ class Generator:
         self._seed = 0
         self._counter: Tensor | None = None
 
+    def _owner(self) -> Generator:
+        """The generator whose seed and counter this one's methods mean."""
+        return self
+
     def _start(self) -> Tensor:
         return from_host(np.array(_scrambled(self._seed), np.uint64).view(np.int64), int64, CPU)
 
     def _state(self) -> Tensor:
-        if self._counter is None:
-            with untraced():
-                self._counter = self._start()
-        return self._counter
+        with lock:
+            if self._counter is None:
+                with untraced():
+                    self._counter = self._start()
+            return self._counter
 
     def manual_seed(self, seed: int) -> Generator:
-        state = self._state()
-        self._seed = int(seed) & _WORD
-        state.copy_(self._start())
+        owner = self._owner()
+        state = owner._state()
+        owner._seed = int(seed) & _WORD
+        state.copy_(owner._start())
         return self
 
     def seed(self) -> int:
@@ -110,24 +117,25 @@ class Generator:
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:
-        return self._seed
+        return self._owner()._seed
 
     def get_state(self) -> Tensor:
-        return self._state().clone()
+        return self._owner()._state().clone()
 
     def set_state(self, new_state: Tensor) -> Generator:
         if not isinstance(new_state, Tensor) or new_state.dtype is not int64 or new_state.ndim:
             raise TypeError("set_state: expected what get_state() returned")
-        self._state().copy_(new_state)
+        self._owner()._state().copy_(new_state)
         return self
 
     def _draw(self, device: Device, shape: Shape) -> tuple[Tensor, Tensor]:
         if prod(shape) > 1 << 32:
             raise ShapeError(f"random: expected at most 2**32 elements a draw, got {list(shape)}")
-        counter = snapshot(state := self._state())
-        for moment in mode.moments:
-            moment.note([state])
-        cell_of(state).hold(after := _advanced(counter))
+        with lock:
+            counter = snapshot(state := self._state())
+            for moment in mode.moments:
+                moment.note([state])
+            cell_of(state).hold(after := _advanced(counter))
         if device is not CPU:
             counter = _mirrored(counter, after, device)
         return positions(device, shape), counter
@@ -150,20 +158,39 @@ def _mirrored(counter: Tensor, after: Buffer, device: Device) -> Tensor:
     return mirror
 
 
-default_generator = Generator()
-default_generator._seed = int.from_bytes(os.urandom(8))
+class _DefaultGenerator(Generator):
+    """The process's generator or, inside a loader, that of the batch."""
+
+    def _owner(self) -> Generator:
+        return resolved(None)._owner()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a generator of its own."""
+        return Generator, (), vars(self._owner())
+
+
+_process_generator = Generator()
+_process_generator._seed = int.from_bytes(os.urandom(8))
+default_generator: Generator = _DefaultGenerator()
+
+
+def resolved(generator: Generator | None) -> Generator:
+    """The generator that a `generator=` argument means here."""
+    if generator is None or generator is default_generator:
+        return mode.generator or _process_generator
+    if not isinstance(generator, Generator):
+        raise TypeError(f"random: expected a Generator, got {type(generator).__name__}")
+    return generator
 
 
 def draw(device: Device, shape: Shape, generator: Generator | None = None) -> tuple[Tensor, Tensor]:
     """The operands of `random_bits` for one new draw of `shape`."""
-    if not isinstance(generator, Generator | None):
-        raise TypeError(f"random: expected a Generator, got {type(generator).__name__}")
-    return (generator or mode.generator or default_generator)._draw(device, shape)
+    return resolved(generator)._draw(device, shape)
 
 
 def manual_seed(seed: int) -> Generator:
     """Restart the default generator from `seed`."""
-    return (mode.generator or default_generator).manual_seed(seed)
+    return default_generator.manual_seed(seed)
 
 
 seed, initial_seed = default_generator.seed, default_generator.initial_seed

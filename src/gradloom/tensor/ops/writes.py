@@ -14,7 +14,16 @@ from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes
 from gradloom.kernels.pointwise import lower_map
 from gradloom.tensor.autograd.graph import Leaf, node_of, record, tracks
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
-from gradloom.tensor.dispatch import COPY, cell_of, constant, launch, positions, snapshot, update
+from gradloom.tensor.dispatch import (
+    COPY,
+    cell_of,
+    constant,
+    launch,
+    lock,
+    positions,
+    snapshot,
+    update,
+)
 from gradloom.tensor.mode import mode, switched
 from gradloom.tensor.ops.pointwise import apply_formula, as_number
 
@@ -179,7 +188,8 @@ def write(op: str, target: Tensor, value: Tensor, derived: bool = False) -> Tens
     # The whole cell changes, so it can simply hold another buffer.
     if not (_same_layout(value._spec, spec) and _fills_buffer(value)):
         (value,) = launch(op, lower_map, (cast(argument(0), spec.dtype),), [value], [spec])
-    cell_of(target).hold(cell_of(value).buffer)
+    with lock:
+        cell_of(target).hold(cell_of(value).buffer)
     return target
 
 
@@ -213,11 +223,12 @@ def in_place(function: Callable[..., Tensor], *names: str) -> Callable[..., Tens
     @wraps(function)
     def written(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         require_tensor(name, self)
-        result = function(self, *args, **kwargs)
-        kinds = result.dtype.kind, self.dtype.kind
-        if kinds in (("float", "int"), ("float", "bool"), ("int", "bool")):
-            raise DTypeError(f"{name}: a result of {result.dtype} cannot be stored in {self.dtype}")
-        return write(name, self, result, derived=True)
+        with lock:
+            result = function(self, *args, **kwargs)
+            new, old = result.dtype, self.dtype
+            if (new.kind, old.kind) in (("float", "int"), ("float", "bool"), ("int", "bool")):
+                raise DTypeError(f"{name}: a result of {new} cannot be stored in {old}")
+            return write(name, self, result, derived=True)
 
     written.__name__ = name
     return method(written, name, *names)
