@@ -2,6 +2,7 @@
 
 A model is traced at many input sizes (`axes`), and those traces are read side by side (`lockstep`),
 so that each number which differs between them becomes a formula of the input's shape (`sizes`).
+An axis stays fixed if the user's Python decides anything by its size (`decisions`).
 """
 
 from __future__ import annotations

@@ -7,6 +7,7 @@ from itertools import chain, combinations, islice
 from random import Random
 
 from gradloom.io.onnx.builder import Builder, Value
+from gradloom.io.onnx.decisions import refuse_decisions
 from gradloom.io.onnx.errors import Escaped, ExportError, Unfaithful
 from gradloom.io.onnx.lockstep import Lockstep, divergence
 from gradloom.io.onnx.serialize import serialized
@@ -36,6 +37,10 @@ def _near(size: int) -> list[int]:
     return sorted({2, 3, *run, size + 16, size + 32, *multiples, *larger} - {0, 1})
 
 
+def _size(group: Group, shapes: Shapes) -> int:
+    return shapes[group[0][0]][group[0][1]]
+
+
 class _Search:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
@@ -43,7 +48,7 @@ class _Search:
         self.traces: dict[Shapes, Traced | None] = {subject.shapes: subject.trace(subject.shapes)}
 
     def original(self, group: Group) -> int:
-        return self.subject.shapes[group[0][0]][group[0][1]]
+        return _size(group, self.subject.shapes)
 
     def shapes(self, setting: Setting) -> Shapes:
         sizes = {place: size for group, size in setting.items() for place in group}
@@ -139,12 +144,27 @@ class _Search:
                             f"at a size of {n} the model runs other ops, from {fork} on"
                         )
                     fitted.append(base | {group: n})
+        self.refuse_decisions(base)
         contents = serialized(*self.translated(fitted), type(self.subject.model).__name__)
         trials += [held_out, *({group: n} for group, n in held_out.items())]
         verify(
             self.subject, contents, [(self.shapes(s), t) for s in trials if (t := self.trace(s))]
         )
         return contents
+
+    def refuse_decisions(self, base: Setting) -> None:
+        """Raise if the user's Python decides anything by the size of a group of `base`."""
+        singles = [group for group in base if self.trace(base | {group: 1})]
+        traces = {
+            shapes: traced
+            for shapes, traced in self.traces.items()
+            if traced and shapes == self.shapes({group: _size(group, shapes) for group in base})
+        }
+        axes = [
+            ({shapes: _size(group, shapes) for shapes in traces}, self.shapes(base | {group: 1}))
+            for group in singles
+        ]
+        refuse_decisions(self.subject, traces, self.shapes(base), axes)
 
     def translated(self, settings: Sequence[Setting]) -> tuple[Builder, list[Value]]:
         return translate(Lockstep([t for t in map(self.trace, settings) if t]), self.names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from itertools import chain
@@ -15,6 +15,7 @@ import numpy as np
 from gradloom.graph.nodes import Buffer, Node, Ref
 from gradloom.graph.spec import Shape
 from gradloom.io.onnx.errors import Escaped, ExportError
+from gradloom.io.onnx.reads import Read, intercepting_reads
 from gradloom.nn.evaluating import evaluating
 from gradloom.nn.module import Module
 from gradloom.tensor.compile.hazards import refuse_escapes
@@ -35,6 +36,8 @@ class Traced(NamedTuple):
     outputs: dict[str, Ref]
     # The buffer with memory behind each that stands for a tensor from outside.
     real: dict[Buffer, Buffer]
+    # The sizes that the user's code has read.
+    reads: dict[Read, int]
 
 
 def _flattened(tree: Any) -> tuple[Any, list[Tensor]]:
@@ -133,9 +136,14 @@ class Subject:
             raise ExportError(f"expected the model to return tensors, got {type(result).__name__}")
         return {name: x for name, x in found.items() if name not in self.inputs}
 
-    def trace(self, shapes: Shapes) -> Traced:
-        """Nothing is allocated or computed, so a large size costs no more than a small one."""
-        traced = self._traced(trace := Trace(), shapes)
+    def trace(self, shapes: Shapes, hand_out: Callable[[Read, int], Any] | None = None) -> Traced:
+        """Nothing is allocated or computed, so a large size costs no more than a small one.
+
+        `hand_out` replaces each size that the user's code reads. Without it they are recorded.
+        """
+        reads: dict[Read, int] = {}
+        with intercepting_reads(hand_out or reads.setdefault):
+            traced = self._traced(trace := Trace(), shapes, reads)
         cells = trace.cells
         del trace
         try:
@@ -144,7 +152,7 @@ class Subject:
             raise Escaped(str(error).removeprefix("gl.compile: ")) from None
         return traced
 
-    def _traced(self, trace: Trace, shapes: Shapes) -> Traced:
+    def _traced(self, trace: Trace, shapes: Shapes, reads: dict[Read, int]) -> Traced:
         def refs(tensors: dict[str, Tensor]) -> dict[str, Any]:
             return {name: trace.ref(x) for name, x in tensors.items()}
 
@@ -160,7 +168,7 @@ class Subject:
             if shadow.buffer is not initial:
                 self._refuse_write(self.names.get(cell))
         real = {initial: cell.buffer for cell, (_, initial) in trace.shadows.items()}
-        return Traced(inputs, _needed(trace.nodes, list(outputs.values())), outputs, real)
+        return Traced(inputs, _needed(trace.nodes, list(outputs.values())), outputs, real, reads)
 
     @staticmethod
     def _refuse_write(name: str | None) -> None:
