@@ -29,6 +29,7 @@ ALWAYS = "losses:known", "layers:twenty"
                 "losses:faults",
                 "layers:tied",
                 "models:gpt",
+                "replicas:same_shapes",
                 "nccl",
             ),
         ),
@@ -98,6 +99,46 @@ world = gl.parallel.init().split(3)
 assert (world.rank, world.size) == (0, 1) and "mpi4py" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.fixture
+def launched_with(monkeypatch):
+    """`parallel.init()` as if for the first time, with some variables set."""
+
+    def init(**variables):
+        monkeypatch.setattr(parallel.world, "_world", None)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        return parallel.init()
+
+    return init
+
+
+@pytest.mark.parametrize(
+    ("rank", "size", "advice"),
+    [
+        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "srun --mpi=pmi2"),
+        ("FLUX_TASK_RANK", "FLUX_JOB_SIZE", "mpiexec"),
+        ("RANK", "WORLD_SIZE", "mpiexec"),
+    ],
+)
+def test_processes_that_mpi_cannot_join_are_refused(launched_with, rank, size, advice):
+    with pytest.raises(RuntimeError, match=f"{size} says that 4 processes.*{advice}"):
+        launched_with(**{rank: 0, size: 4})
+    with pytest.raises(RuntimeError, match=size):
+        parallel.init()
+    assert launched_with(**{size: 1}).size == 1
+
+
+def test_a_batch_script_may_run_one_process_in_a_large_allocation(launched_with):
+    assert launched_with(SLURM_PROCID=0, SLURM_NTASKS=4).size == 1
+
+
+def test_mpiexec_may_start_one_rank_inside_a_slurm_step(monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    status, output = launch(1, "-c", "from gradloom import parallel; print(parallel.init())")
+    assert status == 0 and "size=1" in output, output
 
 
 def test_a_group_of_one_returns_new_tensors():

@@ -131,6 +131,16 @@ def case_collectives(world):
         replicas.case_unequal_batches_and_sharded_state(group)
 
 
+def case_without_nccl_gpus_use_mpi(world):
+    """As on Windows; and then with one rank alone that lacks it."""
+    for available in (False, world.rank > 0):
+        library = SimpleNamespace(**vars(nccl) | {"available": available})
+        with mock.patch.dict(sys.modules, {"cupy.cuda": cuda, "cupy.cuda.nccl": library}):
+            group = parallel.init(gl.device("cuda", world.rank))
+            assert list(group._transports) == list(group.split(0)._transports) == [CPU]
+            assert group.all_reduce(gl.ones(())).item() == world.size
+
+
 def case_only_distinct_gpus_use_nccl(world):
     own, shared = gl.device("cuda", world.rank), gl.device("cuda", 0)
     with mock.patch.dict(sys.modules, {"cupy.cuda": cuda, "cupy.cuda.nccl": nccl}):

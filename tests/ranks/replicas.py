@@ -109,6 +109,48 @@ def case_shards_are_not_taken_for_copies(world):
         parallel.shard_optimizer(optim.SGD(layer.parameters()), world)
 
 
+def twins():
+    return nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+
+
+def case_same_shapes_frozen_differently(world):
+    model = twins()
+    replicas = parallel.DataParallel(model, world)
+    steps = [wrap(lambda x: replicas.backward(model(x).sum())) for wrap in MODES]
+    for step in steps:
+        step(gl.ones(2))
+    model.zero_grad()
+    model[min(world.rank, 1)].requires_grad_(False)
+    for step in steps:
+        with raises(ValueError, "parameters [2-3]"):
+            step(gl.ones(2))
+    assert all(each.grad is None for each in model.parameters())
+    with raises(ValueError, "'0.weight' frozen on rank 0 and not on rank 1"):
+        parallel.DataParallel(model, world)
+    model.requires_grad_()[0].requires_grad_(False)
+    for step in steps:
+        step(gl.ones(2))
+
+
+def case_same_shapes_in_another_order(world):
+    model = nn.ModuleDict(zip("ba" if world.rank else "ab", twins()))
+    with raises(ValueError, "the same model"):
+        parallel.DataParallel(model, world)
+
+
+def case_same_shapes_aligned_differently(world):
+    model = twins()
+    model[min(world.rank, 1)](gl.ones(2)).sum().backward()
+    with raises(ValueError, "align_gradients of parameters [0-1] on rank 0"):
+        parallel.align_gradients(model.parameters(), world)
+
+
+def case_same_shapes_synchronized_differently(world):
+    replicas = parallel.DataParallel(model := twins(), world)
+    with raises(ValueError, "synchronize=False"):
+        replicas.backward(model(gl.ones(2)).sum(), synchronize=world.rank == 0)
+
+
 def case_faults_raise_on_every_rank(world):
     model, (x, y) = network(), batch()
     replicas = parallel.DataParallel(model, world)

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from gradloom.nn.parameter import shard_of
 from gradloom.parallel.buckets import in_buckets, packed, unpacked
 from gradloom.parallel.group import Group, require_group
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import no_grad
+
+
+def places(chosen: Iterable[bool]) -> str:
+    """Which of some tensors are chosen, for ranks to agree on: tensors of one shape look alike."""
+    numbers = [number for number, is_chosen in enumerate(chosen) if is_chosen]
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda x: x[1] - x[0]))
+    return f"[{', '.join(f'{run[0]}-{run[-1]}' if run[1:] else str(run[0]) for run in runs)}]"
 
 
 def require_copies(op: str, tensors: Sequence[Tensor], group: Group, *options: object) -> None:
@@ -41,7 +49,9 @@ def align_gradients(parameters: Iterable[Tensor], group: Group) -> None:
     differently, so without this call their copies of the parameters would drift apart.
     """
     require_group("align_gradients", group)
-    copies = [each for each in parameters if shard_of(each) is None and each.grad is not None]
+    whole = [each for each in parameters if shard_of(each) is None]
+    group._agree(f"align_gradients of parameters {places(x.grad is not None for x in whole)}")
+    copies = [each for each in whole if each.grad is not None]
     for bucket in in_buckets(copies) if group.size > 1 else ():
         flat = packed([each.grad for each in bucket])
         mean = group._reduced("align_gradients", flat.to(flat.dtype.compute) / group.size)

@@ -14,6 +14,11 @@ from gradloom.graph.extras import require
 from gradloom.parallel.channel import Channel
 
 
+def is_available() -> bool:
+    """NCCL exists for Linux only."""
+    return require("cupy.cuda.nccl", "cuda").available
+
+
 def bus_id(gpu: int) -> str:
     """What tells a host's GPUs apart, even if a scheduler shows each rank its own as number 0."""
     return require("cupy.cuda", "cuda").runtime.deviceGetPCIBusId(gpu)
@@ -23,8 +28,6 @@ class NcclCollectives:
     def __init__(self, channel: Channel, gpu: int) -> None:
         self._channel = channel
         self._cuda, self._nccl = require("cupy.cuda", "cuda"), require("cupy.cuda.nccl", "cuda")
-        if not self._nccl.available:
-            raise ImportError('this needs the NCCL library: pip install "gradloom[cuda]"')
         name = channel.comm.bcast(None if channel.rank else self._nccl.get_unique_id())
         self._cuda.Device(gpu).use()
         self._comm = self._nccl.NcclCommunicator(channel.size, name, channel.rank)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from gradloom.optim.fused import FusedOptimizer
 from gradloom.optim.optimizer import Optimizer
 from gradloom.parallel.buckets import in_buckets, packed, unpacked
-from gradloom.parallel.copies import require_copies
+from gradloom.parallel.copies import places, require_copies
 from gradloom.parallel.group import Group
 from gradloom.parallel.shares import apportion, checked_shares
 from gradloom.tensor.core import Tensor
@@ -33,8 +34,10 @@ class Partition:
 
     @no_grad()
     def exchange(self, parameters: list[Tensor]) -> None:
-        """Give every rank the rows that the others have updated."""
-        for bucket in in_buckets(each.detach() for each in parameters if each.ndim):
+        """Give every rank the others' new rows of the parameters that have a gradient."""
+        updated = [each.grad is not None for each in parameters]
+        self.group._agree(f"shard_optimizer: a step of parameters {places(updated)}")
+        for bucket in in_buckets(x.detach() for x in compress(parameters, updated) if x.ndim):
             parts = list(zip(*(x.split(apportion(len(x), self.shares)) for x in bucket)))
             widths = tuple(sum(x.numel() for x in own) for own in parts)
             own = packed(parts[self.group.rank])

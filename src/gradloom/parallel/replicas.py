@@ -13,7 +13,7 @@ from gradloom.graph.spec import ShapeError
 from gradloom.kernels.pointwise import lower_map
 from gradloom.nn.module import Module
 from gradloom.parallel.buckets import BUCKET_BYTES, in_buckets, packed, unpacked
-from gradloom.parallel.copies import copy_from_first, require_copies
+from gradloom.parallel.copies import copy_from_first, places, require_copies
 from gradloom.parallel.draws import drawing_rows
 from gradloom.parallel.group import Group
 from gradloom.parallel.shares import apportion, checked_shares
@@ -51,9 +51,23 @@ class DataParallel:
             raise TypeError(f"DataParallel: expected a Module, got {type(model).__name__}")
         self.shares = checked_shares("DataParallel", group, shares)
         self.model, self.group, self.bucket_bytes = model, group, bucket_bytes
-        state = [*model.parameters(), *model.buffers()]
-        require_copies("DataParallel", state, group, self.shares, bucket_bytes)
+        named = [*model.named_parameters(), *model.named_buffers()]
+        # The names tell layers of one shape apart. A rank may have compiled some of them.
+        names = [name.replace("_orig_mod.", "") for name, _ in named]
+        state = [each for _, each in named]
+        require_copies("DataParallel", state, group, names, self.shares, bucket_bytes)
+        self._require_same_frozen(named)
         copy_from_first(state, group)
+
+    def _require_same_frozen(self, named: list[tuple[str, Any]]) -> None:
+        by_rank = self.group.all_gather_object([each.requires_grad for _, each in named])
+        for (name, _), trains in zip(named, zip(*by_rank)):
+            if any(trains) and not all(trains):
+                raise ValueError(
+                    "DataParallel: expected the same parameters to be frozen on every rank, got "
+                    f"{name!r} frozen on rank {trains.index(False)} "
+                    f"and not on rank {trains.index(True)}"
+                )
 
     def _rows_of(self, batch: Any) -> tuple[Any, int, int, int]:
         tensors: list[Tensor] = []
@@ -91,15 +105,19 @@ class DataParallel:
         if loss.numel() != 1 or (edge := edge_of(loss)) is None:
             got = "one that does not" if loss.numel() == 1 else f"shape {list(loss.shape)}"
             raise RuntimeError(f"{_OP}: expected a scalar loss that requires grad, got {got}")
+        everything = list(self.model.parameters())
+        # A layer may be frozen at any time, so the ranks compare their choice in every step.
+        name = f"{_OP} to the unfrozen parameters {places(x.requires_grad for x in everything)}"
         # Backward mostly reaches parameters in the opposite order to their definition.
-        parameters = [each for each in self.model.parameters() if each.requires_grad][::-1]
+        parameters = [each for each in everything if each.requires_grad][::-1]
         reached = set(reachable([edge[0]]))
         used = [each._node in reached or each.grad is not None for each in parameters]
         with no_grad():
             count, total = (_number(x, loss) for x in (count, count if total is None else total))
             weighted = (loss.detach().reshape(()) * count).where(count != 0, 0)
             flags = tensor(used, dtype=count.dtype, device=loss.device)
-            sums = self._summed_unless_failed(cat([stack([weighted, total]), flags]))
+            terms = cat([stack([weighted, total]), flags])
+            sums = self._summed_unless_failed(f"{name}, synchronize={bool(synchronize)}", terms)
             divisor = sums[1].where(sums[1] != 0, 1)
             # The buckets are averaged, not summed, so a gradient from an earlier call survives.
             seed = (count * self.group.size / divisor).view(loss.shape)
@@ -116,12 +134,12 @@ class DataParallel:
         sender.finish()
         return sums[0] / divisor
 
-    def _summed_unless_failed(self, terms: Tensor) -> Tensor:
+    def _summed_unless_failed(self, name: str, terms: Tensor) -> Tensor:
         """NCCL reads nothing, so a GPU's failed index check rides along to stop the others."""
         terms = cat([terms, terms.new_zeros(1)])
         if (fault := device_fault(terms.device)) is not None:
             update(_OP, lower_map, (cast(argument(0) != 0, terms.dtype),), [fault], [terms[-1]])
-        sums = self.group._reduced(_OP, terms)
+        sums = self.group._reduced(name, terms)
         refuse_any(_OP, sums[-1] != 0, IndexError, f"{_OP}: an index is out of range on some rank")
         return sums[:-1]
 

@@ -11,15 +11,27 @@ from functools import partial
 from typing import Any
 
 from gradloom.graph.device import Device
+from gradloom.parallel import nccl
 from gradloom.parallel.channel import abort, leave, mpi
 from gradloom.parallel.group import Group
-from gradloom.parallel.nccl import bus_id
 from gradloom.tensor.ops.devices import get_num_threads, set_num_threads
 from gradloom.tensor.ops.random import default_generator
 
 # What MPICH, Intel's and Microsoft's MPI, Open MPI and Slurm tell the processes that they start.
-_RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
+_RANK_VARIABLES = ("PMI_RANK", "PMI_ID", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_USE_MPIEXEC = "use the mpiexec of the MPI library that mpi4py loads"
+# Launchers that may start several processes and tell MPI nothing: the variable that numbers a
+# process, the one that counts them, and the remedy. `SLURM_NTASKS` would not do, as it counts the
+# allocation, in which a batch script may well run a single process.
+_OTHER_LAUNCHERS = (
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "use srun --mpi=pmi2 or --mpi=pmix, or mpiexec"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", _USE_MPIEXEC),
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE", _USE_MPIEXEC),
+    ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", _USE_MPIEXEC),
+    # torchrun, and the launchers that follow it.
+    ("RANK", "WORLD_SIZE", _USE_MPIEXEC),
+)
 _INTERRUPTED = 130
 _world: Group | None = None
 
@@ -29,17 +41,43 @@ def init(device: Any = None) -> Group:
 
     Ranks on one host divide its cores, ranks that have no seed yet take rank 0's, and an uncaught
     exception on any rank ends them all. If each rank names a CUDA `device` of its own, tensors
-    there are exchanged by NCCL.
+    there are exchanged by NCCL, where that is installed. If a launcher has started several
+    processes that MPI cannot join, this raises.
     """
     global _world
     if _world is None:
-        _world = _join() if any(name in os.environ for name in _RANK_VARIABLES) else Group()
+        is_launched = any(name in os.environ for name in _RANK_VARIABLES + _SIZE_VARIABLES)
+        world = _join() if is_launched else Group()
+        if world.size == 1:
+            _require_alone()
+        _world = world
     if device is None or _world.size == 1:
         return _world
     device = Device(device)
-    gpu = (socket.gethostname(), bus_id(device.index or 0)) if device.type == "cuda" else None
+    has_nccl = device.type == "cuda" and nccl.is_available()
+    gpu = (socket.gethostname(), nccl.bus_id(device.index or 0)) if has_nccl else None
     gpus = _world.all_gather_object(gpu)
     return Group(mpi().COMM_WORLD.Dup(), device if gpu and gpus.count(gpu) == 1 else None)
+
+
+def _require_alone() -> None:
+    """Several processes that each took itself for the whole job would write the same files."""
+    # `mpiexec -n 1` speaks for this process, whichever launcher started the mpiexec.
+    if any(name in os.environ for name in _SIZE_VARIABLES):
+        return
+    for rank, size, remedy in _OTHER_LAUNCHERS:
+        count = os.environ.get(size, "")
+        if rank in os.environ and count.isdecimal() and int(count) > 1:
+            raise RuntimeError(
+                f"parallel.init: {size} says that {int(count)} processes were started, but MPI "
+                f"sees 1; {remedy}. If each is meant to work alone, unset {size}"
+            )
+    for name in _RANK_VARIABLES:
+        if os.environ.get(name, "0") != "0":
+            raise RuntimeError(
+                f"parallel.init: {name} says that this is not the first of several processes, "
+                f"but MPI sees 1; {_USE_MPIEXEC}"
+            )
 
 
 def _join() -> Group:
@@ -50,7 +88,7 @@ def _join() -> Group:
         if int(os.environ.get(name, comm.Get_size())) != comm.Get_size():
             raise RuntimeError(
                 f"parallel.init: {os.environ[name]} processes were started, but MPI sees "
-                f"{comm.Get_size()}; use the mpiexec of the MPI library that mpi4py loads"
+                f"{comm.Get_size()}; {_USE_MPIEXEC}"
             )
     if comm.Get_size() == 1:
         return Group()
@@ -62,7 +100,7 @@ def _join() -> Group:
     _share_cores(world)
     # Replicated layers need the same weights and dropout masks on every rank.
     first_seed = world.all_gather_object(default_generator.initial_seed())[0]
-    if default_generator._counter is None:
+    if default_generator._owner()._counter is None:
         default_generator.manual_seed(first_seed)
     return world
 
