@@ -184,6 +184,84 @@ def test_layers_are_never_guessed(tmp_path, saved, message):
         M.load(tmp_path / "net.mat")
 
 
+def normalized_images(**fields):
+    moments = {"TrainedMean": [1.0, 2], "TrainedVariance": [4.0, 4], "Scale": [2.0, 2]}
+    moments = {k: np.reshape(v, (1, 1, 2)) for k, v in (moments | {"Offset": [0.0, 0]}).items()}
+    return [
+        layer("ImageInput", InputSize=np.array([[2.0, 1, 2]]), Normalization="none"),
+        layer("BatchNormalization", **moments, **fields),
+    ]
+
+
+def test_channel_dimensions_that_point_at_the_channels(tmp_path):
+    weights = np.array([[1.0, 0, 0, 0], [0, 0, 0, 1]])
+    as_matlab_saves(
+        tmp_path / "net.mat",
+        "v7",
+        *normalized_images(ChannelDim=3.0),
+        layer("FullyConnected", OutputSize=2.0, Weights=weights, Bias=np.zeros((2, 1))),
+        layer("Softmax", ChannelDim=3.0, VectorFormat=False),
+        layer("ClassificationOutput", Categories=pd.Categorical(["x", "y"]), ChannelDim=3.0),
+    )
+    net, X = M.load(tmp_path / "net.mat")["net"], np.array([[[2.0, 0]], [[0, 5]]])
+    expected = [[1 / (1 + np.e**2), 1 / (1 + np.e**-2)]]
+    np.testing.assert_allclose(M.predict(net, X), expected, 1e-5)
+    M.save(tmp_path / "again.mat", net=net)
+    same(M.predict(M.load(tmp_path / "again.mat")["net"], X), M.predict(net, X))
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        (normalized_images(ChannelDim=1.0), "'n1'.*ChannelDim.*SSCB input, 3, got 1"),
+        (normalized_images(ChannelDim=2.5), "'n1'.*ChannelDim"),
+        ([*normalized_images(), layer("Softmax", ChannelDim=4.0)], "'n2'.*ChannelDim.*got 4"),
+        ([*normalized_images(), layer("Softmax", VectorFormat=True)], "'n2'.*ChannelDim.*got 1"),
+    ],
+)
+def test_channel_dimensions_that_point_elsewhere(tmp_path, layers, message):
+    as_matlab_saves(tmp_path / "net.mat", "v7", *layers, layer("RegressionOutput"))
+    with pytest.raises(ValueError, match=message):
+        M.load(tmp_path / "net.mat", "net")
+
+
+def with_positions(path, **fields):
+    table = {"OutputSize": 2.0, "MaxPosition": 4.0, "Weights": np.arange(8.0).reshape(2, 4)}
+    first = layer("SequenceInput", InputSize=2.0)
+    last = [layer("Softmax", ChannelDim=1.0, VectorFormat=True), layer("RegressionOutput")]
+    as_matlab_saves(path, "v7", first, layer("PositionEmbedding", **table, **fields), *last)
+    return M.load(path, "net")["net"]
+
+
+HELPER = MatlabOpaque({"Label": np.array(["T"])}, "some.Strategy")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"PositionStrategy": "temporal"},
+        {"PositionStrategy": "temporal", "PositionDimension": "auto"},
+        {"PositionStrategy": HELPER, "PositionDimension": "auto"},
+    ],
+)
+def test_a_position_strategy_that_changes_nothing(tmp_path, fields):
+    Y = M.predict(with_positions(tmp_path / "net.mat", **fields), [np.ones((2, 3))])
+    np.testing.assert_allclose(np.squeeze(Y)[0], [1 / (1 + np.e**4)] * 3, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"PositionStrategy": "spatial", "PositionDimension": "temporal"},
+        {"PositionStrategy": "backwards", "PositionDimension": "auto"},
+        {"PositionStrategy": HELPER},
+    ],
+)
+def test_a_position_strategy_that_could_change_the_result(tmp_path, fields):
+    with pytest.raises(ValueError, match=r"'n1'.*expected a PositionStrategy that follows"):
+        with_positions(tmp_path / "net.mat", **fields)
+
+
 def test_bad_files_and_values(tmp_path):
     path = tmp_path / "a.mat"
     with pytest.raises(FileNotFoundError):

@@ -23,8 +23,9 @@ from gradloom.matlab.networks.layers import (
 )
 from gradloom.matlab.networks.layers.base import BuiltIn, Layer, factor_option
 from gradloom.matlab.networks.network import dlnetwork
+from gradloom.matlab.networks.plan import Layouts
 from gradloom.matlab.networks.series import DAGNetwork, body_of
-from gradloom.matlab.options import is_empty
+from gradloom.matlab.options import is_empty, whole
 from gradloom.matlab.settings import listed
 from gradloom.matlab.trees import COLUMNS
 
@@ -89,6 +90,48 @@ def _normalization(transform: Fields) -> Fields:
     return {"Normalization": kind, **found}
 
 
+def _position_dimension(strategy: Any, fields: Fields) -> str:
+    """A `PositionStrategy` is MATLAB's means of following the documented `PositionDimension`."""
+    dimension = fields.get("PositionDimension")
+    if isinstance(strategy, str):
+        if strategy in ("auto", "temporal", "spatial") and dimension in (None, "auto", strategy):
+            return strategy
+    elif dimension is not None:
+        return dimension
+    got = repr(strategy if isinstance(strategy, str) else type(strategy).__name__)
+    raise ValueError(
+        "expected a PositionStrategy that follows from the PositionDimension, "
+        f"got {got} and {dimension!r}"
+    )
+
+
+def _channel_dimension(fields: Fields) -> int | None:
+    """Takes out the fields that say where MATLAB last found the channels of a layer's input."""
+    # Older releases have only this flag, and later ones write it for their sake.
+    is_vector, found = fields.pop("VectorFormat", False), fields.pop("ChannelDim", None)
+    if np.any(is_vector):
+        if found is not None and whole("load", "ChannelDim", found) != 1:
+            raise ValueError(f"expected a ChannelDim of 1 with VectorFormat, got {_plain(found)}")
+        return 1
+    return None if found is None else whole("load", "ChannelDim", found)
+
+
+def _require_channel_dimensions(graph: graphs.LayerGraph, layouts: Layouts) -> None:
+    """Our layers find the channels by label, which gives MATLAB's result if the two agree."""
+    for (name, _), source in graph._links.items():
+        saved = getattr(graph._layers[name], "_channel_dimension", None)
+        if saved is None or source not in layouts:
+            continue
+        labels = layouts[source].Format
+        # After a fully connected layer, MATLAB may keep an image's dimensions with one element.
+        expected = [labels.count("S") + 1] if "S" in labels else [1, 3, 4]
+        if saved not in expected:
+            raise ValueError(
+                f"cannot rebuild the layer {name!r}: expected its ChannelDim to be that of the "
+                f"channels of its {labels} input, {expected[0]}, got {saved}"
+            )
+
+
 def _translated(kind: type[BuiltIn], saved: Fields) -> Fields:
     """MATLAB's saved fields as options. One that is not understood stays, and is refused later."""
     fields: Fields = {}
@@ -109,6 +152,8 @@ def _translated(kind: type[BuiltIn], saved: Fields) -> Fields:
         mode, size = fields.pop(f"{name}Mode", "manual"), fields.pop(f"{name}Size", None)
         if mode != "manual" or size is not None:
             fields[name] = np.ravel(size) if mode == "manual" else mode
+    if kind is dense.positionEmbeddingLayer and "PositionStrategy" in fields:
+        fields["PositionDimension"] = _position_dimension(fields.pop("PositionStrategy"), fields)
     for name in ("Categories", "ClassNames"):
         if name in fields:
             fields["Classes"] = fields.pop(name)
@@ -135,7 +180,9 @@ def matlab_layer(classname: str, saved: Fields) -> Layer:
         kind = _classes().get(_ALIASES.get(short, short))
         if kind is None or kind is elementwise.functionLayer or not classname.startswith(NAMESPACE):
             raise ValueError("there is no such layer here")
-        return _built(kind, _translated(kind, saved))
+        channels = _channel_dimension(fields := _translated(kind, saved))
+        layer = _built(kind, fields)
+        return layer if channels is None else layer._with(_channel_dimension=channels)
     except (TypeError, ValueError, KeyError) as error:
         reason = f"no {error}" if isinstance(error, KeyError) else error
         raise ValueError(
@@ -166,15 +213,16 @@ def _network(graph: graphs.LayerGraph, fields: Fields) -> Any:
     ]
     if (is_initialized := bool(_plain(fields.get("Initialized", True)))) and unset:
         raise ValueError(f"the network has no values for {unset}")
+    net: Any
     if graph.OutputNames:
-        return DAGNetwork._of("load", graph)
-    net = dlnetwork(
-        graph,
-        Initialize=False,
-        OutputNames=[] if is_empty(chosen := fields.get("OutputNames")) else chosen,
-    )
-    knows_inputs = set(net.InputNames) == set(graph.InputNames)
-    return net._initialize("load", ()) if is_initialized and knows_inputs and graph._layers else net
+        net = DAGNetwork._of("load", graph)
+    else:
+        chosen = fields.get("OutputNames")
+        net = dlnetwork(graph, Initialize=False, OutputNames=[] if is_empty(chosen) else chosen)
+        if is_initialized and graph._layers and set(net.InputNames) == set(graph.InputNames):
+            net = net._initialize("load", ())
+    _require_channel_dimensions(graph, body_of(net)._plan.layouts)
+    return net
 
 
 def _matlab_graph(fields: Fields) -> graphs.LayerGraph:
