@@ -170,14 +170,23 @@ rad2deg = unary("rad2deg", lambda x: x * (180 / pi), "Radians as degrees.", "flo
 
 # Beyond this, `x * x + 1` rounds to `x * x`, which may overflow.
 _LARGE = 1e9
+# Beyond this, sinh and cosh are `exp(|x|) / 2`. Since `exp(|x|)` overflows first, they square
+# `exp(|x| / 2)`.
+_STEEP = 80
 
 
 def _sinh(x: Expr) -> Expr:
-    return 0.5 * (s.expm1(x) - s.expm1(-x))
+    # Unlike `abs`, this has a slope at 0.
+    size = s.where(x < 0, -x, x)
+    t = s.expm1(s.where(size > _STEEP, 0.5 * size, size))
+    value = s.where(size > _STEEP, 0.5 * t * t, 0.5 * (t + t / (t + 1)))
+    return s.where(x < 0, -value, value)
 
 
 def _cosh(x: Expr) -> Expr:
-    return with_derivative(0.5 * (s.exp(x) + s.exp(-x)), (x, lambda d: d * _sinh(x)))
+    e = s.exp(s.where(abs(x) > _STEEP, 0.5 * abs(x), x))
+    value = s.where(abs(x) > _STEEP, 0.5 * e * e, 0.5 * (e + 1 / e))
+    return with_derivative(value, (x, lambda d: d * _sinh(x)))
 
 
 def _asinh(x: Expr) -> Expr:

@@ -135,9 +135,14 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _prelu(input, False, weight.reshape(shape))
 
 
-_elu = _activation(
-    "elu", lambda x, gain, depth, rate: s.where(x > 0, x * gain, depth * s.expm1(x * rate))
-)
+def _exponential_linear(x: Expr, gain: Expr, depth: Expr, rate: Expr) -> Expr:
+    z = x * rate
+    # The usual slope, `expm1(z) + 1`, rounds to 0 long before `exp(z)` does.
+    curve = with_derivative(s.expm1(z), (z, lambda d: d * s.exp(z)))
+    return s.where(x > 0, x * gain, depth * curve)
+
+
+_elu = _activation("elu", _exponential_linear)
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
@@ -191,7 +196,7 @@ def _mish(x: Expr) -> Expr:
     e = s.exp(near)
     inverse = 1 / s.fma(e, e + 2, 2)
     gate = e * (e + 2) * inverse
-    slope = s.fma(4 * near * (e * inverse), (e + 1) * inverse, gate)
+    slope = s.fma(near * (4 * e * inverse), (e + 1) * inverse, gate)
     return with_derivative(x * gate, (x, lambda d: d * slope))
 
 
