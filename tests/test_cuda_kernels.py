@@ -40,6 +40,9 @@ class Planner(GpuBackend):
         self.answers = []
         super().__init__(Allocator(Counters(), lambda nbytes: (0, None), str(DEVICE)))
 
+    def _open(self):
+        pass
+
     def put(self, memory, start, data):
         pass
 

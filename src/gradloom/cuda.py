@@ -14,11 +14,8 @@ __all__ = [
 
 
 def device_count() -> int:
-    """How many GPUs are visible: 0 without the driver or the `cuda` extra."""
-    try:
-        return INSTALLED.count_devices()
-    except RuntimeError:
-        return 0
+    """How many GPUs can be used: 0 without the driver or the `cuda` extra, or below sm_75."""
+    return INSTALLED.count_usable()
 
 
 def is_available() -> bool:

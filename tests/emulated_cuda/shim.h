@@ -36,6 +36,13 @@ BINARY(pow) BINARY(atan2) BINARY(copysign) BINARY(fmod)
 #define fmaf __builtin_fmaf
 #define fma __builtin_fma
 
+template <class T> static inline T rounded_product(T x, T y) {
+    volatile T product = x * y;
+    return product;
+}
+#define __fmul_rn rounded_product<float>
+#define __dmul_rn rounded_product<double>
+
 template <class To, class From> static inline To same_bits(From x) {
     static_assert(sizeof(To) == sizeof(From));
     return __builtin_bit_cast(To, x);

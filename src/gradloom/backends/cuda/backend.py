@@ -6,7 +6,6 @@ finds its arrays in stream order, and a freed block can be reused at once.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -22,7 +21,7 @@ from gradloom.backends.cuda.cublas import Cublas
 from gradloom.backends.cuda.cudnn import Cudnn
 from gradloom.backends.cuda.executable import CudaExecutable
 from gradloom.backends.cuda.graphs import STAGE_BYTES, STREAM
-from gradloom.backends.cuda.libraries import INSTALLED, Libraries
+from gradloom.backends.cuda.libraries import INSTALLED, Libraries, architecture_of
 from gradloom.backends.cuda.nvrtc import Compiler
 from gradloom.backends.cuda.printer import Kernel
 from gradloom.backends.cuda.target import CudaTarget
@@ -41,14 +40,12 @@ _COMPILING_THREADS = 8
 class CudaBackend(GpuBackend):
     def __init__(self, index: int, libraries: Libraries = INSTALLED) -> None:
         self.index, self._libraries, self.target = index, libraries, CudaTarget()
-        self.lock = threading.RLock()
         # The address of each loaded kernel, by its name.
         self.functions: dict[str, int] = {}
         # How often memory has gone back to the driver. A graph from before may name that memory.
         self.releases = 0
         name = str(Device("cuda", index))
         try:
-            self._open()
             super().__init__(Allocator(Counters(), self._reserve, name, LowestFirst, self._free))
         except (RuntimeError, ImportError, MemoryError) as error:
             raise RuntimeError(f"device {name!r} is not available: {error}") from None
@@ -58,9 +55,9 @@ class CudaBackend(GpuBackend):
             raise RuntimeError(f"expected an index below {count}, the number of visible GPUs")
         self.cupy = self._libraries.cupy
         self.runtime, self.driver = self.cupy.cuda.runtime, self.cupy.cuda.driver
-        self._properties = facts = self.runtime.getDeviceProperties(self.index)
+        self._properties = self.runtime.getDeviceProperties(self.index)
         cache = CodeCache(default_directory())
-        self.compiler = Compiler(self._libraries.nvrtc, 10 * facts["major"] + facts["minor"], cache)
+        self.compiler = Compiler(self._libraries.nvrtc, architecture_of(self._properties), cache)
         # Graphs hold the addresses of the workspace and the stage, so those stay out of the pool.
         self.select()
         self.cublas = Cublas(self._libraries.cublas, self._malloc)
@@ -82,8 +79,9 @@ class CudaBackend(GpuBackend):
     def _call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Of the runtime or the driver, on this device. A lack of memory becomes MemoryError."""
         try:
-            self.select()
-            return function(*args)
+            with self.lock:
+                self.select()
+                return function(*args)
         except (self.runtime.CUDARuntimeError, self.driver.CUDADriverError) as error:
             if error.status != _OUT_OF_MEMORY:
                 raise
@@ -96,8 +94,7 @@ class CudaBackend(GpuBackend):
         return self._malloc(nbytes), None
 
     def wait(self) -> None:
-        with self.lock:
-            self._call(self.runtime.deviceSynchronize)
+        self._call(self.runtime.deviceSynchronize)
 
     def _free(self, released: list[Reserved]) -> None:
         with self.lock:
@@ -124,9 +121,10 @@ class CudaBackend(GpuBackend):
 
     def view(self, memory: Block, start: int, dtype: DType, shape: Shape) -> Any:
         cuda, nbytes = self.cupy.cuda, prod(shape) * dtype.itemsize
-        self.select()
-        region = cuda.UnownedMemory(memory.address + start, nbytes, memory, self.index)
-        return self.cupy.ndarray(shape, dtype.numpy, cuda.MemoryPointer(region, 0))
+        with self.lock:
+            self.select()
+            region = cuda.UnownedMemory(memory.address + start, nbytes, memory, self.index)
+            return self.cupy.ndarray(shape, dtype.numpy, cuda.MemoryPointer(region, 0))
 
     def load(self, kernels: Iterable[Kernel]) -> None:
         """Add them to `functions`."""

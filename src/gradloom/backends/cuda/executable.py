@@ -45,8 +45,8 @@ class CudaExecutable(Executable):
     def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
         backend = self.backend
         addresses = [memory.address + offset for memory, offset in zip(memories, offsets)]
-        backend.counters.launches += len(self.steps)
         with backend.lock:
+            backend.counters.launches += len(self.steps)
             backend.select()
             backend.may_have_failed |= self.may_fail
             if backend.timeline is not None:

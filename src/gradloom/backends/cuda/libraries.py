@@ -5,8 +5,11 @@ from __future__ import annotations
 import ctypes
 import sys
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
+from gradloom.backends.cuda.nvrtc import known_architectures
+from gradloom.backends.gpu.forking import Driver
 from gradloom.graph.extras import require
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -24,7 +27,15 @@ def _load(library: str) -> str:
         ) from error
 
 
+def architecture_of(properties: dict[str, Any]) -> int:
+    """90 for sm_90."""
+    return 10 * properties["major"] + properties["minor"]
+
+
 class Libraries:
+    def __init__(self) -> None:
+        self._driver = Driver()
+
     @cached_property
     def cupy(self) -> Any:
         return require("cupy", "cuda")
@@ -45,17 +56,34 @@ class Libraries:
 
     def count_devices(self) -> int:
         """Without taking memory on any. A RuntimeError says what is missing."""
+        self._driver.require_own()
         try:
             # First, because importing CuPy is slow.
             ctypes.CDLL(_DRIVER)
         except OSError:
             raise RuntimeError(f"found no {_DRIVER}; {_GET_A_DRIVER}") from None
         try:
-            return self.cupy.cuda.runtime.getDeviceCount()
+            count = self.cupy.cuda.runtime.getDeviceCount()
         except ImportError as error:
             raise RuntimeError(str(error)) from None
         except RuntimeError as error:
             raise RuntimeError(f"{error}; {_GET_A_DRIVER}") from None
+        self._driver.start()
+        return count
+
+    def count_usable(self) -> int:
+        """How many GPUs, from the first on, can run our kernels. It opens none of them."""
+        try:
+            return self.count_devices() and self._supported
+        except (RuntimeError, ImportError):
+            return 0
+
+    @cached_property
+    def _supported(self) -> int:
+        # No GPU opens without cuBLAS either.
+        known, _ = known_architectures(self.nvrtc), self.cublas
+        gpus = map(self.cupy.cuda.runtime.getDeviceProperties, range(self.count_devices()))
+        return len(list(takewhile(known.__contains__, map(architecture_of, gpus))))
 
 
 INSTALLED = Libraries()

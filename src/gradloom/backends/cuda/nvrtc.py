@@ -12,15 +12,26 @@ from gradloom.backends.cuda.printer import prelude
 _OPTIONS = "--std=c++17", "--fmad=false", "--minimal", "--disable-warnings"
 
 
+def _call(nvrtc: Any, name: str, *args: Any) -> list[Any]:
+    status, *results = getattr(nvrtc, name)(*args)
+    if status:
+        raise RuntimeError(f"{name} failed with {status!r}")
+    return results
+
+
+def known_architectures(nvrtc: Any) -> list[int]:
+    return _call(nvrtc, "nvrtcGetSupportedArchs")[0]
+
+
 class Compiler:
     def __init__(self, nvrtc: Any, architecture: int, cache: CodeCache) -> None:
         self._nvrtc, self.cache = nvrtc, cache
-        self.version = ".".join(map(str, self._call("nvrtcVersion")))
-        (known,) = self._call("nvrtcGetSupportedArchs")
-        if architecture not in known:
+        self.version = ".".join(map(str, _call(self._nvrtc, "nvrtcVersion")))
+        if architecture not in (known := known_architectures(nvrtc)):
+            upgrade = ", or a newer nvidia-cuda-nvrtc" * (architecture > min(known))
             raise RuntimeError(
                 f"NVRTC {self.version} compiles for sm_{min(known)} to sm_{max(known)}, and this "
-                f"GPU is sm_{architecture}; use 'vulkan', or a newer nvidia-cuda-nvrtc"
+                f"GPU is sm_{architecture}; use 'vulkan'{upgrade}"
             )
         self.options = [f"--gpu-architecture=sm_{architecture}", *_OPTIONS]
 
@@ -35,7 +46,7 @@ class Compiler:
     def compile(self, source: str) -> bytes:
         """`source` has any number of kernels."""
         text = (prelude() + source).encode()
-        (program,) = self._call("nvrtcCreateProgram", text, b"kernels.cu", 0, [], [])
+        (program,) = _call(self._nvrtc, "nvrtcCreateProgram", text, b"kernels.cu", 0, [], [])
         try:
             options = [option.encode() for option in self.options]
             (status,) = self._nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -44,15 +55,9 @@ class Compiler:
                 raise RuntimeError(f"NVRTC could not compile a kernel ({status!r}):\n{log}")
             return self._fetch("CUBIN", program)
         finally:
-            self._call("nvrtcDestroyProgram", program)
+            _call(self._nvrtc, "nvrtcDestroyProgram", program)
 
     def _fetch(self, what: str, program: Any) -> bytes:
-        (size,) = self._call(f"nvrtcGet{what}Size", program)
-        self._call(f"nvrtcGet{what}", program, content := bytearray(size))
+        (size,) = _call(self._nvrtc, f"nvrtcGet{what}Size", program)
+        _call(self._nvrtc, f"nvrtcGet{what}", program, content := bytearray(size))
         return bytes(content)
-
-    def _call(self, name: str, *args: Any) -> list[Any]:
-        status, *results = getattr(self._nvrtc, name)(*args)
-        if status:
-            raise RuntimeError(f"{name} failed with {status!r}")
-        return results

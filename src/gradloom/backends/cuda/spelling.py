@@ -63,7 +63,10 @@ _INTEGER = {
 }
 _FLOAT = {
     **_COMMON,
-    **{op: f"{{0}} {sign} {{1}}" for op, sign in _SIGNS.items()},
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    # Unlike `*`, this never fuses with a sum, whatever the compiler's options.
+    "mul": "__{p}mul_rn({all})",
     **{op: op + "{f}({all})" for op in _FUNCTIONS},
     "div": "{0} / {1}",
     "neg": "-{0}",
@@ -98,7 +101,7 @@ _NARROW = {
 
 def operation(op: str, dtype: DType, args: list[str]) -> str:
     bits, suffix = 8 * dtype.itemsize, "f" * (dtype is float32)
-    names = {"t": TYPES[dtype], "u": f"u{bits}", "top": bits - 1, "f": suffix}
+    names = {"t": TYPES[dtype], "u": f"u{bits}", "top": bits - 1, "f": suffix, "p": suffix or "d"}
     return _TEMPLATES[dtype][op].format(*args, all=", ".join(args), **names)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,23 +18,32 @@ FAULT_BYTES = 16
 
 
 class GpuBackend(Backend):
-    """Counters leave the fault out: it is the device's status, and no tensor's data."""
+    """Counters leave the fault out: it is the device's status, and no tensor's data.
+
+    Threads share the device's one queue of work. Whatever calls the driver holds `lock`.
+    """
 
     def __init__(self, allocator: Allocator) -> None:
+        self.lock = threading.RLock()
         self.allocator, self.counters = allocator, allocator.counters
         self._codes: dict[Callable[[int], Exception], int] = {}
         # An executable sets this when it launches a check.
         self.may_have_failed = False
+        self._open()
         self.fault = self.allocate(FAULT_BYTES)
         self._clear_fault()
 
     @abstractmethod
+    def _open(self) -> None:
+        """Make the device ready to allocate and to copy."""
+
+    @abstractmethod
     def put(self, memory: Block, start: int, data: np.ndarray) -> None:
-        """As `write`, uncounted. It takes effect after all earlier launches."""
+        """As `write`, uncounted and under `lock`. It takes effect after all earlier launches."""
 
     @abstractmethod
     def get(self, memory: Block, start: int, nbytes: int) -> np.ndarray:
-        """As `read`, uncounted. It waits for all earlier launches."""
+        """As `read`, uncounted and under `lock`. It waits for all earlier launches."""
 
     @abstractmethod
     def wait(self) -> None:
@@ -51,28 +61,33 @@ class GpuBackend(Backend):
 
     def code(self, error: Callable[[int], Exception] | None) -> int:
         """What a kernel puts in the fault to have `error` raised."""
-        return 0 if error is None else self._codes.setdefault(error, len(self._codes) + 1)
+        with self.lock:
+            return 0 if error is None else self._codes.setdefault(error, len(self._codes) + 1)
 
     def allocate(self, nbytes: int) -> Block:
         return self.allocator.allocate(nbytes)
 
     def write(self, memory: Block, start: int, data: np.ndarray) -> None:
-        if data.size:
-            self.put(memory, start, data)
+        with self.lock:
+            if data.size:
+                self.put(memory, start, data)
             self.counters.uploaded_bytes += data.size
 
     def read(self, memory: Block, start: int, nbytes: int) -> np.ndarray:
-        if self.may_have_failed:
-            self.synchronize()
-        self.counters.downloaded_bytes += nbytes
-        return self.get(memory, start, nbytes) if nbytes else np.empty(0, np.uint8)
+        with self.lock:
+            if self.may_have_failed:
+                self.synchronize()
+            self.counters.downloaded_bytes += nbytes
+            return self.get(memory, start, nbytes) if nbytes else np.empty(0, np.uint8)
 
     def synchronize(self) -> None:
-        self.may_have_failed = False
-        fault = self.get(self.fault, 0, FAULT_BYTES)
-        if code := fault.view(np.int32)[0]:
-            self._clear_fault()
-            raise list(self._codes)[code - 1](int(fault.view(np.int64)[1]))
+        with self.lock:
+            fault = self.get(self.fault, 0, FAULT_BYTES)
+            # Only now, since Ctrl-C may end the wait.
+            self.may_have_failed = False
+            if code := fault.view(np.int32)[0]:
+                self._clear_fault()
+                raise list(self._codes)[code - 1](int(fault.view(np.int64)[1]))
 
     def _clear_fault(self) -> None:
         self.put(self.fault, 0, np.zeros(FAULT_BYTES, np.uint8))

@@ -19,7 +19,7 @@ from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.tile import Tile
 
 # Fewer programs than this leave a large GPU idle, so tiles shrink and the depth is cut.
-_ENOUGH_PROGRAMS = 128
+ENOUGH_PROGRAMS = 128
 _SHORTEST_PART, _LONGEST_PART = 256, 8192
 _STAGE_BYTES = 4096
 _DEEPEST_SLAB = 16
@@ -128,11 +128,11 @@ def lower_matmul(plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
         return batches * tiles(shape)[0] * tiles(shape)[1]
 
     def suits(shape: _Shape) -> bool:
-        fills = programs(shape) * max(depth // (4 * _SHORTEST_PART), 1) >= _ENOUGH_PROGRAMS
+        fills = programs(shape) * max(depth // (4 * _SHORTEST_PART), 1) >= ENOUGH_PROGRAMS
         return fills and min(rows, columns) > shape.side * 3 // 4
 
     shape = next(filter(suits, (_LARGE, _MEDIUM)[dtype.itemsize > 4 :]), _SMALL)
-    wanted = max(min(_ENOUGH_PROGRAMS // programs(shape), depth // _SHORTEST_PART), 1)
+    wanted = max(min(ENOUGH_PROGRAMS // programs(shape), depth // _SHORTEST_PART), 1)
     part_depth = min(round_up(ceil_div(depth, wanted), _DEEPEST_SLAB), _LONGEST_PART)
     parts = ceil_div(depth, part_depth)
     result = out.grouped((), 0, 1, 2) if parts == 1 else plan.temporary((parts, *out.shape), dtype)

@@ -111,8 +111,11 @@ class Printer(ABC):
                 case _:
                     assert isinstance(statement, ir.Prefetch), "only the CPU's tiles make calls"
 
+    def _operands(self, value: Value) -> list[str]:
+        return [self.name(arg) for arg in value.args]
+
     def _value(self, value: Value) -> str:
-        args = [self.name(arg) for arg in value.args]
+        args = self._operands(value)
         match value.op:
             case "load":
                 return self.load(value.attribute, args[0])

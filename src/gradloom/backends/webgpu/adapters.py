@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from gradloom.backends.gpu.forking import Driver, in_forked_children, never_finalise
 from gradloom.graph.device import Device
 
 # OpenGL is left out: it lacks most features, and only appears where a real driver is missing.
@@ -26,6 +29,8 @@ _PORTABLE_LIMITS = {
     "max-compute-workgroup-storage-size": 16 << 10,
     "max-compute-workgroups-per-dimension": 65535,
 }
+# A Metal kernel has 31 buffers of all kinds. wgpu keeps two, and our parameters take one.
+_METAL_STORAGE_BUFFERS = 31 - 2 - 1
 _ADVICE = {
     "vulkan": "install your GPU's Vulkan driver (on Debian, mesa-vulkan-drivers and libvulkan1)",
     "metal": "Metal needs macOS",
@@ -55,6 +60,11 @@ class Adapter:
         """Mesa's software driver silently ends a thread's loops after 65,535 turns in all."""
         return "llvmpipe" in self.handle.info["device"]
 
+    @property
+    def most_bindings(self) -> int:
+        claimed = self.limits["max-storage-buffers-per-shader-stage"]
+        return min(claimed, _METAL_STORAGE_BUFFERS) if self.driver == "metal" else claimed
+
     def portable(self) -> Adapter:
         """This adapter with no optional feature, and with the limits that all adapters meet."""
         return Adapter(self.handle, _PORTABLE_LIMITS, ())
@@ -66,13 +76,20 @@ class Adapter:
             "driver": f"{info['backend_type']} {info['description']}".strip(),
             "features": ", ".join(self.features) or "none",
             "largest buffer": f"{limits['max-buffer-size'] >> 20:,} MiB",
-            "bindings": f"{limits['max-storage-buffers-per-shader-stage']:,} "
+            "bindings": f"{self.most_bindings:,} "
             f"of {limits['max-storage-buffer-binding-size'] >> 20:,} MiB",
         }
 
 
+_wgpu = Driver()
+# One for each process, since a fork may copy a lock while another thread holds it.
+_listing: dict[int, threading.Lock] = {}
+
+
 @cache
 def _all() -> list[Adapter]:
+    _wgpu.require_own()
+    _wgpu.start()
     import wgpu
 
     found = [
@@ -84,6 +101,7 @@ def _all() -> list[Adapter]:
         for handle in wgpu.gpu.enumerate_adapters_sync()
         if handle.info["backend_type"] in _DRIVERS
     ]
+    in_forked_children(lambda: never_finalise(found))
     return sorted(
         found, key=lambda each: (each.is_software, _KINDS.get(each.handle.info["adapter_type"], 2))
     )
@@ -91,10 +109,16 @@ def _all() -> list[Adapter]:
 
 def adapters(kind: str = "webgpu") -> list[Adapter]:
     """Those of one driver, or of all: discrete GPUs first, and software last."""
-    return [each for each in _all() if kind in ("webgpu", each.driver)]
+    # Two threads that both listed them would get different handles for one adapter.
+    with _listing.setdefault(os.getpid(), threading.Lock()):
+        return [each for each in _all() if kind in ("webgpu", each.driver)]
 
 
 def adapter_for(device: Device) -> Adapter:
+    try:
+        _wgpu.require_own()
+    except RuntimeError as error:
+        raise RuntimeError(f"device '{device}' is not available: {error}") from None
     found = adapters(device.type)
     if not found:
         raise RuntimeError(f"device '{device}' is not available: {_ADVICE[device.type]}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -36,10 +35,6 @@ class WebGpuBackend(GpuBackend):
 
     def __init__(self, adapter: Adapter, name: str) -> None:
         self.adapter, self.name, self.target = adapter, name, WebGpuTarget(adapter)
-        self.device = adapter.handle.request_device_sync(
-            required_features=list(adapter.features), required_limits=adapter.limits
-        )
-        self.queue, self.lock = Queue(self.device), threading.RLock()
         self._largest = adapter.limits["max-buffer-size"] // 8 * 8
         # No address is used twice, so no cached bind group can lead to a destroyed buffer.
         self._addresses = itertools.count()
@@ -50,6 +45,12 @@ class WebGpuBackend(GpuBackend):
         self.bind_group = lru_cache(maxsize=8192)(self._bind_group)
         super().__init__(Allocator(Counters(), self._reserve, name, LowestFirst, self._destroy))
 
+    def _open(self) -> None:
+        self.device = self.adapter.handle.request_device_sync(
+            required_features=list(self.adapter.features), required_limits=self.adapter.limits
+        )
+        self.queue = Queue(self.device)
+
     def allocate(self, nbytes: int) -> Block:
         if nbytes > self._largest:
             raise MemoryError(
@@ -59,7 +60,7 @@ class WebGpuBackend(GpuBackend):
         return self.allocator.allocate(nbytes)
 
     def _reserve(self, nbytes: int) -> Reserved:
-        with as_memory_error():
+        with self.lock, as_memory_error():
             buffer = self.device.create_buffer(size=min(nbytes, self._largest), usage=_USAGE)
         self.buffers[address := next(self._addresses)] = buffer
         return address, buffer
@@ -84,8 +85,7 @@ class WebGpuBackend(GpuBackend):
 
     def _transfer(self, nbytes: int, move: Callable[..., Any], *args: Any) -> Any:
         """A transfer passes through a buffer of its own, which may need room to be made."""
-        with self.lock:
-            return self.with_room(f"copy {nbytes:,} bytes to or from a tensor", move, *args)
+        return self.with_room(f"copy {nbytes:,} bytes to or from a tensor", move, *args)
 
     def wait(self) -> None:
         with self.lock:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from itertools import pairwise
+from math import ceil
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gradloom.backends.allocator import Block
 from gradloom.backends.base import Event, Executable, Place, place_of
+from gradloom.backends.gpu.matmul import ENOUGH_PROGRAMS
 from gradloom.backends.webgpu.bindings import SPARE, Bound, Reach, bind
 from gradloom.backends.webgpu.printer import memories_of
+from gradloom.backends.webgpu.queue import LONGEST_SUBMISSION_SECONDS, estimated_seconds
 from gradloom.graph.dtypes import int64
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.scalar import ceil_div
@@ -38,6 +42,27 @@ def _loops_were_cut(_: int) -> Exception:
     )
 
 
+class _Slice(NamedTuple):
+    """Consecutive programs of a launch, as one dispatch."""
+
+    # The first program and the one past the last, which start the launch's words.
+    bounds: bytes
+    grid: tuple[int, int]
+    seconds: float
+
+
+def _slices(launch: Launch) -> list[_Slice]:
+    """Each fits one submission, unless it would then have too few programs to fill a large GPU."""
+    programs, seconds = launch.programs, estimated_seconds(launch.cycles, launch.moved_bytes)
+    count = min(ceil(seconds / LONGEST_SUBMISSION_SECONDS), max(programs // ENOUGH_PROGRAMS, 1))
+    slices = []
+    for first, stop in pairwise(programs * n // count for n in range(count + 1)):
+        rows = ceil_div(stop - first, _MOST_WORKGROUPS)
+        grid = ceil_div(stop - first, rows), rows
+        slices.append(_Slice(struct.pack("2i", first, stop), grid, seconds / count))
+    return slices
+
+
 class WebGpuExecutable(Executable):
     def __init__(
         self, backend: WebGpuBackend, launches: Sequence[Launch], places: Mapping[Buffer, Place]
@@ -48,9 +73,9 @@ class WebGpuExecutable(Executable):
 
     def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
         backend, queue = self.backend, self.backend.queue
-        backend.counters.launches += len(self.dispatches)
         where = [(memory.address, offset) for memory, offset in zip(memories, offsets)]
         with backend.lock:
+            backend.counters.launches += len(self.dispatches)
             # All of them first, so that a kernel which does not fit leaves no step half taken.
             prepared = [dispatch.prepared(where) for dispatch in self.dispatches]
             backend.may_have_failed |= self.may_fail
@@ -73,8 +98,7 @@ class _Dispatch:
         self.slots = list({place.slot: None for place in self.places})
         self.memories = memories_of(self.function, backend.target)
         self.may_fail = len(self.memories) > len(self.places)
-        rows = ceil_div(launch.programs, _MOST_WORKGROUPS)
-        self.grid = ceil_div(launch.programs, rows), rows
+        self.slices = _slices(launch)
         self._kept: dict[Any, _Prepared] = {}
 
     def prepared(self, where: list[tuple[int, int]]) -> _Prepared:
@@ -90,7 +114,11 @@ class _Dispatch:
         if group is None:
             self._encode_spilled(bound, pipeline, words)
         else:
-            self.backend.queue.dispatch(pipeline, group, words, self.grid)
+            self._dispatch(pipeline, group, words)
+
+    def _dispatch(self, pipeline: Any, group: Any, words: bytes) -> None:
+        for bounds, grid, seconds in self.slices:
+            self.backend.queue.dispatch(pipeline, group, bounds + words, grid, seconds)
 
     def timed(self, prepared: _Prepared) -> Event:
         self.backend.queue.wait()
@@ -108,9 +136,7 @@ class _Dispatch:
             each._replace(address=spare.address) if each.address == SPARE else each
             for each in bound.windows
         )
-        queue.dispatch(
-            pipeline, backend.bind_group(windows, bound.layout.writable), words, self.grid
-        )
+        self._dispatch(pipeline, backend.bind_group(windows, bound.layout.writable), words)
         for (address, start, size), place, written in bound.spilled:
             if written:
                 queue.copy(spare.bytes, place, backend.buffers[address], start, size)
@@ -132,10 +158,10 @@ class _Dispatch:
         return bound, backend.pipeline(self.function, bound.layout), self._words(bound), group
 
     def _words(self, bound: Bound) -> bytes:
-        """As `printer` lays them out."""
+        """As `printer` lays them out, after a slice's bounds."""
         launch, code = self.launch, self.backend.code
         starts = (start // each.dtype.itemsize for start, each in zip(bound.starts, self.memories))
-        parts = [struct.pack("4i", launch.programs, 0, code(launch.error), code(_loops_were_cut))]
+        parts = [struct.pack("3i", 0, code(launch.error), code(_loops_were_cut))]
         for parameter, argument in zip(self.function.parameters, launch.arguments):
             if isinstance(argument, Pointer):
                 parts.append(struct.pack("i", next(starts)))

@@ -17,8 +17,9 @@ from gradloom.graph.scalar import ceil_div
 from gradloom.kernels import ir
 from gradloom.kernels.ir import Memory, Value
 
-# The number of programs, a zero, the code of the launch's error, and that of a loop cut short.
-HEADER_WORDS = 4
+# The dispatch's first program and the one past its last, a zero, the code of the launch's error,
+# and that of a loop cut short.
+HEADER_WORDS = 5
 _SUBGROUP_OPS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _FAULT = Memory(int32, written=True)
 
@@ -33,6 +34,15 @@ class Layout(NamedTuple):
 
 def _is_watched(function: ir.Function, target: WebGpuTarget) -> bool:
     return target.watches_loops and not function.has_short_loops
+
+
+def _invites_algebra(value: Value) -> bool:
+    if not value.args or not value.args[0].dtype.is_floating_point:
+        return False
+    if value.op == "fma":
+        # The steps of a matrix product and of a polynomial are spared the cost.
+        return value.args[2].op not in ("read", "constant")
+    return value.op in ("add", "sub", "mul", "div", "sqrt", "cast")
 
 
 def memories_of(function: ir.Function, target: WebGpuTarget) -> list[Memory]:
@@ -79,7 +89,7 @@ class _Wgsl(Printer):
             body += [
                 "var turns_taken = 0u;",
                 "for (; turns_taken < (2u | zero); turns_taken++) {}",
-                f"if (turns_taken != 2u) {{ {self.store(_FAULT, '0', 'i32(words[0].w)')} }}",
+                f"if (turns_taken != 2u) {{ {self.store(_FAULT, '0', 'i32(words[1].x)')} }}",
             ]
         inputs = [
             "@builtin(workgroup_id) group: vec3u",
@@ -103,10 +113,10 @@ class _Wgsl(Printer):
             *self.globals,
             f"@compute @workgroup_size({self.function.lanes})",
             f"fn main({', '.join(inputs)}) {{",
-            "let program = i32(group.y * groups.x + group.x);",
-            "if (program >= i32(words[0].x)) { return; }",
+            "let program = i32(words[0].x + group.y * groups.x + group.x);",
+            "if (program >= i32(words[0].y)) { return; }",
             "let lane = i32(thread);",
-            "let zero = words[0].y;",
+            "let zero = words[0].z;",
             *parameters,
             *body,
             "}",
@@ -145,6 +155,20 @@ class _Wgsl(Printer):
         if is_narrowed_parameter(value):
             return f"{self.name(value.args[0])}_narrow"
         return super()._value(value)
+
+    def _operands(self, value: Value) -> list[str]:
+        """WGSL lets a driver do algebra on floats, so it is not told where operands come from.
+
+        It would turn `a - a` and `(a + b) - b` into 0 and `a`, even for NaN. It would also leave
+        the product in `x * scale - largest` unrounded, and a softmax would then overflow.
+        """
+        names = super()._operands(value)
+        if not _invites_algebra(value):
+            return names
+        return [
+            name if arg.op == "constant" else spelling.veiled(name, arg.dtype, place)
+            for place, (arg, name) in enumerate(zip(value.args, names))
+        ]
 
     def define(self, name: str, dtype: DType, value: str, mutable: bool = False) -> str:
         return f"{'var' if mutable else 'let'} {name}: {self._type(dtype)} = {value}"
@@ -223,7 +247,7 @@ class _Wgsl(Printer):
         )
 
     def report(self, value: str) -> str:
-        words = {"0": "words[0].z", "2": f"{value}.x", "3": f"{value}.y"}
+        words = {"0": "words[0].w", "2": f"{value}.x", "3": f"{value}.y"}
         stores = " ".join(self.store(_FAULT, at, f"i32({word})") for at, word in words.items())
         return f"if ({self.load(_FAULT, '0')} == 0) {{ {stores} }}"
 

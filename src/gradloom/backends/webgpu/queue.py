@@ -1,4 +1,8 @@
-"""Collects dispatches into one command buffer, and their parameters into one upload."""
+"""Collects dispatches into few command buffers, and their parameters into one upload.
+
+A system's watchdog kills a command buffer that runs long, Metal's within a second, and wgpu then
+hangs or reports success. So each is cut to the time that a weak GPU would take over it.
+"""
 
 from __future__ import annotations
 
@@ -15,9 +19,17 @@ from gradloom.backends.webgpu.target import ALIGNMENT
 
 _RING_BYTES = 4 << 20
 _MOST_PARAMETER_BYTES = 4096
-# The host waits after this many submissions, or bytes of uploads, lest they pile up without bound.
+# The host waits after this many calls of `submit`, or bytes of uploads, lest they pile up.
 _MOST_IN_FLIGHT, _MOST_STAGED_BYTES = 64, 256 << 20
 _STAGING = wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC
+
+LONGEST_SUBMISSION_SECONDS = 0.05
+# A weak integrated GPU computes about as fast as one CPU core, whose cycles a launch estimates.
+_CYCLES_A_SECOND, _BYTES_A_SECOND, _SECONDS_A_COMMAND = 3e9, 10e9, 10e-6
+
+
+def estimated_seconds(cycles: int, moved_bytes: int) -> float:
+    return _SECONDS_A_COMMAND + max(cycles / _CYCLES_A_SECOND, moved_bytes / _BYTES_A_SECOND)
 
 
 class _Dispatch(NamedTuple):
@@ -25,6 +37,22 @@ class _Dispatch(NamedTuple):
     group: Any
     parameters_at: int
     grid: tuple[int, int]
+    seconds: float
+
+
+class _Copy(NamedTuple):
+    arguments: tuple[Any, ...]
+    seconds: float
+
+
+def _batches(commands: list[Any]) -> Iterator[list[Any]]:
+    start, seconds = 0, 0.0
+    for end, command in enumerate(commands):
+        seconds += command.seconds
+        if seconds > LONGEST_SUBMISSION_SECONDS and end > start:
+            yield commands[start:end]
+            start, seconds = end, command.seconds
+    yield commands[start:]
 
 
 @contextmanager
@@ -75,19 +103,22 @@ class Queue:
             layout=self.parameter_layout, entries=[{"binding": 0, "resource": resource}]
         )
         self._parameters = bytearray()
-        # What is not yet submitted: dispatches, and the arguments of copies.
-        self.waiting: list[Any] = []
-        self.submissions = self._waited_at = self._staged_bytes = 0
+        # What is not yet submitted.
+        self.waiting: list[_Dispatch | _Copy] = []
+        self.submissions = self._in_flight = self._staged_bytes = 0
 
-    def dispatch(self, pipeline: Any, group: Any, words: bytes, grid: tuple[int, int]) -> None:
+    def dispatch(
+        self, pipeline: Any, group: Any, words: bytes, grid: tuple[int, int], seconds: float
+    ) -> None:
         if len(self._parameters) > _RING_BYTES:
             self.submit()
         start = len(self._parameters)
         self._parameters += words + bytes(-len(words) % ALIGNMENT)
-        self.waiting.append(_Dispatch(pipeline, group, start, grid))
+        self.waiting.append(_Dispatch(pipeline, group, start, grid, seconds))
 
     def copy(self, source: Any, start: int, out: Any, place: int, nbytes: int) -> None:
-        self.waiting.append((source, start, out, place, nbytes))
+        seconds = estimated_seconds(0, 2 * nbytes)
+        self.waiting.append(_Copy((source, start, out, place, nbytes), seconds))
 
     def submit(self) -> None:
         if not self.waiting:
@@ -98,9 +129,11 @@ class Queue:
             self.waiting, self._parameters = [], bytearray()
             if parameters:
                 self._queue.write_buffer(self._ring, 0, parameters)
-            self._queue.submit([self._encoded(commands)])
-        self.submissions += 1
-        if self.submissions - self._waited_at >= _MOST_IN_FLIGHT:
+            for batch in _batches(commands):
+                self._queue.submit([self._encoded(batch)])
+                self.submissions += 1
+        self._in_flight += 1
+        if self._in_flight >= _MOST_IN_FLIGHT:
             self.wait()
 
     def _encoded(self, commands: list[Any]) -> Any:
@@ -108,10 +141,10 @@ class Queue:
         for kind, run in groupby(commands, type):
             if kind is not _Dispatch:
                 for copy in run:
-                    encoder.copy_buffer_to_buffer(*copy)
+                    encoder.copy_buffer_to_buffer(*copy.arguments)
                 continue
             compute = encoder.begin_compute_pass()
-            for pipeline, group, parameters_at, grid in run:
+            for pipeline, group, parameters_at, grid, _ in run:
                 compute.set_pipeline(pipeline)
                 compute.set_bind_group(0, group)
                 compute.set_bind_group(1, self._parameter_group, (parameters_at,))
@@ -133,7 +166,7 @@ class Queue:
         self.copy(staged, 0, buffer, start, data.nbytes)
 
     def read(self, buffer: Any, start: int, nbytes: int) -> memoryview:
-        self._waited_at, self._staged_bytes = self.submissions, 0
+        self._in_flight = self._staged_bytes = 0
         self.submit()
         with as_memory_error():
             return self._queue.read_buffer(buffer, start, nbytes)

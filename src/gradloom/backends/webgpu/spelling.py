@@ -97,6 +97,12 @@ def operation(op: str, dtype: DType, args: list[str]) -> str:
     return template.format(*args, all=", ".join(args), t=_SUFFIXES[dtype])
 
 
+def veiled(value: str, dtype: DType, place: int) -> str:
+    """The same float, as a driver cannot recognise it, nor match it with that of another place."""
+    kind, bits = TYPES[dtype], f"u{8 * dtype.itemsize}"
+    return f"bitcast<{kind}>(bitcast<{bits}>({value}) {'|^+'[place]} {bits}(zero))"
+
+
 def bits_of(value: str, dtype: DType) -> str:
     """A word or, for a type of eight bytes, a pair."""
     if dtype in _NARROW:

@@ -29,7 +29,7 @@ class WebGpuTarget(GpuTarget):
         self.has_float64 = "shader-f64" in features and "shader-int64" in features
         self.has_subgroups = "subgroup" in features
         self.watches_loops = adapter.cuts_loops_short
-        self.most_bindings = limits["max-storage-buffers-per-shader-stage"]
+        self.most_bindings = adapter.most_bindings
         self.page_bytes = limits["max-storage-buffer-binding-size"] // ALIGNMENT * ALIGNMENT
         # The watch binds the fault, and a binding starts a little before its tensor.
         self.bindings = self.most_bindings - self.watches_loops
