@@ -145,6 +145,14 @@ def case_same_shapes_aligned_differently(world):
         parallel.align_gradients(model.parameters(), world)
 
 
+def case_same_shapes_stepped_differently(world):
+    model = twins()
+    optimizer = parallel.shard_optimizer(optim.SGD(model.parameters()), world)
+    model[min(world.rank, 1)](gl.ones(2)).sum().backward()
+    with raises(ValueError, "a step of parameters [0-1] on rank 0"):
+        optimizer.step()
+
+
 def case_same_shapes_synchronized_differently(world):
     replicas = parallel.DataParallel(model := twins(), world)
     with raises(ValueError, "synchronize=False"):

@@ -67,10 +67,10 @@ class BytePairs:
 
     @classmethod
     def from_pretrained(cls, repository: Repository) -> BytePairs:
-        if path := repository.find(TOKENIZER):
-            return cls(_parsed(path, _library().Tokenizer.from_file, str(path)))
-        if not (path := repository.find("vocab.json")):
+        if not (path := repository.find(TOKENIZER, "vocab.json")):
             raise FileNotFoundError(f"{repository.name} has no {TOKENIZER} and no vocab.json")
+        if path.name == TOKENIZER:
+            return cls(_parsed(path, _library().Tokenizer.from_file, str(path)))
         files = str(path), str(repository.get("merges.txt"))
         backend = _byte_level(_parsed(" or ".join(files), _library().models.BPE.from_file, *files))
         if backend.token_to_id(END_OF_TEXT) is not None:

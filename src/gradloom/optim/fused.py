@@ -215,7 +215,7 @@ class FusedOptimizer(Optimizer):
             self._step_group(group)
         guard(self, "the sharding of the optimizer", lambda optimizer: optimizer._partition)
         if self._partition is not None:
-            self._partition.exchange([each for each in self._parameters() if each.grad is not None])
+            self._partition.exchange(self._parameters())
         return loss
 
     @contextmanager

@@ -107,11 +107,13 @@ def _join() -> Group:
 
 def _share_cores(world: Group) -> None:
     """Each core counts for a rank as one over the number of ranks that may run on it."""
+    from gradloom.backends.cpu.machine import fast_cores
+
     has_affinity = hasattr(os, "sched_getaffinity")
     numbers = os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1)
     cores = [(socket.gethostname(), number) for number in numbers]
     users = Counter(core for each in world.all_gather_object(cores) for core in each)
-    share = int(sum(1 / users[core] for core in cores) + 1e-6)
+    share = int(fast_cores() * sum(1 / users[core] for core in cores) / len(cores) + 1e-6)
     set_num_threads(max(1, min(share, get_num_threads())))
 
 
