@@ -6,7 +6,7 @@ import torch
 
 import gradloom as gl
 
-# Relative to the largest expected magnitude, or to 1 if that is smaller.
+# Relative to the largest expected magnitude, however small that is.
 TOLERANCE = {"float64": 1e-9, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 
@@ -31,8 +31,11 @@ def load_from_torch(module, reference):
     return module
 
 
-def assert_close(actual, expected, tolerance=None, what=""):
-    """Equal shapes; equal integers; floats within the tolerance of `actual`'s type."""
+def assert_close(actual, expected, tolerance=None, what="", terms=0):
+    """Equal shapes; equal integers; floats within the tolerance of `actual`'s type.
+
+    Where `expected` is only what rounding leaves of a cancellation, give the size of its `terms`.
+    """
     tolerance = tolerance or TOLERANCE.get(type_name(actual))
     actual, expected = as_numpy(actual), as_numpy(expected)
     assert actual.shape == expected.shape, what
@@ -40,5 +43,5 @@ def assert_close(actual, expected, tolerance=None, what=""):
         np.testing.assert_array_equal(actual, expected, err_msg=what)
         return
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=terms)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale, err_msg=what)

@@ -31,7 +31,8 @@ def tensors(net):
 
 def close(found, expected):
     expected = expected.detach().numpy() if torch.is_tensor(expected) else np.asarray(expected)
-    np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-4, atol=1e-5, strict=False)
+    atol = 1e-5 * min(np.abs(expected).max(initial=0), 1)
+    np.testing.assert_allclose(np.asarray(found), expected, rtol=1e-4, atol=atol, strict=False)
     assert np.asarray(found).shape == expected.shape
 
 

@@ -41,7 +41,8 @@ def weights(net):
 
 
 def close(found, expected):
-    np.testing.assert_allclose(found, expected, rtol=2e-4, atol=2e-5)
+    atol = 2e-5 * min(np.abs(np.asarray(expected)).max(initial=0), 1)
+    np.testing.assert_allclose(found, expected, rtol=2e-4, atol=atol)
 
 
 # Both runs are printed in the examples of matlab-deep-learning/constrained-deep-learning.

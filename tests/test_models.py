@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from oracle import assert_close
 
 import gradloom as gl
 from gradloom import models
@@ -40,7 +41,7 @@ def test_logits_loss_and_gradients_match_the_torch_twin(kind):
     loss.backward()
     expected.backward()
     for name, parameter in model.named_parameters():
-        np.testing.assert_allclose(parameter.grad.numpy(), twin.get_parameter(name).grad, atol=1e-5)
+        assert_close(parameter.grad, twin.get_parameter(name).grad, 1e-5, name)
 
 
 @pytest.mark.parametrize("kind", KINDS)

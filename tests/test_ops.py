@@ -186,4 +186,5 @@ def test_op(case, dtype, layout, mode, kind, pytestconfig):
                 # Each derivative passes through more roundings; differences have their own error.
                 tolerance = max(tolerance, TOLERANCE[precision]) * (1 + order)
                 tolerance = max(tolerance, 1e-6 * (order == 2 and not case.second_in_torch))
-            assert_close(a, b, tolerance, f"derivative {order}, result {number}")
+            terms = case.terms.get((order, number), 0)
+            assert_close(a, b, tolerance, f"derivative {order}, result {number}", terms)

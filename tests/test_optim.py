@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from oracle import assert_close
 
 import gradloom as gl
 from gradloom import nn, optim
@@ -92,7 +93,7 @@ def test_contract(name, options, dtype, wrap, monkeypatch, tmp_path):
         assert got["state"][number].keys() - {"step"} == state.keys() - {"step"}
         for key, value in state.items():
             found = values(got["state"][number][key])
-            np.testing.assert_allclose(found, values(value), rtol=tolerance, atol=10 * tolerance)
+            assert_close(found, values(value), tolerance, key)
 
     # Into a new optimizer, and back into one whose step is already compiled.
     for resumed in (Problem(gl, name, options, dtype, wrap), ours):

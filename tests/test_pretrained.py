@@ -10,6 +10,7 @@ import tokenizers
 import torch
 import transformers
 from command_line import FIXTURES, SMALL, TEXT, records, results, run_command  # noqa: F401
+from oracle import assert_close
 from safetensors.numpy import load_file, save_file
 
 import gradloom as gl
@@ -73,7 +74,7 @@ def test_logits_gradients_and_greedy_tokens_match_transformers(name, original):
     reference(torch.tensor(ids), labels=torch.tensor(ids)).loss.backward()
     for key, expected in reference.transformer.named_parameters():
         gradient = expected.grad.t() if ".c_" in key else expected.grad
-        np.testing.assert_allclose(model.get_parameter(key).grad.numpy(), gradient, atol=1e-3)
+        assert_close(model.get_parameter(key).grad, gradient, 1e-4, key)
 
     expected = reference.generate(
         torch.tensor(ids), max_new_tokens=15, do_sample=False, eos_token_id=None

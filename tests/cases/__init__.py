@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 INTEGERS = ("int64", "int32", "uint8")
@@ -65,6 +65,8 @@ class Case:
     empty: bool = True
     # True where it computes in float64 for every type, which WebGPU may leave to the host.
     wide: bool = False
+    # For a (derivative, result) that cancels to zero, the size of the terms that do so.
+    terms: dict = field(default_factory=dict)
 
     @property
     def can_be_empty(self):

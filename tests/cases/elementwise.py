@@ -96,7 +96,9 @@ CASES = [
     function("acosh", x(N, 19, low=1.2, high=9)),
     case("logit", lambda t, a: (a.logit(), a.logit(0.25)), x(N, 19, low=0.1, high=0.9)),
     *functions("atan2 xlogy", any_value, positive(19), dtypes=NUMERIC),
-    *functions("logaddexp copysign", *pair),
+    function("logaddexp", *pair),
+    # PyTorch's slope is `result / a`, a sign, and it differentiates that by the quotient rule.
+    function("copysign", *pair, terms={(2, 2): 1}),
     function("nan_to_num", any_value, dtypes=ALL),
     *[
         case(f"pow-{power}", lambda t, a, power=power: a**power, positive(N, 19))

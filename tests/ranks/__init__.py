@@ -58,7 +58,9 @@ def close(got, expected, tolerance=2e-5):
         x.detach().cpu().double().numpy() if gl.is_tensor(x) else x for x in (got, expected)
     )
     assert np.shape(got) == np.shape(expected), (np.shape(got), np.shape(expected))
-    np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance, equal_nan=False)
+    scale = np.abs(expected).max(initial=0, where=np.isfinite(expected))
+    atol = tolerance * min(scale, 1)
+    np.testing.assert_allclose(got, expected, rtol=tolerance, atol=atol, equal_nan=False)
 
 
 @contextmanager
