@@ -10,8 +10,6 @@ from oracle import assert_close, from_torch
 import gradloom as gl
 import gradloom.nn.functional as F
 from gradloom.backends import backends
-from gradloom.tensor.ops import gathering, limits, views
-from gradloom.tensor.ops.layers import padding
 
 TOO_MANY = {
     "tensor_split": "gl.ones(4).tensor_split(10**9)",
@@ -50,8 +48,8 @@ def test_huge_counts_are_refused():
 def test_the_limit_is_on_what_would_be_made(monkeypatch):
     assert len(gl.ones(4).chunk(10**9)) == 4
     assert gl.ones(4).diff(10**9).shape == (0,)
-    for module in (limits, views):
-        monkeypatch.setattr(module, "MAX_COUNT", 4)
+    for module in ("limits", "views"):
+        monkeypatch.setattr(sys.modules[f"gradloom.tensor.ops.{module}"], "MAX_COUNT", 4)
     assert len(gl.ones(4).unbind()) == 4
     assert [each.item() for each in gl.arange(10)] == [*range(10)]
 
@@ -97,8 +95,8 @@ BY_BLOCKS = {
 @pytest.mark.parametrize("name", BY_BLOCKS)
 @pytest.mark.everywhere
 def test_long_axes_give_what_pytorch_does(name, monkeypatch):
-    for module in (gathering, padding):
-        monkeypatch.setattr(module, "LONG_AXIS", 4)
+    for module in ("gathering", "layers.padding"):
+        monkeypatch.setattr(sys.modules[f"gradloom.tensor.ops.{module}"], "LONG_AXIS", 4)
     x = torch.randn(5, 2, 11, requires_grad=True)
     expected = BY_BLOCKS[name](torch, x)
     expected.backward(seed := torch.randn_like(expected))
