@@ -14,6 +14,9 @@ import gradloom as gl
 
 GPU_SEEDS, DEFAULT_SEEDS, ALL_SEEDS = 10, 25, 600
 MODES = {"eager": lambda function: function, "compiled": gl.compile}
+# By seed, a gradient whose terms, of size about 1, cancel to zero: softmax sums to a constant (102)
+# and ignores a shift (110), and a norm of one element ignores its weight (173).
+CANCELLING = {102: "grad 1", 110: "grad 2", 173: "grad 1"}
 
 
 def backward(lib, results):
@@ -62,13 +65,15 @@ def observe(program, lib, wrap=MODES["eager"]):
     }
 
 
-def check(program, modes=MODES):
+def check(program, modes=MODES, cancelling=None):
     expected = observe(program, torch)
     with guarded_memory():
         found = {mode: observe(program, gl, wrap) for mode, wrap in modes.items()}
     for mode, seen in found.items():
         for name, wanted in expected.items():
-            assert_close(seen[name], wanted, 20 * TOLERANCE[program.dtype], f"{mode}: {name}")
+            terms = 1 if name.partition(" of ")[0] == cancelling else 0
+            tolerance = 20 * TOLERANCE[program.dtype]
+            assert_close(seen[name], wanted, tolerance, f"{mode}: {name}", terms)
 
 
 def fails(program):
@@ -101,7 +106,7 @@ def minimised(program):
 def test_random_program(seed):
     program = random_program(seed)
     try:
-        check(program)
+        check(program, cancelling=CANCELLING.get(seed))
     except Exception as error:
         error.add_note(f"The smallest program that still fails:\n{minimised(program)}")
         raise
