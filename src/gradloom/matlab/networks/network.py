@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import gradloom as gl
 from gradloom.graph.spec import ShapeError
@@ -17,9 +17,6 @@ from gradloom.matlab.networks.layers.base import Layer
 from gradloom.matlab.networks.plan import Plan, as_value, values_of
 from gradloom.matlab.options import flag, is_empty, nearest, split
 from gradloom.matlab.settings import names, not_negative, settings
-
-if TYPE_CHECKING:
-    from gradloom.nn import Module
 
 
 class dlnetwork(trees.Network):
@@ -108,7 +105,7 @@ class dlnetwork(trees.Network):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self.copy()
 
-    def toModule(self) -> Module:
+    def toModule(self) -> gl.nn.Module:
         """A copy as an `nn.Module`, which takes and returns tensors with the batch first.
 
         They are `[batch, channels]`, `[batch, steps, channels]` or `[batch, channels, *spatial]`.
