@@ -16,7 +16,6 @@ from gpus import open_cuda, open_device
 from oracle import assert_close
 
 import gradloom as gl
-from gradloom import parallel
 from gradloom.backends import backends
 from gradloom.backends.cuda import libraries
 from gradloom.backends.cuda.backend import CudaBackend
@@ -242,4 +241,5 @@ def test_an_old_gpu_is_not_advised_a_newer_compiler(monkeypatch):
 
 def test_ranks_on_old_gpus_all_leave_cuda_alone(monkeypatch):
     install_gpus(monkeypatch, [(6, 1), (6, 1)])
-    assert [_own_device("auto", parallel.Group(), before) for before in range(2)] == ["auto"] * 2
+    world = SimpleNamespace(size=2)
+    assert [_own_device("auto", world, before) for before in range(2)] == ["auto"] * 2

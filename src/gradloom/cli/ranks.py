@@ -93,7 +93,8 @@ def _given_shares(text: str | None, size: int) -> list[float] | None:
 def _own_device(text: str, world: parallel.Group, neighbours_before: int) -> str:
     if "," in text:
         return _for_each_rank("--device", text, world.size)[world.rank]
-    # `Device("auto")` would open the first GPU, which is another rank's.
-    if text in ("cuda", "auto") and neighbours_before and (count := cuda.device_count()):
+    # `Device("auto")` would open the first GPU, which may be another rank's. If that one were full,
+    # it would settle for another kind of device than the other ranks have.
+    if text in ("cuda", "auto") and world.size > 1 and (count := cuda.device_count()):
         return f"cuda:{neighbours_before % count}"
     return text
