@@ -90,6 +90,37 @@ def test_last_epoch_resumes():
     assert lr_scheduler.ExponentialLR(optimizer, 0.5, last_epoch=2).get_last_lr()[1] == 0.5**4
 
 
+class Halving(lr_scheduler.LRScheduler):
+    def get_lr(self):
+        return [group["lr"] / 2 for group in self.optimizer.param_groups]
+
+
+@pytest.mark.parametrize("steps", [1, 3, 4, 9, 15])
+@pytest.mark.parametrize("name", [*(n for n in SCHEDULES if "plateau" not in n), "own"])
+def test_a_sequence_resumes_where_its_steps_lead(name, steps):
+    def sequence(last_epoch):
+        optimizer = optimizer_of(gl)
+        part = SCHEDULES.get(name, lambda s, o: Halving(o))(lr_scheduler, optimizer)
+        parts = [lr_scheduler.ConstantLR(optimizer), part]
+        return lr_scheduler.SequentialLR(optimizer, parts, [3], last_epoch)
+
+    expected = run(sequence(-1), range(20))[steps:]
+    np.testing.assert_allclose(run(sequence(steps - 1), range(steps, 20)), expected, rtol=1e-12)
+
+
+def test_a_sequence_resumes_far_on_without_taking_every_step():
+    optimizer, seen = optimizer_of(gl), []
+
+    def factor(epoch):
+        seen.append(epoch)
+        assert len(seen) < 10
+        return 1 / (epoch + 1)
+
+    parts = [lr_scheduler.ConstantLR(optimizer), lr_scheduler.LambdaLR(optimizer, [factor, abs])]
+    sequence = lr_scheduler.SequentialLR(optimizer, parts, [2], last_epoch=10**9)
+    assert sequence.get_last_lr()[0] == pytest.approx(0.1 / 10**9, rel=1e-12, abs=0)
+
+
 @pytest.mark.parametrize("name", ["step", "sequential", "plateau"])
 def test_step_is_refused_in_a_trace(name):
     scheduler = SCHEDULES[name](lr_scheduler, optimizer_of(gl))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import pairwise
 from math import cos, pi
 from typing import Any
 
@@ -49,6 +50,15 @@ class LRScheduler:
         self._set_rates(self.base_lrs)
         self.last_epoch = -1
         self.step()
+
+    def _restart_at(self, epoch: int) -> None:
+        self._restart()
+        if epoch and type(self).__module__.startswith(__package__):
+            self.step(epoch)
+        else:
+            # A schedule of the user's may build each rate on the one before.
+            for _ in range(epoch):
+                self.step()
 
     def _require(self, holds: bool, expected: str, got: Any) -> None:
         if not holds:
@@ -124,10 +134,16 @@ class SequentialLR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def _begin(self) -> None:
-        # Building the parts has moved the rates, so they are replayed from the start.
-        steps, self.last_epoch = self.last_epoch + 2, -1
-        for _ in range(steps):
-            self.step()
+        # Building the parts has moved the rates, so each that is due starts again.
+        self._restart_at(self.last_epoch + 1)
+
+    def _restart_at(self, epoch: int) -> None:
+        self.last_epoch = epoch
+        bounds = [0, *(min(max(each, 0), epoch + 1) for each in self._milestones), epoch + 1]
+        for part, (start, stop) in zip(self._schedulers, pairwise(bounds)):
+            if start < stop:
+                part._restart_at(stop - 1 - start)
+                self._last_lr = part.get_last_lr()
 
     def step(self) -> None:  # type: ignore[override]
         self._refuse_in_trace()
