@@ -128,3 +128,12 @@ def test_a_scalar_is_refused_as_one(name, arguments):
 def test_a_tensor_is_refused_where_only_a_number_will_do():
     with pytest.raises(TypeError, match="pad: expected a number, got a Tensor"):
         nn.functional.pad(gl.ones(2), (1, 1), value=gl.tensor(2.0))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [nn.Linear(2, 2), gl.ones(2).add, lambda x: gl.cat([x, x]), lambda x: gl.optim.SGD([x], 0.1)],
+)
+def test_a_tensor_of_pytorchs_is_refused_by_its_full_name(use):
+    with pytest.raises(TypeError, match=r"got torch\.Tensor$"):
+        use(torch.ones(2))

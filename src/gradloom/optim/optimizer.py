@@ -12,7 +12,7 @@ from typing import Any
 
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.compile.trace import guard, refuse_in_trace
-from gradloom.tensor.core import Tensor
+from gradloom.tensor.core import Tensor, kind_of
 from gradloom.tensor.mode import mode, no_grad
 from gradloom.tensor.ops.exchange import adopted
 from gradloom.tensor.ops.writes import converted
@@ -202,7 +202,7 @@ class Optimizer:
 
 def _check_parameter(op: str, parameter: Any) -> None:
     if not isinstance(parameter, Tensor):
-        raise TypeError(f"{op}: expected a Tensor to optimize, got {type(parameter).__name__}")
+        raise TypeError(f"{op}: expected a Tensor to optimize, got {kind_of(parameter)}")
     if not parameter.is_leaf:
         raise ValueError(f"{op}: expected a leaf tensor, got the result of an operation")
     if parameter._spec.overlaps_itself:

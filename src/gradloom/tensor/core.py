@@ -183,10 +183,17 @@ def axis_of(op: str, dim: int, rank: int, scalars: bool = True) -> int:
     return int(dim) % limit
 
 
+def kind_of(value: Any) -> str:
+    """The name of its class, for a message. Another library's `Tensor` gets that library's too."""
+    kind = type(value)
+    is_namesake = kind.__name__ in ("Tensor", "Parameter") and not isinstance(value, Tensor)
+    return f"{kind.__module__}.{kind.__name__}" if is_namesake else kind.__name__
+
+
 def require_tensor(op: str, *values: Any) -> None:
     for value in values:
         if not isinstance(value, Tensor):
-            raise TypeError(f"{op}: expected a Tensor, got {type(value).__name__}")
+            raise TypeError(f"{op}: expected a Tensor, got {kind_of(value)}")
 
 
 class DTypeError(RuntimeError, TypeError):

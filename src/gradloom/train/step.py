@@ -12,7 +12,7 @@ from gradloom.nn.utils import clip_grad_norm_
 from gradloom.optim import Optimizer
 from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.tree import flatten
-from gradloom.tensor.core import Tensor
+from gradloom.tensor.core import Tensor, kind_of
 from gradloom.tensor.mode import no_grad
 from gradloom.tensor.ops.exchange import tensor
 
@@ -24,7 +24,7 @@ def count_targets(batch: Any) -> int:
     tensors: list[Tensor] = []
     flatten(batch, tensors)
     if not tensors:
-        raise TypeError(f"Trainer: expected a batch that holds tensors, got {type(batch).__name__}")
+        raise TypeError(f"Trainer: expected a batch that holds tensors, got {kind_of(batch)}")
     if tensors[-1].is_floating_point():
         return len(tensors[-1]) if tensors[-1].ndim else 1
     return int((tensors[-1].long() != IGNORE_INDEX).sum())

@@ -17,7 +17,7 @@ from gradloom.graph.dtypes import bool_, int32, int64, uint8
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast_shapes
 from gradloom.tensor.compile.trace import refuse_in_trace
-from gradloom.tensor.core import Cell, Tensor, method, require_tensor
+from gradloom.tensor.core import Cell, Tensor, kind_of, method, require_tensor
 from gradloom.tensor.dispatch import from_host, lock
 from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.arithmetic import where
@@ -85,7 +85,7 @@ def _from_host(item: Any) -> Any:
         if not hasattr(item, "__index__"):
             raise IndexError(
                 "index: expected integers, slices, None, an ellipsis, or integer or boolean "
-                f"tensors, got {type(item).__name__}"
+                f"tensors, got {kind_of(item)}"
             )
         return operator.index(item)
     array = np.asarray(item)

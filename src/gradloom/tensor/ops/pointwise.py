@@ -24,7 +24,7 @@ from gradloom.graph.scalar import cast
 from gradloom.graph.spec import Spec, broadcast, broadcast_shapes, dense, memory_order
 from gradloom.kernels.pointwise import lower_map
 from gradloom.tensor.autograd.graph import node_of, record, tracks
-from gradloom.tensor.core import DTypeError, Tensor
+from gradloom.tensor.core import DTypeError, Tensor, kind_of
 from gradloom.tensor.dispatch import constant, launch
 
 _KINDS = {"bool": 0, "int": 1, "float": 2}
@@ -42,7 +42,7 @@ def as_number(op: str, value: Any) -> Any:
     if isinstance(value, Tensor):
         raise TypeError(f"{op}: expected a number, got a Tensor; read it with item()")
     hint = "; convert it with gl.from_numpy" * isinstance(value, np.ndarray)
-    raise TypeError(f"{op}: expected a Tensor or a number, got {type(value).__name__}{hint}")
+    raise TypeError(f"{op}: expected a Tensor or a number, got {kind_of(value)}{hint}")
 
 
 def common_type(forms: Sequence[Spec | type]) -> DType:
