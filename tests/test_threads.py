@@ -72,6 +72,41 @@ def test_threads_lose_no_write_and_clones_stay_as_they_were(add_one):
     assert all(clone[:, 0].tolist() == then for clone, then in seen)
 
 
+@pytest.mark.parametrize(
+    "unchanged", [F.relu, F.leaky_relu, lambda x, inplace: F.dropout(x, 1e-30, inplace=inplace)]
+)
+def test_a_layer_in_place_loses_no_write(unchanged):
+    x = gl.zeros(4, 64)
+
+    def writer(row):
+        return lambda: [(x[row].add_(1), unchanged(x, inplace=True)) for _ in range(200)]
+
+    in_threads(*map(writer, range(4)))
+    assert (x == 200).all()
+
+
+_FORKING = """
+import os, threading
+import gradloom as gl
+
+def first_uses():
+    for name in "sin_", "cos_", "exp_", "tanh_", "sqrt_":
+        getattr(gl.ones(5), name)()
+
+gl.ones(2).sum()
+(thread := threading.Thread(target=first_uses)).start()
+while thread.is_alive():
+    if not (child := os.fork()):
+        os._exit(gl.ones(2).sum().item() != 2)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_fork_may_come_while_a_thread_compiles_an_in_place_op():
+    subprocess.run([sys.executable, "-c", _FORKING], check=True, timeout=60)
+
+
 class Calls:
     def __init__(self, function):
         self.function = function

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import pi, sqrt
 from typing import Any
 
@@ -13,6 +13,7 @@ from gradloom.graph.dtypes import float64
 from gradloom.graph.expr import Expr
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import Tensor, axis_of, require_tensor
+from gradloom.tensor.dispatch import lock
 from gradloom.tensor.ops import elementary
 from gradloom.tensor.ops.elementary import sigmoid, tanh
 from gradloom.tensor.ops.pointwise import Elementwise, elementwise
@@ -27,13 +28,18 @@ __all__ = [
 _FLOAT = ("float",)
 
 
-def stored(op: str, input: Tensor, result: Tensor, inplace: bool) -> Tensor:
-    return write(op, input, result, derived=True) if inplace else result
+def stored(
+    op: str, function: Callable[..., Tensor], input: Tensor, inplace: bool, *given: Any
+) -> Tensor:
+    if not inplace:
+        return function(input, *given)
+    with lock:
+        return write(op, input, function(input, *given), derived=True)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(x, 0)`."""
-    return stored("relu", input, elementary.relu(input), inplace)
+    return stored("relu", elementary.relu, input, inplace)
 
 
 @elementwise(kinds=_FLOAT)
@@ -44,7 +50,7 @@ def _silu(x: Expr) -> Expr:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
-    return stored("silu", input, _silu(input), inplace)
+    return stored("silu", _silu, input, inplace)
 
 
 def _gelu_by_erf(x: Expr) -> Expr:
@@ -107,7 +113,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 def _activation(name: str, formula: Any) -> Callable[..., Tensor]:
     """Called with a tensor, `inplace`, and the formula's parameters."""
     op = Elementwise(name, formula, kinds=_FLOAT)
-    return lambda input, inplace, *given: stored(name, input, op(input, *given), inplace)
+    return partial(stored, name, op)
 
 
 def _leaky(x: Expr, slope: Expr) -> Expr:
@@ -202,7 +208,7 @@ def _mish(x: Expr) -> Expr:
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return stored("mish", input, _mish(input), inplace)
+    return stored("mish", _mish, input, inplace)
 
 
 def _clipped(x: Expr, low: Any, high: Any) -> Expr:

@@ -30,7 +30,7 @@ def _dropped(op: str, x: Tensor, p: float, training: bool, inplace: bool, shared
     scale = 1 / (1 - p) if p < 1 else 0
     if not x.is_floating_point():
         raise DTypeError(f"{op}: expected a floating type, got {x.dtype}")
-    return stored(op, x, _dropout(x, *draw(x.device, shape), p, scale), inplace)
+    return stored(op, _dropout, x, inplace, *draw(x.device, shape), p, scale)
 
 
 def _spatial(op: str, x: Tensor, *ranks: int) -> None:
