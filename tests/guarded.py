@@ -18,7 +18,7 @@ def guarded_memory():
     """Give each allocation fresh, poisoned bytes between two margins, which are checked last."""
     backend, regions = backends[gl.device("cpu")], []
 
-    def allocate(nbytes):
+    def allocate(nbytes, capacity=0):
         regions.append(region := aligned_bytes(nbytes + 2 * _MARGIN))
         region[:] = _POISON
         block = Block()

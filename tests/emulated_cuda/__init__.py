@@ -20,7 +20,6 @@ from emulated_cuda.cudnn import FakeCudnn
 from emulated_cuda.cupy import FakeGpu
 from gradloom.backends import backends
 from gradloom.backends.allocator import Block
-from gradloom.backends.base import Place
 from gradloom.backends.cuda.backend import CudaBackend
 from gradloom.compiler import memory
 
@@ -52,8 +51,8 @@ class _SanitizedBackend(EmulatedBackend):
     def __init__(self):
         super().__init__()
         memory.reused_buffers = lambda lifetimes: (
-            {buffer: Place(slot) for slot, buffer in enumerate(lifetimes)},
-            [buffer.nbytes for buffer in lifetimes],
+            [(slot, 0) for slot in range(len(lifetimes))],
+            [nbytes for _, _, nbytes in lifetimes],
         )
 
     def allocate(self, nbytes):

@@ -11,6 +11,7 @@ from typing import Any
 from gradloom.backends.base import Counters
 
 _ALWAYS_KEPT_BYTES = 16 << 20
+_SMALL_ARENA_BYTES = 256 << 10
 
 # A number that tells a piece of memory from every other, and the object that owns it.
 Reserved = tuple[int, Any]
@@ -54,11 +55,24 @@ class Allocator:
         self.counters, self._new, self._place, self._released = counters, reserve, place, released
         self._free: defaultdict[int, list[Reserved]] = defaultdict(free_list)
         self._reserved = 0
+        self._arena_sizes: list[int] = []
 
-    def allocate(self, nbytes: int) -> Block:
-        # A size class is at most an eighth more than was asked for.
-        step = 64 if nbytes < 1024 else 1 << nbytes.bit_length() - 4
-        capacity = (nbytes + step - 1) & -step or step
+    def allocate_arena(self, nbytes: int) -> Block:
+        """Takes any earlier arena that is idle and large enough, so a new size maps no memory."""
+        if nbytes < _SMALL_ARENA_BYTES:
+            return self.allocate(nbytes)
+        sizes = self._arena_sizes
+        if capacity := next((n for n in sizes if n >= nbytes and self._free[n]), 0):
+            return self.allocate(nbytes, capacity)
+        step = 1 << nbytes.bit_length() - 4
+        self._arena_sizes = sorted({*sizes, capacity := (nbytes + step - 1) & -step})
+        return self.allocate(nbytes, capacity)
+
+    def allocate(self, nbytes: int, capacity: int = 0) -> Block:
+        if not capacity:
+            # A size class is at most an eighth more than was asked for.
+            step = 64 if nbytes < 1024 else 1 << nbytes.bit_length() - 4
+            capacity = (nbytes + step - 1) & -step or step
         home = self._free[capacity]
         try:
             found = home.pop()

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradloom.graph.dtypes import DType
-from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Shape
-from gradloom.kernels.launch import Launch, Pointer
+from gradloom.kernels.launch import Launch
 from gradloom.kernels.target import Target
 
 
@@ -36,16 +35,10 @@ class Event(NamedTuple):
     duration: int
 
 
-class Place(NamedTuple):
-    """Where a buffer is while an executable runs: bytes into one of the memories it is given."""
-
-    slot: int
-    offset: int = 0
-
-
-def place_of(pointer: Pointer, places: Mapping[Buffer, Place]) -> Place:
-    slot, start = places[pointer.buffer]
-    return Place(slot, start + pointer.offset * pointer.buffer.dtype.itemsize)
+# Where something is while an executable runs: a slot, and the bytes into that slot's memory.
+Place = tuple[int, int]
+# For each launch, the place of each of its pointers.
+Places = Sequence[Sequence[Place]]
 
 
 class Executable(ABC):
@@ -65,6 +58,10 @@ class Backend(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:
         """Uninitialised memory that is released with its last reference."""
+
+    def allocate_arena(self, nbytes: int) -> Any:
+        """As `allocate`, for memory that one run of a plan holds and then releases."""
+        return self.allocate(nbytes)
 
     @abstractmethod
     def write(self, memory: Any, start: int, data: np.ndarray) -> None:
@@ -89,9 +86,7 @@ class Backend(ABC):
         raise RuntimeError("host_call: expected tensors on cpu or cuda; move them with to()")
 
     @abstractmethod
-    def build(
-        self, launches: Sequence[Launch], places: Mapping[Buffer, Place], slots: int
-    ) -> Executable: ...
+    def build(self, launches: Sequence[Launch], places: Places, slots: int) -> Executable: ...
 
     @abstractmethod
     def synchronize(self) -> None:

@@ -20,13 +20,13 @@ def explain(plan: Plan, node_count: int) -> str:
     splits = splits_of(plan.launches)
     devices = [str(device) for device, _ in splits if device]
     count = "one split" if len(devices) == 1 else f"{len(devices)} splits"
-    arena = sum(size for _, size in plan.arenas)
+    stages = f", in {len(plan.stages)} stages" * (len(plan.stages) > 1)
     lines = [
         f"{node_count} ops in {len(plan.launches)} launches of {len(kernels)} kernels, "
         f"in {count} on {' and '.join(dict.fromkeys(devices)) or 'no device'}",
         *(f"host fallback: {reason}" for _, reason in plan.fallbacks),
-        f"memory: {_size(arena)} arena for {_size(plan.unshared_bytes)} of temporaries, "
-        f"{_size(sum(buffer.nbytes for buffer in plan.fresh))} of results",
+        f"memory: {_size(plan.arena_bytes)} arena for {_size(plan.unshared_bytes)} of temporaries, "
+        f"{_size(sum(buffer.nbytes for buffer in plan.fresh))} of results{stages}",
         f"{'kernel':<28}{'launches':>9}{'traffic':>10}{'MFLOP':>9}  ops",
     ]
     for device, launches in splits:

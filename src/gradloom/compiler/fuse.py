@@ -4,234 +4,225 @@ Loads come first among elementwise steps, so that work which only backward needs
 each remaining one joins the stores of the last step that it waits for, which cannot make a cycle.
 What is still left joins the loads of the kernels that allow it. Last, an update in place, which
 must stay where it is, draws the step that makes its operand down to itself.
+
+What is fused into a kernel shapes its loops, and so the order of its sums. No value's bits may
+depend on which others are wanted, so all that is *settled* without looking at the outputs. Only then
+are outputs that were fused away brought back, and dead work dropped. Elementwise steps, which have
+no sums, then fuse once more.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
 
-from gradloom.backends import backends
-from gradloom.compiler.reindex import reindexed, reindexed_one_to_one
+from gradloom.compiler import rules
+from gradloom.compiler.rules import Ask, Link
 from gradloom.compiler.steps import Step
-from gradloom.graph.dtypes import position
-from gradloom.graph.expr import Expr, argument, cost, substitute, walk
-from gradloom.graph.nodes import Buffer
-from gradloom.graph.scalar import cast, ceil_div
-from gradloom.kernels.operand import Operand, rebased
 from gradloom.kernels.pointwise import lower_map
 
-# Beyond these a kernel runs out of registers and prefetch streams, and compiles slowly.
-_MAX_LEAVES = 16
-_MAX_NODES = 400
-# Recomputing a formula this cheap beats a trip through memory.
-_CHEAP = 6
+
+def fuse(nodes: Sequence[Step], inputs: int, outputs: Collection[int], ask: Ask) -> list[Step]:
+    """`nodes` has a step for each node, and stays as it is. The first buffers are the `inputs`."""
+    fusion, likely = _Fusion(ask), _likely_outputs(nodes, inputs)
+    steps = [Step(node.template, node.buffers, node.origins, node.barrier) for node in nodes]
+    steps = fusion.into_loads(steps, likely, lambda user: user.op is lower_map or user.op.draws)
+    steps = fusion.without_dead_code(fusion.into_stores(steps), likely)
+    steps = fusion.into_updates(fusion.into_loads(steps, likely, lambda user: True))
+    steps = fusion.without_dead_code(steps, likely)
+
+    fusion.settled = True
+    steps = fusion.without_dead_code(fusion.with_outputs(steps, nodes, outputs), outputs)
+    steps = fusion.into_loads(steps, outputs, lambda user: user.op is lower_map)
+    steps = fusion.without_dead_code(fusion.into_stores(steps), outputs)
+    return fusion.without_dead_code(fusion.into_updates(steps), outputs)
 
 
-def fuse(steps: Sequence[Step], outputs: Collection[Buffer]) -> list[Step]:
-    steps = _into_loads(steps, outputs, lambda user: user.op is lower_map or user.op.draws)
-    steps = _without_unread_stores(_into_stores(steps), outputs)
-    steps = _into_updates(_into_loads(steps, outputs, lambda consumer: True))
-    return list(_without_unread_stores(steps, outputs))
-
-
-def _movable(step: Step) -> Operand | None:
-    """The sink of an elementwise step that writes new buffers."""
-    return step.sinks[0] if step.op is lower_map and not step.updates else None
-
-
-def _fits(operand: Operand) -> bool:
-    return len(operand.all_leaves) <= _MAX_LEAVES and len(walk(operand.formulas)) <= _MAX_NODES
-
-
-def _binds(step: Step, operands: Sequence[Operand | None]) -> bool:
-    """Whether the step's device can bind these operands in place of its own."""
-    target = backends[step.device].target
-
-    def count(operands: Iterable[Operand | None]) -> int:
-        buffers = (leaf.buffer for each in operands if each for leaf in each.all_leaves)
-        distinct = {buffer.replaces or buffer for buffer in buffers}
-        return sum(ceil_div(buffer.nbytes, target.binding_bytes) for buffer in distinct)
-
-    return (needed := count(operands)) <= target.bindings or needed <= count(step.operands)
-
-
-def _stored(formula: Expr, buffer: Buffer) -> Expr:
-    """What a load from `buffer` would give, had `formula` been stored there."""
-    return cast(formula, buffer.dtype)
-
-
-def _into_loads(
-    steps: Sequence[Step], outputs: Collection[Buffer], accepts: Callable[[Step], bool]
-) -> list[Step]:
-    order = {step: number for number, step in enumerate(steps)}
-    updated_at = {buffer: order[step] for step in steps for buffer in step.updates}
-    readers: defaultdict[Buffer, dict[Step, None]] = defaultdict(dict)
+def _likely_outputs(steps: Sequence[Step], inputs: int) -> set[int]:
+    """What no step reads, and what the update of an input loads, as it does a gradient."""
+    state, read, likely = set(range(inputs)), set[int](), set[int]()
     for step in steps:
-        for buffer in step.reads:
-            readers[buffer][step] = None
-    kept = []
-    # Backwards, so that branches which meet again are one consumer by the time their root is seen.
-    for step in reversed(steps):
-        kept.append(step)
-        sink = _movable(step)
-        if sink is None or len(sink.targets) != 1:
-            continue
-        buffer = sink.targets[0].buffer
-        consumers = list(readers[buffer])
-        if buffer in outputs or buffer in updated_at or not all(map(accepts, consumers)):
-            continue
-        latest = max((order[consumer] for consumer in consumers), default=0)
-        if any(updated_at.get(read, len(steps)) < latest for read in step.loads):
-            continue
-        if not _worth_inlining(sink, consumers):
-            continue
-        rewritten = [_inlined(sink, consumer) for consumer in consumers]
-        if None in rewritten:
-            continue
-        kept.pop()
-        for read in step.loads:
-            readers[read].pop(step, None)
-            readers[read].update(dict.fromkeys(consumers))
-        for consumer, operands in zip(consumers, rewritten):
-            assert operands is not None
-            count = len(consumer.sources)
-            consumer.sources, consumer.sinks = operands[:count], operands[count:]
-            consumer.labels[:0] = step.labels
-    return kept[::-1]
+        read.update(step.reads)
+        if not state.isdisjoint(step.updates):
+            state.update(step.writes)
+            likely.update(step.loads)
+    return likely.union(b for step in steps for b in step.writes if b not in read)
 
 
-def _worth_inlining(sink: Operand, consumers: list[Step]) -> bool:
-    buffer = sink.targets[0].buffer
-    loads = sum(
-        operand.numel
-        for consumer in consumers
-        for operand in consumer.operands
-        for leaf in operand.leaves
-        if leaf.buffer is buffer
-    )
-    if loads <= buffer.size:
-        return True
-    streams = [
-        leaf
-        for leaf in sink.leaves
-        if leaf.buffer.dtype is not position and leaf.footprint == buffer.size
-    ]
-    return cost(sink.formulas) <= _CHEAP and len(streams) <= 1
+def _is_movable(step: Step) -> bool:
+    """Whether it is elementwise and writes new buffers."""
+    return step.op is lower_map and not step.updates
 
 
-def _inlined(producer: Operand, consumer: Step) -> list[Operand | None] | None:
-    """The consumer's operands with the producer's formula in place of each load of its result."""
-    (target,), operands = producer.targets, consumer.sources + consumer.sinks
-    for place, operand in enumerate(operands):
-        if operand is None or all(leaf.buffer is not target.buffer for leaf in operand.leaves):
-            continue
-        if place < len(consumer.sources) and place not in consumer.op.loads:
-            return None
-        leaves, values = list(operand.leaves), {}
-        for index, leaf in enumerate(operand.leaves):
-            if leaf.buffer is target.buffer:
-                if (seen := reindexed(producer, target, leaf, operand.shape)) is None:
-                    return None
-                (formula,) = rebased(seen.formulas, seen.leaves, leaves)
-                values[argument(index)] = _stored(formula, target.buffer)
-        formulas = substitute(operand.formulas, values)
-        operands[place] = fused = replace(operand, leaves=tuple(leaves), formulas=formulas).pruned()
-        if not _fits(fused):
-            return None
-    return operands if _binds(consumer, operands) else None
+def _link(host: Step, guest: Step) -> tuple[Link, list[int]]:
+    """How their templates join, and the buffers of the result."""
+    buffers, link = list(host.buffers), []
+    _, _, loads, writes, updates = guest.template.outline
+    for index in dict.fromkeys(loads + writes + updates):
+        if (buffer := guest.buffers[index]) not in buffers:
+            buffers.append(buffer)
+        link.append((index, buffers.index(buffer)))
+    return tuple(link), buffers
 
 
-def _into_stores(steps: Sequence[Step]) -> list[Step]:
-    kept: list[Step] = []
-    written_at: dict[Buffer, int] = {}
-    for step in steps:
-        sink = _movable(step)
-        place = max((written_at.get(buffer, -1) for buffer in step.loads), default=-1)
-        # Recomputed work must not move back to where its inputs were first made.
-        may_move = place >= 0 and step.barrier in (None, kept[place].barrier)
-        if sink is not None and may_move and _absorb(kept[place], sink):
-            kept[place].labels += step.labels
-        else:
-            place = len(kept)
+class _Fusion:
+    def __init__(self, ask: Ask) -> None:
+        self.ask = ask
+        # From then on, only elementwise steps may have their loops changed.
+        self.settled = False
+
+    def into_loads(
+        self, steps: Sequence[Step], outputs: Collection[int], accepts: Callable[[Step], bool]
+    ) -> list[Step]:
+        order = {step: number for number, step in enumerate(steps)}
+        updated_at = {buffer: order[step] for step in steps for buffer in step.updates}
+        readers: defaultdict[int, dict[Step, None]] = defaultdict(dict)
+        for step in steps:
+            for buffer in step.reads:
+                readers[buffer][step] = None
+        kept = []
+        # Backwards, so that branches which meet again are one consumer when their root is seen.
+        for step in reversed(steps):
             kept.append(step)
-        written_at.update(dict.fromkeys(step.writes, place))
-    return kept
-
-
-def _into_updates(steps: Sequence[Step]) -> list[Step]:
-    kept: dict[Step, None] = {}
-    # The steps that could still move down: nothing has read their results or changed their inputs.
-    unread: dict[Buffer, Step] = {}
-    readers: defaultdict[Buffer, list[Step]] = defaultdict(list)
-    for step in steps:
-        producers = list(dict.fromkeys(unread[read] for read in step.loads if read in unread))
-        reads, pinned = step.reads, [each for old in step.updates for each in readers[old]]
-        sink = step.sinks[0] if step.op is lower_map and step.updates else None
-        for producer in producers if sink is not None else ():
-            assert sink is not None
-            # Waiting keeps the producer's inputs alive, so they should be the smaller side.
-            waiting = sum(buffer.size for buffer in set(producer.loads) if buffer.size > 1)
-            if waiting <= sink.numel and producer not in pinned and _absorb(producer, sink):
-                del kept[producer]
-                producer.labels += step.labels
-                step = producer
-                break
-        for stuck in (*pinned, *(unread[read] for read in reads if read in unread)):
-            for buffer in stuck.writes:
-                unread.pop(buffer, None)
-        kept[step] = None
-        if not step.updates and not step.op.effect:
-            unread.update(dict.fromkeys(step.writes, step))
-            for read in reads:
-                readers[read].append(step)
-    return list(kept)
-
-
-def _absorb(producer: Step, consumer: Operand) -> bool:
-    """Add the consumer's stores to the producer's, if it reads just the element being stored."""
-    written = set(producer.writes)
-    if producer.updates or any(target.buffer.replaces in written for target in consumer.targets):
-        return False
-    link = next(leaf for leaf in consumer.leaves if leaf.buffer in written)
-    for place in producer.op.stores:
-        sink = producer.sinks[place]
-        view = next((t for t in sink.targets if t.buffer is link.buffer), None) if sink else None
-        if sink is None or view is None:
-            continue
-        if (moved := reindexed_one_to_one(consumer, link, view, sink.shape)) is None:
-            return False
-        if any(leaf.buffer in written and leaf not in sink.targets for leaf in moved.leaves):
-            return False
-        stored = dict(zip(sink.targets, sink.formulas))
-        arguments = {
-            argument(index): _stored(stored[leaf], leaf.buffer)
-            if leaf in stored
-            else argument(len(sink.leaves) + index)
-            for index, leaf in enumerate(moved.leaves)
-        }
-        fused = replace(
-            sink,
-            leaves=sink.leaves + moved.leaves,
-            formulas=sink.formulas + substitute(moved.formulas, arguments),
-            targets=sink.targets + moved.targets,
-        ).pruned()
-        others = [each for each in producer.operands if each is not sink]
-        if _fits(fused) and _binds(producer, [*others, fused]):
-            producer.sinks[place] = fused
-            return True
-    return False
-
-
-def _without_unread_stores(steps: Sequence[Step], outputs: Collection[Buffer]) -> Sequence[Step]:
-    needed = {*outputs, *(buffer for step in steps for buffer in step.reads)}
-    for step in steps:
-        for place, sink in enumerate(step.sinks):
-            if sink is None or len(sink.targets) == 1:
+            if not _is_movable(step) or len(step.writes) != 1:
                 continue
-            stores = [pair for pair in zip(sink.formulas, sink.targets) if pair[1].buffer in needed]
-            if stores:
-                formulas, targets = zip(*stores)
-                step.sinks[place] = replace(sink, formulas=formulas, targets=targets).pruned()
-    return steps
+            (buffer,) = step.writes
+            consumers = [user for user in readers[buffer] if buffer in user.loads]
+            if buffer in outputs or buffer in updated_at or not all(map(accepts, consumers)):
+                continue
+            latest = max((order[consumer] for consumer in consumers), default=0)
+            if any(updated_at.get(read, len(steps)) < latest for read in step.loads):
+                continue
+            if self._inline(step, consumers):
+                kept.pop()
+                for read in step.loads:
+                    readers[read].pop(step, None)
+                    readers[read].update(dict.fromkeys(consumers))
+        return kept[::-1]
+
+    def _inline(self, producer: Step, consumers: Sequence[Step]) -> bool:
+        indices = tuple(user.buffers.index(producer.writes[0]) for user in consumers)
+        templates = (user.template for user in consumers)
+        if not self.ask(rules.worth_inlining, indices, producer.template, *templates):
+            return False
+        rewritten = []
+        for user in consumers:
+            link, buffers = _link(user, producer)
+            if not (fused := self.ask(rules.inlined, link, user.template, producer.template)):
+                return False
+            rewritten.append((fused, buffers))
+        for user, (fused, buffers) in zip(consumers, rewritten):
+            user.become(fused, buffers)
+            user.origins = producer.origins + user.origins
+        return True
+
+    def into_stores(self, steps: Sequence[Step]) -> list[Step]:
+        kept: list[Step] = []
+        written_at: dict[int, int] = {}
+        for step in steps:
+            place = -1
+            if _is_movable(step):
+                place = max((written_at.get(buffer, -1) for buffer in step.loads), default=-1)
+            # Recomputed work must not move back to where its inputs were first made.
+            may_move = place >= 0 and step.barrier in (0, kept[place].barrier)
+            if not (may_move and self._absorb(kept[place], step)):
+                place = len(kept)
+                kept.append(step)
+            for buffer in step.writes:
+                written_at[buffer] = place
+        return kept
+
+    def into_updates(self, steps: Sequence[Step]) -> list[Step]:
+        kept: dict[Step, None] = {}
+        # The steps that could still move down: nothing has read their results or changed their inputs.
+        unread: dict[int, Step] = {}
+        readers: defaultdict[int, list[Step]] = defaultdict(list)
+        for step in steps:
+            reads, pinned = step.reads, [each for old in step.updates for each in readers[old]]
+            if step.op is lower_map and step.updates:
+                for producer in dict.fromkeys(unread[b] for b in step.loads if b in unread):
+                    worth = self.ask(rules.worth_delaying, None, producer.template, step.template)
+                    if worth and producer not in pinned and self._absorb(producer, step):
+                        del kept[producer]
+                        step = producer
+                        break
+            for stuck in (*pinned, *(unread[read] for read in reads if read in unread)):
+                for buffer in stuck.writes:
+                    unread.pop(buffer, None)
+            kept[step] = None
+            if not step.updates and not step.op.effect:
+                unread.update(dict.fromkeys(step.writes, step))
+                for read in reads:
+                    readers[read].append(step)
+        return list(kept)
+
+    def _absorb(self, producer: Step, consumer: Step) -> bool:
+        if producer.updates or not producer.op.stores:
+            return False
+        link, buffers = _link(producer, consumer)
+        if not (fused := self.ask(rules.absorbed, link, producer.template, consumer.template)):
+            return False
+        is_fixed = self.settled and producer.op is not lower_map
+        if is_fixed and not self.ask(rules.same_loops, None, producer.template, fused):
+            return False
+        producer.become(fused, buffers)
+        producer.origins = producer.origins + consumer.origins
+        return True
+
+    def _store_only(self, step: Step, buffers: Iterable[int]) -> None:
+        detail = tuple(map(step.buffers.index, buffers)), self.settled
+        if changed := self.ask(rules.with_stores, detail, step.template):
+            step.become(changed, step.buffers)
+
+    def without_dead_code(self, steps: Sequence[Step], outputs: Collection[int]) -> list[Step]:
+        """Without the steps and the stores that nothing needs. Effects stay."""
+        needed, kept = set(outputs), []
+        for step in reversed(steps):
+            live = [buffer for buffer in step.writes if buffer in needed]
+            if not (live or step.op.effect):
+                continue
+            if len(live) < len(step.writes) and step.op.stores:
+                self._store_only(step, live)
+            kept.append(step)
+            needed.update(step.loads, step.updates)
+        return kept[::-1]
+
+    def with_outputs(
+        self, steps: Sequence[Step], nodes: Sequence[Step], outputs: Collection[int]
+    ) -> Sequence[Step]:
+        """Steps that store every output. An elementwise step that hides one is taken apart."""
+        stored_at = {buffer: at for at, step in enumerate(steps) for buffer in step.writes}
+        lost = {b for node in nodes for b in node.writes if b in outputs and b not in stored_at}
+        if not lost:
+            return steps
+        # A kernel's own result is made by the step that has its node.
+        home = {origin: at for at, step in enumerate(steps) for origin in step.origins}
+        ready = dict(stored_at)
+        for number, node in enumerate(nodes):
+            inputs = max((ready.get(buffer, -1) for buffer in node.reads), default=-1)
+            for buffer in node.writes:
+                ready.setdefault(
+                    buffer, inputs if node.op is lower_map else home.get(number, inputs)
+                )
+        # For each buffer that is to be made anew, the place of the step that it must precede.
+        due = {buffer: ready[buffer] + 1 for buffer in lost}
+        hidden = {number for number, node in enumerate(nodes) if not lost.isdisjoint(node.writes)}
+        placed = []
+        for at, step in enumerate(steps):
+            if step.op is lower_map and not hidden.isdisjoint(step.origins):
+                due.update(dict.fromkeys(step.writes, at))
+            else:
+                placed.append((at, len(nodes), step))
+        for number, node in reversed(list(enumerate(nodes))):
+            wanted = [buffer for buffer in node.writes if buffer in due]
+            if wanted and node.op is not lower_map:
+                self._store_only(steps[home[number]], steps[home[number]].writes + wanted)
+                continue
+            for at in sorted({due[buffer] for buffer in wanted}):
+                step = Step(node.template, node.buffers, node.origins, node.barrier)
+                self._store_only(step, [buffer for buffer in wanted if due[buffer] == at])
+                placed.append((at, number, step))
+                for buffer in step.reads:
+                    if buffer in due or (buffer in ready and buffer not in stored_at):
+                        due[buffer] = min(due.get(buffer, at), at)
+        return [step for *_, step in sorted(placed, key=lambda entry: entry[:2])]

@@ -2,100 +2,135 @@
 
 from __future__ import annotations
 
-from bisect import insort
-from collections import defaultdict
+from bisect import bisect_left, insort
 from collections.abc import Collection, Sequence
+from heapq import heappop, heappush
+
+import numpy as np
 
 from gradloom.backends.base import Place
-from gradloom.compiler.steps import Step, copy_step
-from gradloom.graph.nodes import Buffer
-from gradloom.graph.scalar import round_up
+from gradloom.compiler import rules
+from gradloom.compiler.steps import Step
 
 _ALIGNMENT = 128
+# A plan may hold this share more than it must, or this many bytes, before it is cut into stages.
+_SLACK, _SLACK_BYTES = 1 / 32, 256 << 10
 
-# The first and the last launch that uses each buffer, in order of the first.
-Lifetimes = dict[Buffer, tuple[int, int]]
+# The first and the last launch that uses a buffer, and its bytes.
+Lifetime = tuple[int, int, int]
 
 
-def with_safe_updates(steps: Sequence[Step], outputs: Collection[Buffer]) -> list[Step]:
-    """Copy a buffer before its update wherever its old contents are still needed."""
+def with_safe_updates(
+    steps: Sequence[Step], preserved: Collection[int], count: int, ask: rules.Ask
+) -> tuple[list[Step], list[int], dict[int, int]]:
+    """Copy a buffer before its update wherever its old contents are still needed.
+
+    `count` buffers have numbers so far. Gives the steps, and a schedule's `copies` and `roots`.
+    """
     last_read = {buffer: number for number, step in enumerate(steps) for buffer in step.reads}
-    safe = []
+    safe: list[Step] = []
+    copies: list[int] = []
+    roots: dict[int, int] = {}
     for number, step in enumerate(steps):
-        for target in (target for operand in step.operands for target in operand.targets):
-            if (old := target.buffer.replaces) is None:
+        template, waiting = step.template, list(step.updates)
+        for index in template.outline.writes if waiting else ():
+            if template.buffers[index].replaces is None:
                 continue
-            # A sink may read the very element that it then overwrites.
-            reads_elsewhere = any(
-                leaf.buffer is old and (target not in operand.targets or leaf[1:] != target[1:])
-                for operand in step.operands
-                for leaf in operand.leaves
-            )
-            outlives = old in outputs or old.memory is not None or last_read[old] > number
-            if outlives or reads_elsewhere or step.updates.count(old) > 1:
-                target.buffer.replaces = Buffer(old.device, old.dtype, old.size)
-                safe.append(copy_step(old, target.buffer.replaces))
+            old = waiting.pop(0)
+            outlives = old in preserved or last_read[old] > number or old in waiting
+            if outlives or ask(rules.reads_elsewhere, index, template):
+                safe.append(
+                    Step(ask(rules.copy_of, index, template), (old, count + len(copies)), [])
+                )
+                copies.append(old)
+                old = safe[-1].writes[0]
+            roots[step.buffers[index]] = roots.get(old, old)
         safe.append(step)
-    return safe
+    return safe, copies, roots
 
 
-def roots(steps: Sequence[Step]) -> dict[Buffer, Buffer]:
-    """For each buffer that an update defines, the first of the chain whose memory it shares."""
-    found: dict[Buffer, Buffer] = {}
-    for step in steps:
-        for buffer in step.writes:
-            if buffer.replaces is not None:
-                found[buffer] = found.get(buffer.replaces, buffer.replaces)
-    return found
+def stage_starts(lifetimes: Sequence[Lifetime], launches: int) -> list[int]:
+    """Where to cut a plan, so that it never holds much more than it must.
+
+    Memory is allocated and released only between stages. Within one, temporaries take turns. A
+    buffer that is there before the plan starts at launch -1; one that outlives it ends past the last.
+    """
+    if sum(size for first, last, size in lifetimes if first < 0 or last >= launches) < _SLACK_BYTES:
+        return [0]
+    first, last, size = np.array(lifetimes, np.int64).T
+
+    def peak(chosen: np.ndarray) -> float:
+        born = np.bincount(first[chosen] + 1, size[chosen], launches + 3)
+        died = np.bincount(last[chosen] + 2, size[chosen], launches + 3)
+        return (born - died).cumsum().max()
+
+    def exceeds(start: int, stop: int) -> bool:
+        inside = (first >= start) & (last < stop)
+        held = (first < stop) & (last >= start) & ~inside
+        return size @ held + peak(inside) > budget
+
+    least = peak(size > 0)
+    budget, starts = least + max(least * _SLACK, _SLACK_BYTES), [0]
+    while exceeds(start := starts[-1], launches) and start + 1 < launches:
+        stops = range(start + 2, launches)
+        starts.append(start + 1 + bisect_left(stops, True, key=lambda stop: exceeds(start, stop)))
+    return starts
 
 
-def reused_buffers(lifetimes: Lifetimes) -> tuple[dict[Buffer, Place], list[int]]:
-    """Slots that each hold one buffer at a time, and their sizes."""
-    places: dict[Buffer, Place] = {}
+def reused_buffers(lifetimes: Sequence[Lifetime]) -> tuple[list[Place], list[int]]:
+    """Slots that each hold one buffer at a time, and their sizes. `lifetimes` are in order."""
+    places: list[Place] = []
     sizes: list[int] = []
-    busy_until: list[int] = []
-    for buffer, (first, last) in lifetimes.items():
-        needed = buffer.nbytes
-        idle = (n for n, end in enumerate(busy_until) if end < first)
-        fitting = (n for n in idle if needed <= sizes[n] <= 2 * needed)
-        slot = min(fitting, key=sizes.__getitem__, default=len(sizes))
-        if slot == len(sizes):
+    busy: list[tuple[int, int]] = []
+    idle: list[tuple[int, int]] = []
+    for first, last, needed in lifetimes:
+        while busy and busy[0][0] < first:
+            _, slot = heappop(busy)
+            insort(idle, (sizes[slot], slot))
+        if (at := bisect_left(idle, (needed, 0))) < len(idle) and idle[at][0] <= 2 * needed:
+            _, slot = idle.pop(at)
+        else:
+            slot = len(sizes)
             sizes.append(needed)
-            busy_until.append(last)
-        places[buffer], busy_until[slot] = Place(slot), last
+        heappush(busy, (last, slot))
+        places.append((slot, 0))
     return places, sizes
 
 
-def one_arena(lifetimes: Lifetimes) -> tuple[dict[Buffer, Place], list[int]]:
-    """Offsets at which buffers that are alive at the same time do not overlap, and the total."""
-    events = defaultdict(list)
-    for buffer, (first, last) in lifetimes.items():
-        events[2 * first].append(buffer)
-        events[2 * last + 1].append(buffer)
-    offsets: dict[Buffer, int] = {}
+def one_arena(lifetimes: Sequence[Lifetime]) -> tuple[list[Place], list[int]]:
+    """Offsets at which buffers that are alive at the same time do not overlap, and the total.
+
+    `lifetimes` are in order. Each takes the smallest gap that fits, or else the arena grows.
+    """
+    places: list[Place] = []
+    busy: list[tuple[int, int, int]] = []
+    # Each gap three times: by size, by where it starts and by where it stops.
     gaps: list[tuple[int, int]] = []
+    stop_of: dict[int, int] = {}
+    start_of: dict[int, int] = {}
     end = 0
-    for _, buffers in sorted(events.items()):
-        for buffer in buffers:
-            size = round_up(buffer.nbytes, _ALIGNMENT)
-            if buffer in offsets:
-                _free(gaps, offsets[buffer], offsets[buffer] + size)
-                continue
-            fitting = [gap for gap in gaps if gap[1] - gap[0] >= size]
-            at_end = [gap for gap in gaps[-1:] if gap[1] == end]
-            gap = min(fitting or at_end, key=lambda gap: gap[1] - gap[0], default=None)
-            start, stop = gap or (end, end)
-            if gap:
-                gaps.remove(gap)
-            _free(gaps, start + size, stop)
-            offsets[buffer], end = start, max(end, start + size)
-    return {buffer: Place(0, offset) for buffer, offset in offsets.items()}, [end]
 
+    def add(start: int, stop: int) -> None:
+        insort(gaps, (stop - start, start))
+        stop_of[start], start_of[stop] = stop, start
 
-def _free(gaps: list[tuple[int, int]], start: int, stop: int) -> None:
-    if start >= stop:
-        return
-    for gap in [gap for gap in gaps if gap[1] == start or gap[0] == stop]:
-        gaps.remove(gap)
-        start, stop = min(start, gap[0]), max(stop, gap[1])
-    insort(gaps, (start, stop))
+    def take(start: int) -> int:
+        del start_of[stop := stop_of.pop(start)]
+        gaps.remove((stop - start, start))
+        return stop
+
+    for first, last, nbytes in lifetimes:
+        while busy and busy[0][0] < first:
+            _, start, stop = heappop(busy)
+            if start in start_of:
+                take(start := start_of[start])
+            add(start, take(stop) if stop in stop_of else stop)
+        size = (nbytes + _ALIGNMENT - 1) & -_ALIGNMENT or _ALIGNMENT
+        at = bisect_left(gaps, (size, 0))
+        start = gaps[at][1] if at < len(gaps) else start_of.get(end, end)
+        if start in stop_of and (stop := take(start)) > start + size:
+            add(start + size, stop)
+        end = max(end, start + size)
+        heappush(busy, (last, start, start + size))
+        places.append((0, start))
+    return places, [end]

@@ -3,70 +3,68 @@
 from __future__ import annotations
 
 import warnings
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 from gradloom.backends import backends
-from gradloom.backends.base import Place
+from gradloom.backends.base import Executable, Place
 from gradloom.compiler import memory, splits
-from gradloom.compiler.fuse import fuse
-from gradloom.compiler.placement import in_few_splits, lowered
-from gradloom.compiler.simplify import without_dead_code, without_repeats
-from gradloom.compiler.steps import Step, step_of
+from gradloom.compiler.lowering import Lowered, lower, lowered
+from gradloom.compiler.schedule import scheduled
+from gradloom.compiler.steps import Graph
+from gradloom.compiler.templates import Placeholder, template_of
 from gradloom.graph.device import Device
-from gradloom.graph.nodes import Buffer, Node
+from gradloom.graph.nodes import Buffer, Node, Ref
+from gradloom.kernels.launch import Launch
+
+
+class Stage(NamedTuple):
+    # The slots that get memory before it runs, each with a backend's function for that and a size.
+    allocations: list[tuple[int, Callable[[int], Any], int]]
+    executable: Executable
+    # The slots that are released when it has run.
+    releases: list[int]
 
 
 class Plan:
-    """`run` is given the memory of the `inputs` and then that of the buffers in `fresh`."""
+    """Launches over numbered *slots* of memory: the inputs, `fresh`, constants and then arenas."""
 
-    def __init__(
-        self, steps: Sequence[Step], inputs: Sequence[Buffer], outputs: Sequence[Buffer]
-    ) -> None:
-        self.launches, self.fallbacks = lowered(steps)
-        roots = memory.roots(steps)
+    def __init__(self) -> None:
+        self.launches: list[Launch] = []
+        self.fallbacks: list[tuple[Device, str]] = []
         # For each output, the buffer whose memory it ends up in.
-        self.homes = [roots.get(buffer, buffer) for buffer in outputs]
-        self.overwritten = set(roots.values()).intersection(inputs)
-        given = dict.fromkeys(inputs)
-        self.fresh = [b for b in dict.fromkeys(self.homes) if b not in given and b.memory is None]
-        places = {buffer: Place(slot) for slot, buffer in enumerate([*inputs, *self.fresh])}
-        self.constants: list[Any] = []
-        lifetimes: defaultdict[Device, memory.Lifetimes] = defaultdict(dict)
-        for number, launch in enumerate(self.launches):
-            for buffer in (roots.get(each.buffer, each.buffer) for each in launch.pointers):
-                if buffer not in places and buffer.memory is not None:
-                    places[buffer] = Place(len(places))
-                    self.constants.append(buffer.memory)
-                elif buffer not in places:
-                    own = lifetimes[buffer.device]
-                    own[buffer] = own.get(buffer, (number,))[0], number
-        self.unshared_bytes = sum(buffer.nbytes for own in lifetimes.values() for buffer in own)
-        devices = [buffer.device for buffer in places]
-        # What each run allocates for its temporaries: a backend's `allocate`, and a size.
-        self.arenas: list[tuple[Any, int]] = []
-        for device, own in lifetimes.items():
-            backend = backends[device]
-            placed, sizes = (memory.one_arena if backend.has_arena else memory.reused_buffers)(own)
-            places.update({b: Place(len(devices) + n, at) for b, (n, at) in placed.items()})
-            self.arenas += [(backend.allocate, size) for size in sizes]
-            devices += [device] * len(sizes)
-        places.update({buffer: places[root] for buffer, root in roots.items() if root in places})
-        self.executable = splits.build(self.launches, places, devices)
+        self.homes: list[Buffer] = []
+        # The homes that are neither inputs nor constants.
+        self.fresh: list[Buffer] = []
+        self.overwritten: set[Buffer] = set()
+        self.stages: list[Stage] = []
+        # What the slots after the inputs start with: a constant's memory, or None.
+        self.initial: list[Any] = []
+        # The bytes of all temporaries, and of the arenas that they share.
+        self.unshared_bytes = self.arena_bytes = 0
 
-    def run(self, memories: list[Any], offsets: list[int]) -> None:
-        """`offsets` are in bytes. Both lists are used up."""
-        memories += self.constants
-        for allocate, size in self.arenas:
-            memories.append(allocate(size))
-        if len(offsets) < len(memories):
-            offsets += [0] * (len(memories) - len(offsets))
+    def run(self, memories: list[Any], offsets: list[int]) -> Sequence[Any]:
+        """Given each input's memory and its start in bytes, run and give the memories of `fresh`.
+
+        Both lists are used up. A donated input's entry is cleared once it is no longer needed.
+        """
+        count = len(memories)
+        memories += self.initial
+        offsets += [0] * (len(memories) - len(offsets))
         for device, reason in self.fallbacks:
             backends[device].counters.host_fallbacks += 1
             _warn_once(reason)
-        self.executable.run(memories, offsets)
+        for allocations, executable, releases in self.stages:
+            for slot, allocate, size in allocations:
+                memories[slot] = allocate(size)
+            executable.run(memories, offsets)
+            for slot in releases:
+                memories[slot] = None
+        return memories[count : count + len(self.fresh)]
 
 
 @cache
@@ -75,10 +73,151 @@ def _warn_once(reason: str) -> None:
 
 
 def compile_graph(
-    nodes: Sequence[Node], inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+    nodes: Sequence[Node],
+    inputs: Sequence[Buffer],
+    outputs: Sequence[Buffer],
+    donated: Collection[Buffer] | None = None,
 ) -> Plan:
-    nodes, stand_ins = without_repeats(nodes)
-    outputs = [stand_ins.get(buffer, buffer) for buffer in outputs]
-    needed = set(outputs)
-    steps = fuse([step_of(node) for node in without_dead_code(nodes, needed)], needed)
-    return Plan(memory.with_safe_updates(in_few_splits(steps), needed), inputs, outputs)
+    """No value's bits depend on which buffers are `outputs`. Nodes and buffers stay as they are.
+
+    `donated` are inputs that nothing else holds, whose memory may go as soon as it has been read.
+    If they are given, even as none, the plan runs in stages where that lowers its peak memory.
+    """
+    graph = Graph(nodes, inputs)
+    wanted = [graph.number(buffer) for buffer in outputs]
+    (_, steps, copies, roots), templates = scheduled(graph, wanted)
+    buffers = graph.buffers
+    for like in map(buffers.__getitem__, copies):
+        buffers.append(Buffer(like.device, like.dtype, like.size))
+    linker = _Linker(buffers, len(inputs))
+    linker.aliases = {number: (root, 0) for number, root in roots.items()}
+    for (whole, offset), number in graph.elements.items():
+        linker.aliases[number] = whole, offset * buffers[whole].dtype.itemsize
+    for kind, own, label in steps:
+        linker.add(lowered(templates[kind], label), own)
+    homes = [roots.get(number, number) for number in wanted]
+    plan = linker.link(
+        homes, None if donated is None else {graph.numbers[buffer] for buffer in donated}
+    )
+    plan.overwritten = {buffers[root] for root in roots.values() if root < len(inputs)}
+    return plan
+
+
+def compile_node(node: Node) -> Plan:
+    """The plan of an eager op. Its inputs are the operands that are present, the outputs last."""
+    buffers: list[Any] = []
+
+    def placed(ref: Ref) -> Ref:
+        like = ref.buffer
+        buffers.append(Placeholder(len(buffers), like.device, like.dtype, like.size, False))
+        return Ref(buffers[-1], ref.spec, ref.offset)
+
+    inputs, outputs = (
+        [ref and placed(ref) for ref in refs] for refs in (node.inputs, node.outputs)
+    )
+    template = template_of(node.op, node.attributes, buffers, inputs, outputs)
+    work = lower(template, node.label, backends[template.outline.device].target)
+    linker = _Linker(list(buffers), len(buffers))
+    linker.add(work, range(len(buffers)))
+    plan = linker.link([], None)
+    if not plan.initial and not plan.fallbacks:
+        # With nothing to allocate, an op saves a call.
+        plan.run = plan.stages[0].executable.run  # type: ignore[method-assign]
+    return plan
+
+
+class _Linker:
+    """Gathers lowered steps, and gives each buffer a place. The first `count` are inputs."""
+
+    def __init__(self, buffers: list[Buffer], count: int) -> None:
+        self.buffers, self.count, self.plan = buffers, count, Plan()
+        # Buffers that lie in another's memory: its number, and the bytes into it.
+        self.aliases: dict[int, tuple[int, int]] = {}
+        # For each pointer of each launch in turn: its buffer, and its bytes into that.
+        self.pointed: list[int] = []
+        self.offsets: list[int] = []
+
+    def add(self, work: Lowered, own: Sequence[int]) -> None:
+        if work.temporaries:
+            own = [*own, *range(len(self.buffers), len(self.buffers) + len(work.temporaries))]
+            self.buffers += work.temporaries
+        self.pointed += map(own.__getitem__, work.indices)
+        self.offsets += work.offsets
+        self.plan.launches += work.launches
+        self.plan.fallbacks += work.fallbacks
+
+    def link(self, homes: Sequence[int], donated: Collection[int] | None) -> Plan:
+        plan, buffers, count = self.plan, self.buffers, self.count
+        plan.homes = [buffers[number] for number in homes]
+        fresh = [n for n in dict.fromkeys(homes) if n >= count and buffers[n].memory is None]
+        plan.fresh = [buffers[number] for number in fresh]
+        first, last = self._uses()
+        others = set(first).difference(range(count), fresh)
+        constants = [n for n in first if n in others and buffers[n].memory is not None]
+        temporaries = [n for n in first if n in others and buffers[n].memory is None]
+        slots = [*range(count), *fresh, *constants]
+        self.places: dict[int, Place] = {number: (slot, 0) for slot, number in enumerate(slots)}
+        self.devices = [buffers[number].device for number in slots]
+        plan.initial = [buffers[number].memory for number in slots[count:]]
+
+        end = len(plan.launches)
+        spent = sorted(set(donated or ()).difference(homes))
+        lifetimes = {n: (first[n], last[n], buffers[n].nbytes) for n in temporaries}
+        lifetimes |= {n: (first.get(n, 0), end, buffers[n].nbytes) for n in fresh}
+        lifetimes |= {n: (-1, last.get(n, 0), buffers[n].nbytes) for n in spent}
+        starts = [0] if donated is None else memory.stage_starts(list(lifetimes.values()), end)
+        allocations: list[list[Any]] = [[] for _ in starts]
+        releases: list[list[int]] = [[] for _ in starts]
+
+        def stage_of(launch: int) -> int:
+            return bisect_right(starts, launch) - 1
+
+        for number in fresh:
+            born, _, size = lifetimes[number]
+            allocate = backends[buffers[number].device].allocate
+            allocations[stage_of(born)].append((self.places[number][0], allocate, size))
+        for number in spent:
+            releases[stage_of(lifetimes[number][1])].append(number)
+        # Temporaries share an arena if they come and go with the same stages.
+        groups: defaultdict[tuple[Device, int, int], list[int]] = defaultdict(list)
+        for number in temporaries:
+            born, died, size = lifetimes[number]
+            groups[buffers[number].device, stage_of(born), stage_of(died)].append(number)
+            plan.unshared_bytes += size
+        for (device, born, died), group in groups.items():
+            backend, base = backends[device], len(self.devices)
+            arrange = memory.one_arena if backend.has_arena else memory.reused_buffers
+            placed, sizes = arrange([lifetimes[number] for number in group])
+            self.places.update({n: (base + slot, at) for n, (slot, at) in zip(group, placed)})
+            for slot, size in enumerate(sizes, base):
+                allocations[born].append((slot, backend.allocate_arena, size))
+                releases[died].append(slot)
+            self.devices += [device] * len(sizes)
+            plan.initial += [None] * len(sizes)
+            plan.arena_bytes += sum(sizes)
+        plan.stages = list(map(Stage, allocations, self._executables(starts), releases))
+        return plan
+
+    def _uses(self) -> tuple[dict[int, int], dict[int, int]]:
+        """The first and the last launch that uses each buffer's memory, in order of the first."""
+        times = [n for n, launch in enumerate(self.plan.launches) for _ in launch.pointers]
+        owner = {number: whole for number, (whole, _) in self.aliases.items()}
+        owners = list(map(owner.get, self.pointed, self.pointed))
+        last = dict(zip(owners, times))
+        first = dict(last)
+        first.update(zip(reversed(owners), reversed(times)))
+        return first, last
+
+    def _executables(self, starts: list[int]) -> list[Executable]:
+        places, launches = self.places, self.plan.launches
+        for number, (whole, offset) in self.aliases.items():
+            if whole in places:
+                places[number] = places[whole][0], places[whole][1] + offset
+        found = zip(map(places.__getitem__, self.pointed), self.offsets)
+        flat = [(slot, start + offset) for (slot, start), offset in found]
+        ends = accumulate([len(launch.pointers) for launch in launches], initial=0)
+        own = [flat[start:stop] for start, stop in pairwise(ends)]
+        if len(starts) == 1:
+            return [splits.build(launches, own, self.devices)]
+        stretches = pairwise([*starts, len(launches)])
+        return [splits.build(launches[a:b], own[a:b], None) for a, b in stretches]

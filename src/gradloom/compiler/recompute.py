@@ -62,7 +62,6 @@ class Recipe:
     def __init__(self, producers: Producers, wanted: Iterable[Buffer]) -> None:
         self._producers = producers
         self._order = {node: number for number, node in enumerate(producers.values())}
-        # Noted now, because compiling a graph redirects `replaces`.
         self._replaces = {buffer: buffer.replaces for buffer in producers if buffer.replaces}
         reads = (ref for node in self._ancestry(wanted, ()) for ref in self._reads(node))
         self.sources = [

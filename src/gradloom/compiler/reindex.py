@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 
 from gradloom.graph.spec import Runs, Shape, coalesce, regroup
-from gradloom.kernels.operand import Leaf, Operand
+from gradloom.kernels.operand import Axes, Leaf, Operand
 
 
 def _covers(leaf: Leaf) -> bool:
     """Whether `leaf` reaches each element of its buffer exactly once."""
-    runs = sorted(chain(*leaf.axes), key=lambda run: -run[1])
-    return leaf.offset == 0 and coalesce(runs) == ((leaf.buffer.size, 1),)
+    return leaf.offset == 0 and _in_memory_order(leaf.axes) == ((leaf.buffer.size, 1),)
 
 
-def _by_offset(leaf: Leaf, cover: Leaf) -> Runs | None:
-    """`leaf`'s elements, in the order in which `cover` has their counterparts in its buffer."""
+@lru_cache(maxsize=2048)
+def _in_memory_order(axes: Axes) -> Runs:
+    return coalesce(sorted(chain(*axes), key=lambda run: -run[1]))
+
+
+def _by_offset(axes: Axes, cover: Axes) -> Runs | None:
+    """A leaf's elements, in the order in which `cover` has their counterparts in its buffer."""
     pieces: list[tuple[int, Runs]] = []
-    for own, covering in zip(leaf.axes, cover.axes):
+    for own, covering in zip(axes, cover):
         parts = regroup(own, tuple(size for size, _ in covering))
         if parts is None:
             return None
@@ -26,8 +30,8 @@ def _by_offset(leaf: Leaf, cover: Leaf) -> Runs | None:
     return coalesce(chain(*(part for _, part in sorted(pieces, key=lambda piece: -piece[0]))))
 
 
-def _through(leaf: Leaf, runs: Runs, view: Leaf) -> Leaf | None:
-    """`view` holds positions along `runs`; this is where those positions lie in `leaf`'s buffer.
+def _through(runs: Runs, start: int, view: Axes) -> tuple[int, Axes] | None:
+    """From `start`, `view` holds positions along `runs`; this is the offset and axes of those.
 
     A position is a number with one digit for each run. Strides add up only while no digit carries.
     """
@@ -44,9 +48,9 @@ def _through(leaf: Leaf, runs: Runs, view: Leaf) -> Leaf | None:
     def distance(steps: list[int]) -> int:
         return sum(digit * stride for digit, stride in zip(steps, strides))
 
-    highest, axes = digits(view.offset), []
-    offset = leaf.offset + distance(highest)
-    for axis in view.axes:
+    highest, axes = digits(start), []
+    offset = distance(highest)
+    for axis in view:
         mapped = []
         for count, step in reversed(axis):
             while count > 1:
@@ -62,7 +66,7 @@ def _through(leaf: Leaf, runs: Runs, view: Leaf) -> Leaf | None:
         axes.append(coalesce(reversed(mapped)))
     if any(top >= size for top, size in zip(highest, sizes)):
         return None
-    return Leaf(leaf.buffer, offset, tuple(axes))
+    return offset, tuple(axes)
 
 
 def reindexed(operand: Operand, cover: Leaf, view: Leaf, shape: Shape) -> Operand | None:
@@ -75,14 +79,21 @@ def reindexed(operand: Operand, cover: Leaf, view: Leaf, shape: Shape) -> Operan
     if not _covers(cover) or 0 in shape:
         return None
     moved = []
-    for leaf in operand.all_leaves:
-        runs = _by_offset(leaf, cover)
-        new = runs and _through(leaf, runs, view)
-        if not new or (shape and len(new.axes[-1]) > len(view.axes[-1])):
+    for buffer, offset, axes in operand.all_leaves:
+        if (found := _carried(axes, cover.axes, view.offset, view.axes)) is None:
             return None
-        moved.append(new)
+        moved.append(Leaf(buffer, offset + found[0], found[1]))
     count = len(operand.targets)
-    return replace(operand, shape=shape, targets=tuple(moved[:count]), leaves=tuple(moved[count:]))
+    targets, leaves = tuple(moved[:count]), tuple(moved[count:])
+    return Operand(shape, operand.dtype, leaves, operand.formulas, targets)
+
+
+@lru_cache(maxsize=2048)
+def _carried(axes: Axes, cover: Axes, start: int, view: Axes) -> tuple[int, Axes] | None:
+    """What a leaf's offset gains, and its new axes."""
+    runs = _by_offset(axes, cover)
+    found = _through(runs, start, view) if runs else None
+    return None if not found or (view and len(found[1][-1]) > len(view[-1])) else found
 
 
 def reindexed_one_to_one(operand: Operand, cover: Leaf, view: Leaf, shape: Shape) -> Operand | None:

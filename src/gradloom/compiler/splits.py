@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from gradloom.backends import backends
-from gradloom.backends.base import Executable, Place, place_of
+from gradloom.backends.base import Executable, Places
 from gradloom.graph.device import Device
-from gradloom.graph.nodes import Buffer
 from gradloom.kernels.host import HostCall, Transfer
 from gradloom.kernels.launch import Launch
 
@@ -23,19 +22,17 @@ def splits_of(launches: Sequence[Launch]) -> list[tuple[Device | None, list[Laun
     return [(device, list(run)) for device, run in groupby(launches, runner)]
 
 
-def build(
-    launches: Sequence[Launch], places: Mapping[Buffer, Place], devices: list[Device]
-) -> Executable:
-    """`devices` has the device of each slot."""
+def build(launches: Sequence[Launch], places: Places, devices: list[Device] | None) -> Executable:
+    """`devices` has the device of each slot, or is None if some slots may have no memory."""
     splits = splits_of(launches)
-    if len(splits) == 1 and set(devices) == {splits[0][0]}:
+    if len(splits) == 1 and devices and set(devices) == {splits[0][0]}:
         return backends[devices[0]].build(launches, places, len(devices))
-    return _InTurn(
-        [
-            _OnHost(run, places) if device is None else _OnDevice(device, run, places)
-            for device, run in splits
-        ]
-    )
+    parts: list[Executable] = []
+    start = 0
+    for device, run in splits:
+        own = places[start : (start := start + len(run))]
+        parts.append(_OnHost(run, own) if device is None else _OnDevice(device, run, own))
+    return _InTurn(parts)
 
 
 class _InTurn(Executable):
@@ -50,14 +47,11 @@ class _InTurn(Executable):
 class _OnDevice(Executable):
     """Hands a backend only the slots that its launches use."""
 
-    def __init__(
-        self, device: Device, launches: Sequence[Launch], places: Mapping[Buffer, Place]
-    ) -> None:
-        used = {each.buffer: places[each.buffer] for launch in launches for each in launch.pointers}
-        self.slots = sorted({place.slot for place in used.values()})
+    def __init__(self, device: Device, launches: Sequence[Launch], places: Places) -> None:
+        self.slots = sorted({slot for own in places for slot, _ in own})
         numbers = {slot: number for number, slot in enumerate(self.slots)}
-        own = {buffer: Place(numbers[slot], offset) for buffer, (slot, offset) in used.items()}
-        self.executable = backends[device].build(launches, own, len(self.slots))
+        renumbered = [[(numbers[slot], start) for slot, start in own] for own in places]
+        self.executable = backends[device].build(launches, renumbered, len(self.slots))
 
     def run(self, memories: Sequence[Any], offsets: Sequence[int]) -> None:
         slots = self.slots
@@ -65,10 +59,10 @@ class _OnDevice(Executable):
 
 
 class _OnHost(Executable):
-    def __init__(self, launches: Sequence[Launch], places: Mapping[Buffer, Place]) -> None:
+    def __init__(self, launches: Sequence[Launch], places: Places) -> None:
         self.tasks = [
-            (launch.function, [(each, place_of(each, places)) for each in launch.pointers])
-            for launch in launches
+            (launch.function, list(zip(launch.pointers, own)))
+            for launch, own in zip(launches, places)
         ]
 
     def run(self, memories: Sequence[Any], offsets: Sequence[int]) -> None:

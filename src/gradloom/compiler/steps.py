@@ -1,95 +1,136 @@
-"""Steps: nodes in the form that fusion rewrites and kernels are launched on."""
+"""Steps: nodes as the compiler rewrites them, each a template and the numbers of its buffers."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
-from gradloom.graph.device import CPU, Device
-from gradloom.graph.expr import Expr, argument, literal, with_arguments
+from gradloom.compiler.templates import Placeholder, Template, remembered, template_of
+from gradloom.graph.expr import literal
 from gradloom.graph.nodes import Buffer, Node, Ref
-from gradloom.graph.spec import Shape, broadcast, broadcast_shapes, dense
 from gradloom.kernels.launch import Lowering
-from gradloom.kernels.operand import Leaf, Operand
-from gradloom.kernels.pointwise import lower_map
-from gradloom.kernels.reduce import lower_reduce
 
 
-@dataclass(eq=False)
 class Step:
-    op: Lowering
-    attributes: tuple[Any, ...]
-    sources: list[Operand | None]
-    sinks: list[Operand | None]
-    # The labels of the nodes that it does the work of.
-    labels: list[str]
-    barrier: object = None
+    __slots__ = ("barrier", "buffers", "loads", "op", "origins", "template", "updates", "writes")
+
+    def __init__(
+        self, template: Template, buffers: Sequence[int], origins: list[int], barrier: int = 0
+    ) -> None:
+        self.op = template.op
+        # The nodes that it does the work of, by their place in `Graph.nodes`.
+        self.origins = origins
+        self.barrier = barrier
+        self.become(template, buffers)
+
+    def become(self, template: Template, buffers: Sequence[int]) -> None:
+        self.template, self.buffers = template, buffers
+        _, _, loads, writes, updates = template.outline
+        self.loads = [buffers[index] for index in loads]
+        self.writes = [buffers[index] for index in writes]
+        # The buffers whose contents its own start from.
+        self.updates = [buffers[index] for index in updates]
 
     @property
-    def operands(self) -> Iterator[Operand]:
-        return (operand for operand in self.sources + self.sinks if operand is not None)
-
-    @property
-    def device(self) -> Device:
-        """Where its results go."""
-        return next((buffer.device for buffer in self.writes + self.loads), CPU)
-
-    @property
-    def writes(self) -> list[Buffer]:
-        return [target.buffer for operand in self.operands for target in operand.targets]
-
-    @property
-    def loads(self) -> list[Buffer]:
-        return [leaf.buffer for operand in self.operands for leaf in operand.leaves]
-
-    @property
-    def updates(self) -> list[Buffer]:
-        """The buffers whose contents its own start from."""
-        return [buffer.replaces for buffer in self.writes if buffer.replaces is not None]
-
-    @property
-    def reads(self) -> list[Buffer]:
+    def reads(self) -> list[int]:
         return self.loads + self.updates
 
 
-def _formula_operand(
-    formulas: Sequence[Expr], inputs: Sequence[Any], shape: Shape, outputs: Sequence[Any]
-) -> Operand:
-    leaves = tuple(Leaf.of(ref._replace(spec=broadcast(ref.spec, shape))) for ref in inputs)
-    arguments = [
-        argument(index)
-        if ref.buffer.literal is None
-        else literal(ref.buffer.literal, ref.spec.dtype)
-        for index, ref in enumerate(inputs)
-    ]
-    dtype = outputs[0].spec.dtype if outputs else formulas[0].attribute
-    targets = tuple(map(Leaf.of, outputs))
-    return Operand(shape, dtype, leaves, with_arguments(formulas, arguments), targets).pruned()
+# A node without its sizes: its template's place in `Graph.templates`, the numbers of its buffers,
+# its barrier's number or 0, and its label.
+Wiring = tuple[int, tuple[int, ...], int, str]
 
 
-def step_of(node: Node) -> Step:
-    """Two ops carry formulas over their broadcast inputs.
+class Graph:
+    """Nodes that each compute something new, over numbered buffers. The inputs come first."""
 
-    - `lower_map`: the attributes are one formula for each output.
-    - `lower_reduce`: the attributes are a formula that ends in a cast, the operation and the axes.
-    """
-    sinks = [Operand.sink(ref) if ref else None for ref in node.outputs]
-    if node.op is lower_map:
-        assert sinks[0] is not None
-        sink = _formula_operand(node.attributes, node.inputs, sinks[0].shape, node.outputs)
-        return Step(lower_map, (), [], [sink], [node.label], node.barrier)
-    if node.op is lower_reduce:
-        shape = broadcast_shapes(node.label, [ref.spec.shape for ref in node.inputs if ref])
-        source = _formula_operand(node.attributes[:1], node.inputs, shape, ())
-        return Step(lower_reduce, node.attributes[1:], [source], sinks, [node.label], node.barrier)
-    sources = [Operand.source(ref) if ref else None for ref in node.inputs]
-    return Step(node.op, node.attributes, sources, sinks, [node.label], node.barrier)
+    def __init__(self, nodes: Sequence[Node], inputs: Sequence[Buffer]) -> None:
+        self.buffers, self.inputs = list(inputs), len(inputs)
+        # A repeated node is dropped, and its results take the numbers of the first one's.
+        self.numbers = {buffer: number for number, buffer in enumerate(inputs)}
+        # A single element of a buffer that no node changes has a number of its own. Steps that
+        # differ only in which element they read then share a template.
+        self.elements: dict[tuple[int, int], int] = {}
+        self.templates: dict[Template, int] = {}
+        self.nodes: list[Wiring] = []
+        results = [ref.buffer for node in nodes for ref in node.outputs if ref]
+        self._changing = {*results, *[buffer.replaces for buffer in results]}
+        self._barriers: dict[object, int] = {None: 0}
+        self._seen: dict[Any, tuple[int, ...]] = {}
+        for node in nodes:
+            self._add(node)
+
+    def number(self, buffer: Buffer) -> int:
+        if (number := self.numbers.get(buffer)) is None:
+            number = self.numbers[buffer] = len(self.buffers)
+            self.buffers.append(buffer)
+        return number
+
+    def _element(self, number: int, offset: int) -> int:
+        if (number, offset) not in self.elements:
+            self.elements[number, offset] = len(self.buffers)
+            self.buffers.append(self.buffers[number])
+        return self.elements[number, offset]
+
+    def _add(self, node: Node) -> None:
+        indices: dict[int, int] = {}
+        inputs: list[Any] = []
+        for ref in node.inputs:
+            if ref is None:
+                inputs.append(None)
+                continue
+            buffer, spec, offset = ref
+            number, size = self.numbers.get(buffer) or self.number(buffer), buffer.size
+            if is_element := size > 1 and not any(spec.strides) and buffer not in self._changing:
+                number, offset, size = self._element(number, offset), 0, 1
+            folded = None if buffer.literal is None else literal(buffer.literal, spec.dtype)
+            index = indices.setdefault(number, len(indices))
+            inputs.append((index, spec, offset, buffer.dtype, size, is_element, folded))
+        read, is_pure = tuple(indices), not node.op.effect
+        outputs: list[Any] = []
+        for ref in node.outputs:
+            if ref is None:
+                outputs.append(None)
+                continue
+            buffer, spec, offset = ref
+            if (
+                old := buffer.replaces
+                and indices.setdefault(self.number(buffer.replaces), len(indices))
+            ) is not None:
+                is_pure = False
+            index = indices.setdefault(self.number(buffer), len(indices))
+            outputs.append((index, spec, offset, buffer.dtype, buffer.size, old))
+        template = _template(node.op, node.attributes, tuple(inputs), tuple(outputs))
+        barrier = self._barriers.setdefault(node.barrier, len(self._barriers))
+        own = tuple(indices)
+        if is_pure and (first := self._seen.setdefault((template, read, barrier), own)) is not own:
+            for repeat, original in zip(own[len(read) :], first[len(read) :]):
+                self.numbers[self.buffers[repeat]] = original
+            return
+        kind = self.templates.setdefault(template, len(self.templates))
+        self.nodes.append((kind, own, barrier, node.label))
 
 
-def whole(buffer: Buffer) -> Ref:
-    return Ref(buffer, dense(buffer.device, buffer.dtype, (buffer.size,)))
+@remembered
+def _template(op: Lowering, attributes: tuple[Any, ...], inputs: Any, outputs: Any) -> Template:
+    """The operands are as `Graph` describes them."""
+    buffers: list[Placeholder] = []
 
+    def placeholder(index: int, *facts: Any) -> Placeholder:
+        if index == len(buffers):
+            buffers.append(Placeholder(index, *facts))
+        return buffers[index]
 
-def copy_step(source: Buffer, out: Buffer) -> Step:
-    return step_of(Node(lower_map, (argument(0),), (whole(source),), (whole(out),), "copy"))
+    def source(index: int, spec: Any, offset: int, dtype: Any, size: int, *rest: Any) -> Ref:
+        return Ref(placeholder(index, spec.device, dtype, size, rest[0]), spec, offset)
+
+    def sink(index: int, spec: Any, offset: int, dtype: Any, size: int, old: int | None) -> Ref:
+        replaces = None if old is None else placeholder(old, spec.device, dtype, size, False)
+        buffer = placeholder(index, spec.device, dtype, size, False)
+        buffer.replaces = replaces
+        return Ref(buffer, spec, offset)
+
+    sources = [each and source(*each) for each in inputs]
+    sinks = [each and sink(*each) for each in outputs]
+    literals = {n: each[-1] for n, each in enumerate(inputs) if each and each[-1] is not None}
+    return template_of(op, attributes, buffers, sources, sinks, literals)

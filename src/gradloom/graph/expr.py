@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -43,6 +43,7 @@ _interning = fork_safe_lock()
 RESULT = Expr("result")
 
 
+@cache
 def argument(index: int) -> Expr:
     return Expr("argument", (), index)
 
@@ -79,6 +80,15 @@ def transform(roots: Iterable[Expr], visit: Callable[[Expr, list[Any]], Any]) ->
 
 
 def substitute(roots: Iterable[Expr], replacements: dict[Expr, Expr]) -> tuple[Expr, ...]:
+    return _substituted(tuple(roots), tuple(replacements), tuple(replacements.values()))
+
+
+@lru_cache(maxsize=4096)
+def _substituted(
+    roots: tuple[Expr, ...], old: tuple[Expr, ...], new: tuple[Expr, ...]
+) -> tuple[Expr, ...]:
+    replacements = dict(zip(old, new))
+
     def visit(expr: Expr, args: list[Expr]) -> Expr:
         if expr in replacements:
             return replacements[expr]
@@ -93,7 +103,12 @@ def with_arguments(roots: Iterable[Expr], arguments: Sequence[Expr]) -> tuple[Ex
 
 def arguments_used(roots: Iterable[Expr]) -> list[int]:
     """The indices of the arguments that the formulas read, in order of first use."""
-    return [expr.attribute for expr in walk(tuple(roots)) if expr.op == "argument"]
+    return list(_arguments_used(tuple(roots)))
+
+
+@lru_cache(maxsize=4096)
+def _arguments_used(roots: tuple[Expr, ...]) -> tuple[int, ...]:
+    return tuple(expr.attribute for expr in walk(roots) if expr.op == "argument")
 
 
 _COSTS = {
@@ -104,6 +119,7 @@ _COSTS = {
 }
 
 
-def cost(roots: Iterable[Expr]) -> int:
+@lru_cache(maxsize=4096)
+def cost(roots: tuple[Expr, ...]) -> int:
     """Roughly how many vector instructions the formulas take."""
-    return sum(_COSTS.get(expr.op, 1) for expr in walk(tuple(roots)))
+    return sum(_COSTS.get(expr.op, 1) for expr in walk(roots))

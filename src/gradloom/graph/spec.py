@@ -118,7 +118,7 @@ def regroup(runs: Runs, shape: Shape) -> tuple[Runs, ...] | None:
             wanted //= part
             if size > part:
                 left.append((size // part, stride * part))
-        axes.append(coalesce(reversed(taken)))
+        axes.append(coalesce(reversed(taken)) if len(taken) != 1 else (taken[0],))
     return tuple(reversed(axes))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -12,11 +12,11 @@ from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType, float64, int64, position
 from gradloom.graph.expr import Expr, cost
 from gradloom.graph.nodes import Buffer, Ref
-from gradloom.graph.spec import Shape, ShapeError, coalesce, dense
+from gradloom.graph.spec import Shape, ShapeError, dense
 from gradloom.kernels.access import Access, BoundLeaf
 from gradloom.kernels.ir import Function
 from gradloom.kernels.language import Program, unravel
-from gradloom.kernels.operand import Leaf, Operand
+from gradloom.kernels.operand import Leaf, Operand, axes_of, geometry
 from gradloom.kernels.target import Target
 
 _LONG_FORMULA = 20
@@ -48,23 +48,23 @@ class Unsupported(Exception):
     """A kernel needs something that its device lacks."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Launch:
+    """Plans share launches, so its pointers name no memory: a backend is told where they point."""
+
     function: Function | Routine
     device: Device
     programs: int
     # One for each of the function's parameters.
     arguments: list[Pointer | int | float]
+    # Those of the arguments that are pointers.
+    pointers: list[Pointer]
     # A rough cost on one core, which decides whether threads are worth waking.
     cycles: int
     flops: int
     moved_bytes: int
     label: str
     error: Callable[[int], Exception] | None
-
-    @property
-    def pointers(self) -> list[Pointer]:
-        return [argument for argument in self.arguments if isinstance(argument, Pointer)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +106,8 @@ class Launcher:
 
     def positions(self, shape: Shape, strides: Shape, start: int = 0) -> Operand:
         """An operand that takes no memory: each element is its own offset."""
-        axes = tuple(coalesce([run]) for run in zip(shape, strides))
-        return Operand.of(shape, Leaf(Buffer(self.device, position, 0), start, axes))
+        leaf = Leaf(Buffer(self.device, position, 0), start, axes_of(shape, strides))
+        return Operand.of(shape, leaf)
 
     def paired(self, run: int) -> Launcher:
         """This plan with two vectors in flight, if lane loops of `run` elements fill them.
@@ -116,7 +116,7 @@ class Launcher:
         """
         target = self.target.paired
         fills = run % target.lanes == 0 or run >= 4 * target.lanes
-        return replace(self, target=target) if fills else self
+        return Launcher(self.device, target, self.label, self.launches) if fills else self
 
     def paired_for(self, operand: Operand, run: int) -> Launcher:
         """As `paired`, if the operand's formulas are long enough to wait on their own results."""
@@ -147,16 +147,18 @@ class Launcher:
         function = _trace(kernel, form, self.target)
         if lack := self.target.lacks(function):
             raise Unsupported(lack)
-        cost = cycles, flops, _moved_bytes(packer.operands)
+        arguments, cost = (packer.values, packer.pointers), (cycles, flops, packer.moved_bytes)
         self.launches.append(
-            Launch(function, self.device, prod(grid), packer.values, *cost, self.label, error)
+            Launch(function, self.device, prod(grid), *arguments, *cost, self.label, error)
         )
 
     def call(self, routine: Routine, *operands: Operand, flops: int = 0) -> None:
         """Run `routine` on a pointer to each of the plain `operands`."""
         pointers: list[Any] = [_pointer(operand.all_leaves[0]) for operand in operands]
-        cost = 0, flops, _moved_bytes(operands)
-        self.launches.append(Launch(routine, self.device, 1, pointers, *cost, self.label, None))
+        leaves = (operand.all_leaves[0] for operand in operands)
+        cost = 0, flops, sum(leaf.footprint * leaf.buffer.dtype.itemsize for leaf in leaves)
+        launch = Launch(routine, self.device, 1, pointers, pointers, *cost, self.label, None)
+        self.launches.append(launch)
 
     def _require_narrow_offsets(self, operands: Sequence[Operand]) -> None:
         for operand in operands:
@@ -172,11 +174,6 @@ def _pointer(leaf: Leaf) -> Pointer:
     return Pointer(leaf.buffer, leaf.offset, *leaf.reach)
 
 
-def _moved_bytes(operands: Sequence[Operand]) -> int:
-    leaves = (leaf for operand in operands for leaf in operand.all_leaves)
-    return sum(leaf.footprint * leaf.buffer.dtype.itemsize for leaf in leaves)
-
-
 class _OperandForm(NamedTuple):
     rank: int
     dtype: DType
@@ -190,29 +187,48 @@ class _Packer:
 
     def __init__(self) -> None:
         self.values: list[Pointer | int | float] = []
+        self.pointers: list[Pointer] = []
         self.operands: list[Operand] = []
+        self.moved_bytes = 0
 
-    def describe(self, arg: Any) -> Any:
-        if isinstance(arg, Operand):
-            self.operands.append(arg)
-            self.values.extend(arg.shape)
-            leaves, targets = (tuple(map(self._leaf, part)) for part in (arg.leaves, arg.targets))
-            return _OperandForm(len(arg.shape), arg.dtype, arg.formulas, leaves, targets)
-        if type(arg) is tuple:
-            return tuple(map(self.describe, arg))
-        if type(arg) in (int, float):
-            self.values.append(arg)
-            return float64 if type(arg) is float else int if abs(arg) < 2**31 else int64
-        return arg if isinstance(arg, Fixed) else Fixed(arg)
+    def describe(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        forms: list[Any] = []
+        for arg in args:
+            kind = type(arg)
+            if kind is int:
+                self.values.append(arg)
+                forms.append(int if -(2**31) < arg < 2**31 else int64)
+            elif kind is Operand:
+                forms.append(self._operand(arg))
+            elif kind is tuple:
+                forms.append(self.describe(arg))
+            elif kind is float:
+                self.values.append(arg)
+                forms.append(float64)
+            else:
+                forms.append(arg if kind is Fixed else Fixed(arg))
+        return tuple(forms)
 
-    def _leaf(self, leaf: Leaf) -> Any:
-        virtual = leaf.buffer.dtype is position
-        self.values.append(leaf.offset if virtual else _pointer(leaf))
-        for runs in leaf.axes:
-            for place, (size, stride) in enumerate(runs):
-                self.values.extend([size] * (place > 0) + [stride] * (stride not in (0, 1)))
-        classes = tuple(tuple(s if s in (0, 1) else 2 for _, s in runs) for runs in leaf.axes)
-        return leaf.buffer.dtype, classes
+    def _operand(self, operand: Operand) -> _OperandForm:
+        values, rank, forms = self.values, len(operand.shape), []
+        self.operands.append(operand)
+        values += operand.shape
+        for buffer, offset, axes in operand.leaves + operand.targets:
+            _, footprint, (low, high), classes, arguments = geometry(axes)
+            if buffer.dtype is position:
+                values.append(offset)
+            else:
+                values.append(pointer := Pointer(buffer, offset, low, high))
+                self.pointers.append(pointer)
+            self.moved_bytes += footprint * buffer.dtype.itemsize
+            if footprint == 1 and operand.numel > 1 and not operand.is_plain:
+                # No coordinate moves it, so its load leaves every loop.
+                classes, arguments = ((0,),) * rank, ()
+            values += arguments
+            forms.append((buffer.dtype, classes))
+        count = len(operand.leaves)
+        leaves, targets = tuple(forms[:count]), tuple(forms[count:])
+        return _OperandForm(rank, operand.dtype, operand.formulas, leaves, targets)
 
 
 def _bind(k: Program, form: Any) -> Any:

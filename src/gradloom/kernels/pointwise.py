@@ -36,7 +36,7 @@ def lower_map(plan: Launcher, out: Operand) -> None:
         columns = flat.numel
     rows = flat.numel // columns
     out = flat.split(0, rows, columns)
-    if halves := _bindable_halves(plan, out):
+    if plan.target.is_gpu and (halves := _bindable_halves(plan, out)):
         for half in halves:
             lower_map(plan, half)
         return
@@ -86,7 +86,7 @@ class Pass:
 @contextmanager
 def sliceable(plan: Launcher, out: Operand | None) -> Iterator[Any]:
     """A sink with one run along each axis: `out`, or a temporary that is then copied to it."""
-    if out is None or all(len(runs) == 1 for leaf in out.all_leaves for runs in leaf.axes):
+    if out is None or all(len(runs) == 1 for leaf in out.layouts for runs in leaf.axes):
         yield out
         return
     yield (whole := plan.temporary(out.shape, out.dtype.compute)).as_sink()

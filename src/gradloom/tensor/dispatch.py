@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradloom.backends import backends
-from gradloom.compiler.plan import Plan
-from gradloom.compiler.steps import step_of
+from gradloom.compiler.plan import Plan, compile_node
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType, int32, position
 from gradloom.graph.expr import argument
@@ -148,9 +147,8 @@ def _plan(
         spec and Ref(Buffer(spec.device, spec.dtype, spec.span), spec, dict(origins).get(place, 0))
         for place, spec in enumerate(specs)
     )
-    step = step_of(Node(op, attributes, refs[:count], refs[count:], label))
     require_one_device(label, op, specs)
-    return Plan([step], [ref.buffer for ref in refs if ref], [])
+    return compile_node(Node(op, attributes, refs[:count], refs[count:], label))
 
 
 def require_one_device(label: str, op: Lowering, specs: Sequence[Spec | None]) -> None:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import array
 import struct
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from operator import add, attrgetter
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gradloom.backends.allocator import Allocator, Block
-from gradloom.backends.base import Backend, Counters, Event, Executable, Place, place_of
+from gradloom.backends.base import Backend, Counters, Event, Executable, Places
 from gradloom.backends.code_cache import CodeCache, default_directory
 from gradloom.backends.cpu.allocator import reserve
 from gradloom.backends.cpu.jit import Jit
@@ -20,10 +22,9 @@ from gradloom.backends.cpu.pool import MAX_THREADS, Pool
 from gradloom.backends.cpu.printer import ENTRY, print_kernel, print_routine
 from gradloom.backends.cpu.target import CpuTarget
 from gradloom.graph.dtypes import DType
-from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Shape
 from gradloom.kernels.ir import Function
-from gradloom.kernels.launch import Launch, Pointer
+from gradloom.kernels.launch import Launch
 
 # Less work than this is not worth handing to another thread.
 _CHUNK_CYCLES = 6_000
@@ -57,6 +58,9 @@ class CpuBackend(Backend):
     def allocate(self, nbytes: int) -> Block:
         return self.allocator.allocate(nbytes)
 
+    def allocate_arena(self, nbytes: int) -> Block:
+        return self.allocator.allocate_arena(nbytes)
+
     def upload(self, array: np.ndarray) -> Block:
         block = self.allocate(array.nbytes)
         np.ndarray(array.shape, array.dtype, block.bytes)[...] = array
@@ -74,9 +78,7 @@ class CpuBackend(Backend):
     def view(self, memory: Block, start: int, dtype: DType, shape: Shape) -> np.ndarray:
         return np.ndarray(shape, dtype.numpy, memory.bytes, start if all(shape) else 0)
 
-    def build(
-        self, launches: Sequence[Launch], places: Mapping[Buffer, Place], slots: int
-    ) -> Executable:
+    def build(self, launches: Sequence[Launch], places: Places, slots: int) -> Executable:
         return CpuExecutable(self, launches, places, slots)
 
     def synchronize(self) -> None:
@@ -113,55 +115,59 @@ class CpuBackend(Backend):
         return self.jit.load(source, [ENTRY], imports)[0]
 
 
-def _words(launch: Launch, places: Mapping[Buffer, Place]) -> list[int]:
-    words: list[int] = []
+def _words(launch: Launch) -> tuple[list[int], list[int]]:
+    """Its arguments, with two words left blank for each pointer, and where those start."""
+    words: list[Any] = []
+    blanks = []
     for argument in launch.arguments:
-        if isinstance(argument, Pointer):
-            slot, start = place_of(argument, places)
-            words += slot + 1, start
-        elif isinstance(argument, float):
+        if type(argument) is int:
+            words.append(argument)
+        elif type(argument) is float:
             words += struct.unpack("q", struct.pack("d", argument))
         else:
-            words.append(argument)
-    return words
+            blanks.append(len(words))
+            words += 0, 0
+    return words, blanks
 
 
 class CpuExecutable(Executable):
     def __init__(
-        self,
-        backend: CpuBackend,
-        launches: Sequence[Launch],
-        places: Mapping[Buffer, Place],
-        slots: int,
+        self, backend: CpuBackend, launches: Sequence[Launch], places: Places, slots: int
     ) -> None:
         self.backend, self.pool, self.launches = backend, backend.pool, launches
         self.pack = struct.Struct(f"{slots + 1}Q").pack
-        arguments = [_words(launch, places) for launch in launches]
-        # The launch records, then their arguments, then the two words that a failure fills.
-        used = _LAUNCH_WORDS * len(launches)
-        self.table = np.zeros(used + sum(map(len, arguments)) + 2, np.int64)
-        start = self.table.ctypes.data
-        self.status = start + self.table.nbytes - 16
-        self.is_parallel = False
+        # Launches repeat from layer to layer.
+        known: dict[Any, Any] = {}
+        records: list[int] = []
+        words: list[int] = []
+        for launch, own in zip(launches, places):
+            if launch not in known:
+                assert isinstance(launch.function, Function)
+                pieces = max(min(launch.programs, launch.cycles // _CHUNK_CYCLES), 1)
+                known[launch] = backend.address(launch.function), pieces, *_words(launch)
+            address, pieces, arguments, blanks = known[launch]
+            records += address, 8 * (used := len(words)), launch.programs, pieces
+            words += arguments
+            for at, (slot, offset) in zip(blanks, own):
+                words[used + at], words[used + at + 1] = slot + 1, offset
+        # The arguments, then the two words that a failure fills.
+        self.arguments = array.array("q", [*words, 0, 0])
+        start = self.arguments.buffer_info()[0]
+        self.status = start + 8 * len(words)
+        records[1::_LAUNCH_WORDS] = [start + offset for offset in records[1::_LAUNCH_WORDS]]
+        self.records = array.array("q", records)
+        self.is_parallel = max(records[3::_LAUNCH_WORDS]) > 1
         # Each slice is the address of its first record, its length and that record's number.
         self.slices: list[list[int]] = []
-        cycles = _SLICE_CYCLES
-        for number, (launch, words) in enumerate(zip(launches, arguments)):
-            pieces = max(min(launch.programs, launch.cycles // _CHUNK_CYCLES), 1)
-            self.is_parallel |= pieces > 1
-            at = number * _LAUNCH_WORDS
-            assert isinstance(launch.function, Function)
-            record = backend.address(launch.function), start + 8 * used, launch.programs, pieces
-            self.table[at : at + _LAUNCH_WORDS] = record
-            self.table[used : used + len(words)] = words
-            used += len(words)
+        start, cycles, total = self.records.buffer_info()[0], _SLICE_CYCLES, 0
+        for number, launch in enumerate(launches):
             if cycles >= _SLICE_CYCLES:
-                self.slices.append([start + 8 * at, 0, number])
+                self.slices.append([start + 8 * _LAUNCH_WORDS * number, 0, number])
                 cycles = 0
             self.slices[-1][1] += 1
             cycles += launch.cycles
-        short = sum(launch.cycles for launch in launches) < _SHORT_CYCLES
-        self.replay = self.pool.replay_keeping_gil if short else self.pool.replay
+            total += launch.cycles
+        self.replay = self.pool.replay_keeping_gil if total < _SHORT_CYCLES else self.pool.replay
 
     def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
         pool = self.pool
@@ -176,7 +182,7 @@ class CpuExecutable(Executable):
                 if failed >= 0:
                     error = self.launches[number + failed].error
                     assert error is not None
-                    raise error(int(self.table[-1]))
+                    raise error(self.arguments[-1])
 
     def _timed(self, timeline: list[Event]) -> Iterator[list[int]]:
         """A slice for each launch, timed until the next is asked for."""

@@ -6,7 +6,7 @@ finds its arrays in stream order, and a freed block can be reused at once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from math import prod
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gradloom.backends.allocator import Allocator, Block, LowestFirst, Reserved
-from gradloom.backends.base import Counters, Executable, Place
+from gradloom.backends.base import Counters, Executable, Places
 from gradloom.backends.code_cache import CodeCache, default_directory
 from gradloom.backends.cuda.cublas import Cublas
 from gradloom.backends.cuda.cudnn import Cudnn
@@ -28,7 +28,6 @@ from gradloom.backends.cuda.target import CudaTarget
 from gradloom.backends.gpu.backend import GpuBackend
 from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType
-from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Shape
 from gradloom.kernels.launch import Launch
 
@@ -139,9 +138,7 @@ class CudaBackend(GpuBackend):
         module = self._call(self.driver.moduleLoadData, cubin)
         return self._call(self.driver.moduleGetFunction, module, name)
 
-    def build(
-        self, launches: Sequence[Launch], places: Mapping[Buffer, Place], slots: int
-    ) -> Executable:
+    def build(self, launches: Sequence[Launch], places: Places, slots: int) -> Executable:
         return CudaExecutable(self, launches, places)
 
     def describe(self) -> dict[str, str]:

@@ -130,7 +130,7 @@ def _destination(out: Operand, dtype: DType) -> tuple[Operand, bool] | None:
     """Where cuBLAS can put a product of `dtype` for `out`, and whether it adds to what is there."""
     target = Operand.of(out.shape, out.all_leaves[0])
     accumulates = out.leaves == out.targets and out.formulas[0] is RESULT + argument(0)
-    adds = accumulates and len(out.targets) == 1 and target.dtype is out.dtype
+    adds = accumulates and len(out.ghosts + out.targets) == 1 and target.dtype is out.dtype
     if not (adds or out.is_plain) or target.dtype not in (dtype, dtype.compute):
         return None
     layout = _layout(target)

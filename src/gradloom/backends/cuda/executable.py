@@ -5,16 +5,15 @@ from __future__ import annotations
 import struct
 import time
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from gradloom.backends.allocator import Block
-from gradloom.backends.base import Event, Executable, Place, place_of
+from gradloom.backends.base import Event, Executable, Place, Places
 from gradloom.backends.cuda.graphs import STREAM, Graphs, Use
 from gradloom.backends.cuda.printer import print_kernel
 from gradloom.backends.cuda.routine import LibraryCall
-from gradloom.graph.nodes import Buffer
 from gradloom.kernels.ir import Function, Memory
 from gradloom.kernels.launch import Launch, Pointer
 
@@ -29,15 +28,13 @@ _Enqueue = Callable[[int, Sequence[int]], None]
 
 
 class CudaExecutable(Executable):
-    def __init__(
-        self, backend: CudaBackend, launches: Sequence[Launch], places: Mapping[Buffer, Place]
-    ) -> None:
+    def __init__(self, backend: CudaBackend, launches: Sequence[Launch], places: Places) -> None:
         self.backend, self.launches = backend, launches
         functions = (each.function for each in launches)
         kernels = [print_kernel(each) for each in functions if isinstance(each, Function)]
         backend.load(kernels)
         self.may_fail = any(kernel.may_fail for kernel in kernels)
-        self.steps = [_prepared(backend, launch, places) for launch in launches]
+        self.steps = [_prepared(backend, *each) for each in zip(launches, places)]
         self.graphs = None
         if len(launches) >= _WORTH_A_GRAPH:
             self.graphs = Graphs(backend, self._enqueue, _uses(launches, places), len(launches))
@@ -71,11 +68,10 @@ class CudaExecutable(Executable):
             timeline.append(Event(launch, start, round(cuda.get_elapsed_time(before, after) * 1e6)))
 
 
-def _prepared(backend: CudaBackend, launch: Launch, places: Mapping[Buffer, Place]) -> _Enqueue:
-    own = [place_of(pointer, places) for pointer in launch.pointers]
+def _prepared(backend: CudaBackend, launch: Launch, places: Sequence[Place]) -> _Enqueue:
     if isinstance(launch.function, LibraryCall):
-        return partial(_call_library, backend, launch.function, own)
-    return _KernelCall(backend, launch, own).enqueue
+        return partial(_call_library, backend, launch.function, places)
+    return _KernelCall(backend, launch, places).enqueue
 
 
 def _call_library(
@@ -118,17 +114,17 @@ def _word(argument: Pointer | int | float) -> int:
     return 0 if isinstance(argument, Pointer) else argument
 
 
-def _uses(launches: Sequence[Launch], places: Mapping[Buffer, Place]) -> dict[int, Use]:
+def _uses(launches: Sequence[Launch], places: Places) -> dict[int, Use]:
     uses: dict[int, Use] = {}
-    for launch in launches:
+    for launch, own in zip(launches, places):
         work, pointers = launch.function, launch.pointers
         if isinstance(work, Function):
             writes = [each.written for each in work.parameters if isinstance(each, Memory)]
         else:
             assert isinstance(work, LibraryCall)
             writes = [n >= work.inputs for n in range(len(pointers))]
-        for pointer, written in zip(pointers, writes):
-            (slot, start), size = place_of(pointer, places), pointer.buffer.dtype.itemsize
+        for pointer, (slot, start), written in zip(pointers, own, writes):
+            size = pointer.buffer.dtype.itemsize
             low, high = start + pointer.low * size, start + pointer.high * size
             use = Use(low, high, written * (high - low), isinstance(work, LibraryCall))
             uses[slot] = use.joined(uses.get(slot, use))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import wgpu
 
 from gradloom.backends.allocator import Allocator, Block, LowestFirst, Reserved
-from gradloom.backends.base import Counters, Executable, Place
+from gradloom.backends.base import Counters, Executable, Places
 from gradloom.backends.gpu.backend import GpuBackend
 from gradloom.backends.webgpu.adapters import Adapter
 from gradloom.backends.webgpu.bindings import Window
@@ -19,7 +19,6 @@ from gradloom.backends.webgpu.executable import WebGpuExecutable
 from gradloom.backends.webgpu.printer import Layout, print_shader
 from gradloom.backends.webgpu.queue import Queue, as_memory_error
 from gradloom.backends.webgpu.target import WebGpuTarget
-from gradloom.graph.nodes import Buffer
 from gradloom.graph.scalar import round_up
 from gradloom.kernels.ir import Function
 from gradloom.kernels.launch import Launch
@@ -91,9 +90,7 @@ class WebGpuBackend(GpuBackend):
         with self.lock:
             self.queue.wait()
 
-    def build(
-        self, launches: Sequence[Launch], places: Mapping[Buffer, Place], slots: int
-    ) -> Executable:
+    def build(self, launches: Sequence[Launch], places: Places, slots: int) -> Executable:
         return WebGpuExecutable(self, launches, places)
 
     def describe(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from math import ceil
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gradloom.backends.allocator import Block
-from gradloom.backends.base import Event, Executable, Place, place_of
+from gradloom.backends.base import Event, Executable, Place, Places
 from gradloom.backends.gpu.matmul import ENOUGH_PROGRAMS
 from gradloom.backends.webgpu.bindings import SPARE, Bound, Reach, bind
 from gradloom.backends.webgpu.printer import memories_of
 from gradloom.backends.webgpu.queue import LONGEST_SUBMISSION_SECONDS, estimated_seconds
 from gradloom.graph.dtypes import int64
-from gradloom.graph.nodes import Buffer
 from gradloom.graph.scalar import ceil_div
 from gradloom.kernels.ir import Function
 from gradloom.kernels.launch import Launch, Pointer
@@ -64,11 +63,9 @@ def _slices(launch: Launch) -> list[_Slice]:
 
 
 class WebGpuExecutable(Executable):
-    def __init__(
-        self, backend: WebGpuBackend, launches: Sequence[Launch], places: Mapping[Buffer, Place]
-    ) -> None:
+    def __init__(self, backend: WebGpuBackend, launches: Sequence[Launch], places: Places) -> None:
         self.backend = backend
-        self.dispatches = [_Dispatch(backend, launch, places) for launch in launches]
+        self.dispatches = [_Dispatch(backend, *each) for each in zip(launches, places)]
         self.may_fail = any(dispatch.may_fail for dispatch in self.dispatches)
 
     def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
@@ -89,13 +86,11 @@ class WebGpuExecutable(Executable):
 
 
 class _Dispatch:
-    def __init__(
-        self, backend: WebGpuBackend, launch: Launch, places: Mapping[Buffer, Place]
-    ) -> None:
+    def __init__(self, backend: WebGpuBackend, launch: Launch, places: Sequence[Place]) -> None:
         assert isinstance(launch.function, Function)
         self.backend, self.launch, self.function = backend, launch, launch.function
-        self.places = [place_of(pointer, places) for pointer in launch.pointers]
-        self.slots = list({place.slot: None for place in self.places})
+        self.places = places
+        self.slots = list({slot: None for slot, _ in places})
         self.memories = memories_of(self.function, backend.target)
         self.may_fail = len(self.memories) > len(self.places)
         self.slices = _slices(launch)

@@ -11,7 +11,7 @@ from gradloom.graph.spec import Spec
 from gradloom.tensor.autograd.graph import edge_of, node_of
 from gradloom.tensor.compile.trace import Trace
 from gradloom.tensor.core import Cell, Tensor, wrap
-from gradloom.tensor.dispatch import allocate, make_exclusive
+from gradloom.tensor.dispatch import make_exclusive
 
 
 class _Result(NamedTuple):
@@ -150,9 +150,9 @@ class Recording:
         buffers: list[Buffer] = [cell.buffer for cell in cells]
         shifts = [inputs[n]._offset - self.offsets[n] for n in self.leaders]
         starts = [shift * buffer.dtype.itemsize for shift, buffer in zip(shifts, buffers)]
-        buffers += [allocate(each.device, each.dtype, each.size) for each in self.plan.fresh]
-        self.plan.run([buffer.memory for buffer in buffers], starts)
+        memories = self.plan.run([buffer.memory for buffer in buffers], starts)
 
+        buffers += [Buffer(b.device, b.dtype, b.size, m) for b, m in zip(self.plan.fresh, memories)]
         buffers += self.constants
         for n, home in self.moves:
             cells[n].hold(buffers[home])

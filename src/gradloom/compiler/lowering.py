@@ -1,0 +1,102 @@
+"""From a template to its launches, on its device or, where that lacks something, on the host."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from gradloom.backends import backends
+from gradloom.compiler.rules import whole
+from gradloom.compiler.templates import Placeholder, Template, remembered
+from gradloom.graph.device import CPU, Device
+from gradloom.graph.dtypes import position
+from gradloom.graph.nodes import Buffer
+from gradloom.kernels.host import lower_transfer
+from gradloom.kernels.launch import Launch, Launcher, Unsupported
+from gradloom.kernels.operand import Leaf, Operand
+from gradloom.kernels.pointwise import copy, lower_map
+from gradloom.kernels.target import Target
+
+
+class Lowered(NamedTuple):
+    launches: list[Launch]
+    # The buffers that only these launches use. Their indices follow those of the placeholders.
+    temporaries: list[Buffer]
+    # For each pointer of each launch in turn: the index of its buffer, and its bytes into that.
+    indices: list[int]
+    offsets: list[int]
+    # Why the host runs it for its device, if it does.
+    fallbacks: list[tuple[Device, str]]
+
+
+def lowered(template: Template, label: str) -> Lowered:
+    target = backends[template.outline.device].target
+    return _remembered(template, label, target, target.parallelism)
+
+
+@remembered
+def _remembered(template: Template, label: str, target: Target, parallelism: int) -> Lowered:
+    return lower(template, label, target)
+
+
+def lower(template: Template, label: str, target: Target) -> Lowered:
+    device, fallbacks = template.outline.device, []
+    plan = Launcher(device, target, label, [])
+    try:
+        template.op.lower(plan, *template.sources, *template.sinks, *template.attributes)
+    except Unsupported as lack:
+        plan.launches.clear()
+        _lower_on_host(plan, template)
+        fallbacks.append((device, f"{label} runs on the host: {device} lacks {lack}"))
+    temporaries: dict[Buffer, int] = {}
+    indices, offsets = [], []
+    for launch in plan.launches:
+        for buffer, offset, _, _ in launch.pointers:
+            if type(buffer) is Placeholder:
+                indices.append(buffer.index)
+            else:
+                indices.append(
+                    len(template.buffers) + temporaries.setdefault(buffer, len(temporaries))
+                )
+            offsets.append(offset * buffer.dtype.itemsize)
+    return Lowered(plan.launches, list(temporaries), indices, offsets, fallbacks)
+
+
+def _stretches(template: Template) -> dict[Buffer, tuple[int, int]]:
+    """The elements that it reaches in each buffer. A replay's input may have no others."""
+    ends: defaultdict[Buffer, list[int]] = defaultdict(list)
+    for operand, leaf in ((each, leaf) for each in template.operands for leaf in each.all_leaves):
+        if leaf.buffer.dtype is not position:
+            ends[leaf.buffer] += [leaf.offset + end * bool(operand.numel) for end in leaf.reach]
+    return {buffer: (min(own), max(own)) for buffer, own in ends.items()}
+
+
+def _lower_on_host(plan: Launcher, template: Template) -> None:
+    stretches = _stretches(template)
+    twins = {b: Buffer(CPU, b.dtype, high - low) for b, (low, high) in stretches.items()}
+
+    def transfer(source: Buffer, start: int, out: Buffer) -> None:
+        stretch = Operand.source(whole(source)).narrow(0, start, out.size)
+        lower_transfer(plan, stretch, Operand.sink(whole(out)))
+
+    def moved(leaf: Leaf, to: Buffer | None) -> Leaf:
+        return leaf if to is None else Leaf(to, leaf.offset - stretches[leaf.buffer][0], leaf.axes)
+
+    loaded: list[Any] = [template.buffers[index] for index in template.outline.loads]
+    for buffer, twin in twins.items():
+        # Any op but an elementwise one may add to what its target holds.
+        if template.op is not lower_map or buffer in loaded:
+            transfer(buffer, stretches[buffer][0], twin)
+    operands = [
+        each and each.mapped(each.shape, lambda leaf: moved(leaf, twins.get(leaf.buffer)))
+        for each in (*template.sources, *template.sinks)
+    ]
+    on_host = Launcher(CPU, backends[CPU].target, plan.label, plan.launches)
+    template.op(on_host, *operands, *template.attributes)
+    for sink in template.operands:
+        for target in sink.targets:
+            # A target may be a view, whose gaps must keep what they hold.
+            twin = twins[target.buffer]
+            transfer(twin, 0, arrived := Buffer(plan.device, twin.dtype, twin.size))
+            source = Operand.of(sink.shape, moved(target, arrived))
+            copy(plan, source, Operand.of(sink.shape, target))

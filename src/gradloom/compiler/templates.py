@@ -1,0 +1,148 @@
+"""Templates: a step's work, with placeholders for its buffers.
+
+The layers of a model share templates, and so do the graphs of one model at different sizes wherever
+a step does not feel the size. Whatever the compiler works out from a template is remembered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from gradloom.graph.device import CPU, Device
+from gradloom.graph.dtypes import DType
+from gradloom.graph.expr import Expr, argument, with_arguments
+from gradloom.graph.nodes import Buffer, Ref
+from gradloom.graph.spec import Shape, broadcast, broadcast_shapes
+from gradloom.kernels.launch import Lowering
+from gradloom.kernels.operand import Leaf, Operand
+from gradloom.kernels.pointwise import lower_map
+from gradloom.kernels.reduce import lower_reduce
+
+# Enough for the distinct steps of a large model, its parameters' updates included.
+remembered = lru_cache(maxsize=2048)
+
+
+class Placeholder(Buffer):
+    """Stands for buffer number `index` of a step."""
+
+    __slots__ = ("index", "is_element")
+
+    def __init__(self, index: int, device: Device, dtype: DType, size: int, is_element: bool):
+        super().__init__(device, dtype, size)
+        self.index = index
+        # Whether it is one element of a larger buffer, which other placeholders may be in too.
+        self.is_element = is_element
+
+
+def index_of(leaf: Leaf) -> int:
+    return leaf.buffer.index  # type: ignore[attr-defined]
+
+
+class Outline(NamedTuple):
+    """All that the passes over a graph see of a template. It holds no size."""
+
+    op: Lowering
+    # Where its results go.
+    device: Device
+    # Placeholders, by index and each once. `updates` are those whose contents its results start from.
+    loads: Shape
+    writes: Shape
+    updates: Shape
+
+
+class Template:
+    """Never changed, and compared by identity."""
+
+    __slots__ = ("attributes", "buffers", "op", "outline", "results", "sinks", "sources")
+
+    def __init__(
+        self,
+        op: Lowering,
+        attributes: tuple[Any, ...],
+        buffers: Sequence[Placeholder],
+        sources: Sequence[Operand | None],
+        sinks: Sequence[Operand | None],
+        results: Sequence[Operand | None],
+    ) -> None:
+        self.op, self.attributes, self.buffers = op, attributes, buffers
+        self.sources, self.sinks = sources, sinks
+        # The sinks as they were before any fusion.
+        self.results = results
+        loads: dict[Any, None] = {}
+        writes: dict[Any, None] = {}
+        for operand in self.operands:
+            for leaf in operand.leaves:
+                loads[leaf.buffer] = None
+            for leaf in operand.targets:
+                writes[leaf.buffer] = None
+        self.outline = Outline(
+            op,
+            next(iter(writes or loads)).device if writes or loads else CPU,
+            tuple([buffer.index for buffer in loads]),
+            tuple([buffer.index for buffer in writes]),
+            tuple([buffer.replaces.index for buffer in writes if buffer.replaces]),
+        )
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [operand for operand in (*self.sources, *self.sinks) if operand is not None]
+
+    def with_sink(
+        self, place: int, sink: Operand, buffers: Sequence[Placeholder] | None = None
+    ) -> Template:
+        sinks = (*self.sinks[:place], sink, *self.sinks[place + 1 :])
+        buffers = buffers or self.buffers
+        return Template(self.op, self.attributes, buffers, self.sources, sinks, self.results)
+
+
+def template_of(
+    op: Lowering,
+    attributes: tuple[Any, ...],
+    buffers: Sequence[Placeholder],
+    inputs: Sequence[Ref | None],
+    outputs: Sequence[Ref | None],
+    literals: dict[int, Expr] | None = None,
+) -> Template:
+    """`literals` has the inputs, by position, that a formula should fold.
+
+    Two ops carry formulas over their broadcast inputs.
+
+    - `lower_map`: the attributes are one formula for each output.
+    - `lower_reduce`: the attributes are a formula that ends in a cast, the operation and the axes.
+    """
+    if op is lower_map:
+        assert outputs[0] is not None
+        sink = _formula_operand(attributes, inputs, outputs[0].spec.shape, outputs, literals)
+        return Template(op, (), buffers, (), (sink,), ())
+    sinks = [ref and Operand.sink(ref) for ref in outputs]
+    if op is lower_reduce:
+        shape = broadcast_shapes("reduce", [ref.spec.shape for ref in inputs if ref])
+        source = _formula_operand(attributes[:1], inputs, shape, (), literals)
+        return Template(op, attributes[1:], buffers, (source,), sinks, sinks)
+    sources = [ref and Operand.source(ref) for ref in inputs]
+    return Template(op, attributes, buffers, sources, sinks, sinks)
+
+
+def _formula_operand(
+    formulas: tuple[Expr, ...],
+    inputs: Sequence[Any],
+    shape: Shape,
+    outputs: Sequence[Any],
+    literals: dict[int, Expr] | None,
+) -> Operand:
+    leaves = [
+        Leaf.of(
+            ref
+            if ref.spec.shape == shape
+            else Ref(ref.buffer, broadcast(ref.spec, shape), ref.offset)
+        )
+        for ref in inputs
+    ]
+    if literals:
+        formulas = with_arguments(
+            formulas, [literals.get(n, argument(n)) for n in range(len(inputs))]
+        )
+    dtype = outputs[0].spec.dtype if outputs else formulas[0].attribute
+    return Operand(shape, dtype, tuple(leaves), formulas, tuple(map(Leaf.of, outputs))).pruned()
