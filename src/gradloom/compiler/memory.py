@@ -13,8 +13,9 @@ from gradloom.compiler import rules
 from gradloom.compiler.steps import Step
 
 _ALIGNMENT = 128
-# A plan may hold this share more than it must, or this many bytes, before it is cut into stages.
-_SLACK, _SLACK_BYTES = 1 / 32, 256 << 10
+# Stages are not worth their calls to save fewer bytes than this.
+_SLACK_BYTES = 16 << 10
+_MOST_STAGES = 16
 
 # The first and the last launch that uses a buffer, and its bytes.
 Lifetime = tuple[int, int, int]
@@ -50,30 +51,38 @@ def with_safe_updates(
 
 
 def stage_starts(lifetimes: Sequence[Lifetime], launches: int) -> list[int]:
-    """Where to cut a plan, so that it never holds much more than it must.
+    """Where to cut a plan, so that it holds no more than it must, or little more in a few stages.
 
     Memory is allocated and released only between stages. Within one, temporaries take turns. A
     buffer that is there before the plan starts at launch -1; one that outlives it ends past the last.
     """
     if sum(size for first, last, size in lifetimes if first < 0 or last >= launches) < _SLACK_BYTES:
         return [0]
-    first, last, size = np.array(lifetimes, np.int64).T
+    first, last, size = np.array(lifetimes, np.float64).T
+    born, died = first.astype(np.intp) + 1, last.astype(np.intp) + 2
 
-    def peak(chosen: np.ndarray) -> float:
-        born = np.bincount(first[chosen] + 1, size[chosen], launches + 3)
-        died = np.bincount(last[chosen] + 2, size[chosen], launches + 3)
-        return (born - died).cumsum().max()
+    def peak(sizes: np.ndarray) -> float:
+        bins = launches + 3
+        return (np.bincount(born, sizes, bins) - np.bincount(died, sizes, bins)).cumsum().max()
 
-    def exceeds(start: int, stop: int) -> bool:
-        inside = (first >= start) & (last < stop)
-        held = (first < stop) & (last >= start) & ~inside
-        return size @ held + peak(inside) > budget
+    def next_start(start: int, budget: float) -> int:
+        present, later = size * (last >= start), size * (first >= start)
 
-    least = peak(size > 0)
-    budget, starts = least + max(least * _SLACK, _SLACK_BYTES), [0]
-    while exceeds(start := starts[-1], launches) and start + 1 < launches:
-        stops = range(start + 2, launches)
-        starts.append(start + 1 + bisect_left(stops, True, key=lambda stop: exceeds(start, stop)))
+        def exceeds(stop: int) -> bool:
+            inside = later * (last < stop)
+            return present @ (first < stop) - inside.sum() + peak(inside) > budget
+
+        if not exceeds(launches):
+            return launches
+        return start + 1 + bisect_left(range(start + 2, launches), True, key=exceeds)
+
+    least = peak(size)
+    for slack in (0, least / 32, least / 8):
+        starts = [0]
+        while len(starts) <= _MOST_STAGES:
+            if (start := next_start(starts[-1], least + slack + _SLACK_BYTES)) >= launches:
+                return starts
+            starts.append(start)
     return starts
 
 

@@ -93,11 +93,9 @@ class Graph:
                 outputs.append(None)
                 continue
             buffer, spec, offset = ref
-            if (
-                old := buffer.replaces
-                and indices.setdefault(self.number(buffer.replaces), len(indices))
-            ) is not None:
-                is_pure = False
+            old = None
+            if buffer.replaces is not None:
+                old, is_pure = indices.setdefault(self.number(buffer.replaces), len(indices)), False
             index = indices.setdefault(self.number(buffer), len(indices))
             outputs.append((index, spec, offset, buffer.dtype, buffer.size, old))
         template = _template(node.op, node.attributes, tuple(inputs), tuple(outputs))

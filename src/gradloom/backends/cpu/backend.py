@@ -6,6 +6,7 @@ import array
 import struct
 import time
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from operator import add, attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -115,6 +116,7 @@ class CpuBackend(Backend):
         return self.jit.load(source, [ENTRY], imports)[0]
 
 
+@lru_cache(maxsize=4096)
 def _words(launch: Launch) -> tuple[list[int], list[int]]:
     """Its arguments, with two words left blank for each pointer, and where those start."""
     words: list[Any] = []

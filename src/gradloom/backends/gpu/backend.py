@@ -67,6 +67,9 @@ class GpuBackend(Backend):
     def allocate(self, nbytes: int) -> Block:
         return self.allocator.allocate(nbytes)
 
+    def allocate_arena(self, nbytes: int) -> Block:
+        return self.allocator.allocate_arena(nbytes) if self.has_arena else self.allocate(nbytes)
+
     def write(self, memory: Block, start: int, data: np.ndarray) -> None:
         with self.lock:
             if data.size:
