@@ -5,9 +5,9 @@ from __future__ import annotations
 import warnings
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from gradloom.backends import backends
@@ -19,7 +19,8 @@ from gradloom.compiler.steps import Graph
 from gradloom.compiler.templates import Placeholder, template_of
 from gradloom.graph.device import Device
 from gradloom.graph.nodes import Buffer, Node, Ref
-from gradloom.kernels.launch import Launch
+from gradloom.graph.spec import Spec
+from gradloom.kernels.launch import Launch, Lowering
 
 
 class Stage(NamedTuple):
@@ -103,27 +104,43 @@ def compile_graph(
     return plan
 
 
-def compile_node(node: Node) -> Plan:
-    """The plan of an eager op. Its inputs are the operands that are present, the outputs last."""
+def compile_op(
+    label: str,
+    op: Lowering,
+    attributes: tuple[Any, ...],
+    count: int,
+    specs: Sequence[Spec | None],
+    origins: Mapping[int, int],
+) -> Plan:
+    """The plan of an eager op. The first `count` of `specs` are its inputs, and the rest outputs.
+
+    It is run on the memory of each that is not None. `origins` says, by their place in `specs`,
+    where operands of positions start: they have no memory to be offset.
+    """
     buffers: list[Any] = []
-
-    def placed(ref: Ref) -> Ref:
-        like = ref.buffer
-        buffers.append(Placeholder(len(buffers), like.device, like.dtype, like.size, False))
-        return Ref(buffers[-1], ref.spec, ref.offset)
-
-    inputs, outputs = (
-        [ref and placed(ref) for ref in refs] for refs in (node.inputs, node.outputs)
-    )
-    template = template_of(node.op, node.attributes, buffers, inputs, outputs)
-    work = lower(template, node.label, backends[template.outline.device].target)
-    linker = _Linker(list(buffers), len(buffers))
-    linker.add(work, range(len(buffers)))
-    plan = linker.link([], None)
-    if not plan.initial and not plan.fallbacks:
-        # With nothing to allocate, an op saves a call.
-        plan.run = plan.stages[0].executable.run  # type: ignore[method-assign]
+    refs: list[Ref | None] = []
+    for place, spec in enumerate(specs):
+        if spec is not None:
+            buffers.append(Placeholder(len(buffers), spec.device, spec.dtype, spec.span, False))
+        refs.append(spec and Ref(buffers[-1], spec, origins.get(place, 0)))
+    template = template_of(op, attributes, buffers, refs[:count], refs[count:])
+    work = lower(template, label, backends[template.outline.device].target)
+    if work.temporaries or work.fallbacks:
+        linker = _Linker(list(buffers), len(buffers))
+        linker.add(work, range(len(buffers)))
+        return linker.link([], None)
+    # With nothing to allocate, each operand is its own slot, and running is the executable's job.
+    plan, devices = Plan(), [buffer.device for buffer in buffers]
+    places = _by_launch(work.launches, list(zip(work.indices, work.offsets)))
+    plan.launches = work.launches
+    plan.run = splits.build(work.launches, places, devices).run  # type: ignore[method-assign, assignment]
     return plan
+
+
+def _by_launch(launches: Sequence[Launch], places: list[Place]) -> list[list[Place]]:
+    """Deals out the places of all their pointers."""
+    stop = 0
+    return [places[stop : (stop := stop + len(launch.pointers))] for launch in launches]
 
 
 class _Linker:
@@ -214,9 +231,7 @@ class _Linker:
             if whole in places:
                 places[number] = places[whole][0], places[whole][1] + offset
         found = zip(map(places.__getitem__, self.pointed), self.offsets)
-        flat = [(slot, start + offset) for (slot, start), offset in found]
-        ends = accumulate([len(launch.pointers) for launch in launches], initial=0)
-        own = [flat[start:stop] for start, stop in pairwise(ends)]
+        own = _by_launch(launches, [(slot, start + offset) for (slot, start), offset in found])
         if len(starts) == 1:
             return [splits.build(launches, own, self.devices)]
         stretches = pairwise([*starts, len(launches)])

@@ -13,23 +13,23 @@ from gradloom.kernels.host import HostCall, Transfer
 from gradloom.kernels.launch import Launch
 
 
+def _is_for_python(launch: Launch) -> bool:
+    return isinstance(launch.function, (HostCall, Transfer))
+
+
 def splits_of(launches: Sequence[Launch]) -> list[tuple[Device | None, list[Launch]]]:
     """Runs of launches on one device. Python takes those that have none."""
-
-    def runner(launch: Launch) -> Device | None:
-        return None if isinstance(launch.function, HostCall | Transfer) else launch.device
-
-    return [(device, list(run)) for device, run in groupby(launches, runner)]
+    runs = groupby(launches, lambda launch: None if _is_for_python(launch) else launch.device)
+    return [(device, list(run)) for device, run in runs]
 
 
 def build(launches: Sequence[Launch], places: Places, devices: list[Device] | None) -> Executable:
     """`devices` has the device of each slot, or is None if some slots may have no memory."""
-    splits = splits_of(launches)
-    if len(splits) == 1 and devices and set(devices) == {splits[0][0]}:
+    if launches and devices and len(set(devices)) == 1 and not any(map(_is_for_python, launches)):
         return backends[devices[0]].build(launches, places, len(devices))
     parts: list[Executable] = []
     start = 0
-    for device, run in splits:
+    for device, run in splits_of(launches):
         own = places[start : (start := start + len(run))]
         parts.append(_OnHost(run, own) if device is None else _OnDevice(device, run, own))
     return _InTurn(parts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import prod
+from operator import ge, mul
 from typing import NamedTuple
 
 from gradloom.graph.device import Device
@@ -31,9 +32,8 @@ class Spec(NamedTuple):
     @property
     def span(self) -> int:
         """The number of elements from the first to the last, gaps included."""
-        if 0 in self.shape:
-            return 0
-        return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        _, _, shape, strides = self
+        return 0 if 0 in shape else 1 + sum(map(mul, shape, strides)) - sum(strides)
 
     @property
     def is_contiguous(self) -> bool:
@@ -87,6 +87,8 @@ def dense(device: Device, dtype: DType, shape: Shape, order: Shape | None = None
 
 def memory_order(strides: Sequence[int]) -> Shape:
     """The axes from outermost to innermost. Broadcast axes keep their place."""
+    if all(map(ge, strides, strides[1:])):
+        return tuple(range(len(strides)))
     moving = iter(sorted((a for a, s in enumerate(strides) if s), key=lambda a: -strides[a]))
     return tuple(next(moving) if stride else axis for axis, stride in enumerate(strides))
 

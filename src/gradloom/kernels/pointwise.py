@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from gradloom.graph.dtypes import position
 from gradloom.graph.expr import Expr, as_expr, literal
 from gradloom.graph.scalar import ceil_div
-from gradloom.graph.spec import Shape
+from gradloom.graph.spec import Shape, coalesce
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
@@ -29,13 +30,8 @@ def pointwise(k: Program, out: Access, height: Value, width: Value) -> None:
 def lower_map(plan: Launcher, out: Operand) -> None:
     if not out.numel:
         return
-    flat = out.grouped(out.in_memory_order(range(len(out.shape))))
-    columns = flat.straight_run(0)
-    if columns < plan.target.lanes // 2:
-        # Gathering into full vectors beats a loop over rows that leave most lanes idle.
-        columns = flat.numel
-    rows = flat.numel // columns
-    out = flat.split(0, rows, columns)
+    out = _as_matrix(out, plan.target.lanes)
+    rows, columns = out.shape
     if plan.target.is_gpu and (halves := _bindable_halves(plan, out)):
         for half in halves:
             lower_map(plan, half)
@@ -45,6 +41,21 @@ def lower_map(plan: Launcher, out: Operand) -> None:
     height = max(plan.target.grain // width, 1)
     plan = plan if transposes else plan.paired_for(out, width)
     plan.launch(pointwise, (ceil_div(rows, height), ceil_div(columns, width)), out, height, width)
+
+
+def _as_matrix(out: Operand, lanes: int) -> Operand:
+    """With rows that are as long as one stride allows, in memory order."""
+    numel, axes = out.numel, out.targets[0].axes
+    if all(leaf.axes == axes for leaf in out.layouts) and coalesce(chain(*axes)) == ((numel, 1),):
+        # All contiguous, as in most eager ops, for which a new shape should be cheap.
+        row = ((1, 1),), ((numel, 1),)
+        return out.mapped((1, numel), lambda leaf: Leaf(leaf.buffer, leaf.offset, row))
+    flat = out.grouped(out.in_memory_order(range(len(out.shape))))
+    columns = flat.straight_run(0)
+    if columns < lanes // 2:
+        # Gathering into full vectors beats a loop over rows that leave most lanes idle.
+        columns = numel
+    return flat.split(0, numel // columns, columns)
 
 
 def _bindable_halves(plan: Launcher, out: Operand) -> list[Operand]:

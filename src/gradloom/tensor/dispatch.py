@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from gradloom.backends import backends
-from gradloom.compiler.plan import Plan, compile_node
+from gradloom.compiler.plan import Plan, compile_op
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType, int32, position
 from gradloom.graph.expr import argument
 from gradloom.graph.locks import fork_safe_lock
-from gradloom.graph.nodes import Buffer, Node, Ref
+from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Shape, Spec, dense
 from gradloom.kernels.host import lower_host_call, lower_transfer
 from gradloom.kernels.launch import Lowering
@@ -143,12 +143,8 @@ def _run(
 def _plan(
     label: str, op: Lowering, attributes: tuple[Any, ...], count: int, origins: Any, *specs: Any
 ) -> Plan:
-    refs = tuple(
-        spec and Ref(Buffer(spec.device, spec.dtype, spec.span), spec, dict(origins).get(place, 0))
-        for place, spec in enumerate(specs)
-    )
     require_one_device(label, op, specs)
-    return compile_node(Node(op, attributes, refs[:count], refs[count:], label))
+    return compile_op(label, op, attributes, count, specs, dict(origins))
 
 
 def require_one_device(label: str, op: Lowering, specs: Sequence[Spec | None]) -> None:

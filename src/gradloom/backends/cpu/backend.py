@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from operator import add, attrgetter
 from typing import Any
@@ -34,6 +34,8 @@ _SLICE_CYCLES = 300_000_000
 _SHORT_CYCLES = 500_000
 _LAUNCH_WORDS = 4
 _address_of = attrgetter("address")
+# The address and the words of a `%Slice` in `pool.ll`, and the number of its first launch.
+_Slice = tuple[int, Any, int]
 
 
 class CpuBackend(Backend):
@@ -95,10 +97,9 @@ class CpuBackend(Backend):
         }
 
     def address(self, kernel: Function) -> int:
-        if kernel not in self._addresses:
-            source = print_kernel(kernel, self._symbol)
-            self._addresses[kernel] = self._load(source)
-        return self._addresses[kernel]
+        if (address := self._addresses.get(kernel)) is None:
+            address = self._addresses[kernel] = self._load(print_kernel(kernel, self._symbol))
+        return address
 
     def _symbol(self, routine: Function) -> str:
         if routine not in self._routines:
@@ -117,8 +118,10 @@ class CpuBackend(Backend):
 
 
 @lru_cache(maxsize=4096)
-def _words(launch: Launch) -> tuple[list[int], list[int]]:
-    """Its arguments, with two words left blank for each pointer, and where those start."""
+def _prepared(backend: CpuBackend, launch: Launch) -> tuple[int, int, list[int], list[int]]:
+    """Its code, its pieces, its arguments with two blank words for each pointer, and where those are."""
+    assert isinstance(launch.function, Function)
+    pieces = max(min(launch.programs, launch.cycles // _CHUNK_CYCLES), 1)
     words: list[Any] = []
     blanks = []
     for argument in launch.arguments:
@@ -129,7 +132,12 @@ def _words(launch: Launch) -> tuple[list[int], list[int]]:
         else:
             blanks.append(len(words))
             words += 0, 0
-    return words, blanks
+    return backend.address(launch.function), pieces, words, blanks
+
+
+@lru_cache
+def _packer(words: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{words}Q").pack
 
 
 class CpuExecutable(Executable):
@@ -137,59 +145,64 @@ class CpuExecutable(Executable):
         self, backend: CpuBackend, launches: Sequence[Launch], places: Places, slots: int
     ) -> None:
         self.backend, self.pool, self.launches = backend, backend.pool, launches
-        self.pack = struct.Struct(f"{slots + 1}Q").pack
-        # Launches repeat from layer to layer.
-        known: dict[Any, Any] = {}
+        self.pack, self.counters = _packer(slots + 2), backend.counters
         records: list[int] = []
         words: list[int] = []
-        for launch, own in zip(launches, places):
-            if launch not in known:
-                assert isinstance(launch.function, Function)
-                pieces = max(min(launch.programs, launch.cycles // _CHUNK_CYCLES), 1)
-                known[launch] = backend.address(launch.function), pieces, *_words(launch)
-            address, pieces, arguments, blanks = known[launch]
+        # The number of each slice's first launch.
+        starts, cycles, total = [], _SLICE_CYCLES, 0
+        for number, (launch, own) in enumerate(zip(launches, places)):
+            address, pieces, arguments, blanks = _prepared(backend, launch)
             records += address, 8 * (used := len(words)), launch.programs, pieces
             words += arguments
             for at, (slot, offset) in zip(blanks, own):
                 words[used + at], words[used + at + 1] = slot + 1, offset
-        # The arguments, then the two words that a failure fills.
-        self.arguments = array.array("q", [*words, 0, 0])
-        start = self.arguments.buffer_info()[0]
-        self.status = start + 8 * len(words)
-        records[1::_LAUNCH_WORDS] = [start + offset for offset in records[1::_LAUNCH_WORDS]]
-        self.records = array.array("q", records)
-        self.is_parallel = max(records[3::_LAUNCH_WORDS]) > 1
-        # Each slice is the address of its first record, its length and that record's number.
-        self.slices: list[list[int]] = []
-        start, cycles, total = self.records.buffer_info()[0], _SLICE_CYCLES, 0
-        for number, launch in enumerate(launches):
             if cycles >= _SLICE_CYCLES:
-                self.slices.append([start + 8 * _LAUNCH_WORDS * number, 0, number])
+                starts.append(number)
                 cycles = 0
-            self.slices[-1][1] += 1
             cycles += launch.cycles
             total += launch.cycles
+        self.is_parallel = max(records[3::_LAUNCH_WORDS]) > 1
         self.replay = self.pool.replay_keeping_gil if total < _SHORT_CYCLES else self.pool.replay
+        self.arguments = array.array("q", words)
+        base = self.arguments.buffer_info()[0]
+        records[1::_LAUNCH_WORDS] = [base + offset for offset in records[1::_LAUNCH_WORDS]]
+        self.records = array.array("q", records)
+        self.slices = list(map(self._slice, starts, [*starts[1:], len(launches)]))
+
+    def _slice(self, start: int, stop: int) -> _Slice:
+        first = self.records.buffer_info()[0] + 8 * _LAUNCH_WORDS * start
+        words = array.array("q", (0, 0, first, stop - start))
+        return words.buffer_info()[0], words, start
 
     def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
-        pool = self.pool
-        slots = self.pack(self.status, *map(add, map(_address_of, memories), offsets))
-        self.backend.counters.launches += len(self.launches)
+        pool, timeline = self.pool, self.backend.timeline
+        self.counters.launches += len(self.launches)
         with pool.lock:
             if self.is_parallel and pool.staffed != pool.threads:
                 pool.staff()
-            timeline = self.backend.timeline
-            for first, count, number in self.slices if timeline is None else self._timed(timeline):
-                failed = self.replay(pool.address, first, count, slots)
-                if failed >= 0:
-                    error = self.launches[number + failed].error
+            for address, words, start in self.slices if timeline is None else self._timed(timeline):
+                # Most eager ops have two or three operands, and a loop would triple this cost.
+                if len(memories) == 3:
+                    (a, b, c), (i, j, k) = memories, offsets
+                    call = self.pack(
+                        pool.address, address, a.address + i, b.address + j, c.address + k
+                    )
+                elif len(memories) == 2:
+                    (a, b), (i, j) = memories, offsets
+                    call = self.pack(pool.address, address, a.address + i, b.address + j)
+                else:
+                    call = self.pack(
+                        pool.address, address, *map(add, map(_address_of, memories), offsets)
+                    )
+                if (failed := self.replay(call)) >= 0:
+                    error = self.launches[start + failed].error
                     assert error is not None
-                    raise error(self.arguments[-1])
+                    raise error(words[1])
 
-    def _timed(self, timeline: list[Event]) -> Iterator[list[int]]:
+    def _timed(self, timeline: list[Event]) -> Iterator[_Slice]:
         """A slice for each launch, timed until the next is asked for."""
         for number, launch in enumerate(self.launches):
-            record = [self.slices[0][0] + 8 * _LAUNCH_WORDS * number, 1, number]
+            one = self._slice(number, number + 1)
             start = time.perf_counter_ns()
-            yield record
+            yield one
             timeline.append(Event(launch, start, time.perf_counter_ns() - start))

@@ -7,6 +7,7 @@
 ; `pool.py` lays out the same structures.
 
 %Launch = type { ptr, ptr, i64, i64 }                  ; kernel, arguments, programs, pieces
+%Slice = type { i64, i64, ptr, i64 }                   ; failed, with what, launches, how many
 %Seat = type { i64, i64, ptr, ptr, i64, [11 x i64] }   ; share, asleep, lock, scratch, most spins
 %Pool = type {
   ptr, ptr, i64, i64, [12 x i64],                      ; launch, slots, chunks, threads, serial
@@ -206,11 +207,18 @@ return:
   ret void
 }
 
-; Runs `count` launches, at least one. Returns the number of the one that failed, or -1.
-define i64 @replay(ptr %pool, ptr %launches, i64 %count, ptr %slots) nounwind {
+; Runs a slice of at least one launch. Returns the number of the one that failed, or -1.
+; `call` holds the pool and then the slots, of which the first is the slice: each argument that
+; Python passes would cost as much as a small kernel.
+define i64 @replay(ptr %call) nounwind {
 entry:
+  %pool = load ptr, ptr %call
+  %slots = getelementptr ptr, ptr %call, i64 1
   %own = call ptr @seat(ptr %pool, i64 0)
   %status = load ptr, ptr %slots
+  %slice = load %Slice, ptr %status
+  %launches = extractvalue %Slice %slice, 2
+  %count = extractvalue %Slice %slice, 3
   store i64 0, ptr %status
   %threads_at = getelementptr %Pool, ptr %pool, i64 0, i32 3
   %threads = load i64, ptr %threads_at

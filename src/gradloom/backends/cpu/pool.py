@@ -58,7 +58,7 @@ class Pool:
 
     def __init__(self, jit: Jit, threads: int, scratch_bytes: int) -> None:
         replay, work = jit.load(pool_source(jit.machine), ("replay", "work"), _system_functions())
-        signature = c_int64, c_void_p, c_void_p, c_int64, c_char_p
+        signature = c_int64, c_char_p
         self.replay = ctypes.CFUNCTYPE(*signature)(replay)
         # For short work: winning the GIL back from a busy thread takes milliseconds.
         self.replay_keeping_gil = ctypes.PYFUNCTYPE(*signature)(replay)
