@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import warnings
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -73,6 +74,19 @@ def _warn_once(reason: str) -> None:
     warnings.warn(f"{reason}. This is slow; float32 stays on the device", RuntimeWarning, 2)
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Planning makes many objects and no cycles. Collections in it would add half to its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def compile_graph(
     nodes: Sequence[Node],
     inputs: Sequence[Buffer],
@@ -185,21 +199,18 @@ class _Linker:
         starts = [0] if donated is None else memory.stage_starts(list(lifetimes.values()), end)
         allocations: list[list[Any]] = [[] for _ in starts]
         releases: list[list[int]] = [[] for _ in starts]
-
-        def stage_of(launch: int) -> int:
-            return bisect_right(starts, launch) - 1
-
+        stage_of = [n for n, (a, b) in enumerate(pairwise([*starts, end + 1])) for _ in range(a, b)]
         for number in fresh:
             born, _, size = lifetimes[number]
             allocate = backends[buffers[number].device].allocate
-            allocations[stage_of(born)].append((self.places[number][0], allocate, size))
+            allocations[stage_of[born]].append((self.places[number][0], allocate, size))
         for number in spent:
-            releases[stage_of(lifetimes[number][1])].append(number)
+            releases[stage_of[lifetimes[number][1]]].append(number)
         # Temporaries share an arena if they come and go with the same stages.
         groups: defaultdict[tuple[Device, int, int], list[int]] = defaultdict(list)
         for number in temporaries:
             born, died, size = lifetimes[number]
-            groups[buffers[number].device, stage_of(born), stage_of(died)].append(number)
+            groups[buffers[number].device, stage_of[born], stage_of[died]].append(number)
             plan.unshared_bytes += size
         for (device, born, died), group in groups.items():
             backend, base = backends[device], len(self.devices)

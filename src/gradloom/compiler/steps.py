@@ -56,7 +56,7 @@ class Graph:
         results = [ref.buffer for node in nodes for ref in node.outputs if ref]
         self._changing = {*results, *[buffer.replaces for buffer in results]}
         self._barriers: dict[object, int] = {None: 0}
-        self._seen: dict[Any, tuple[int, ...]] = {}
+        self._seen: dict[Any, list[int]] = {}
         for node in nodes:
             self._add(node)
 
@@ -73,20 +73,24 @@ class Graph:
         return self.elements[number, offset]
 
     def _add(self, node: Node) -> None:
-        indices: dict[int, int] = {}
+        """This runs for every node at every new size, so it avoids calls."""
+        numbers, buffers = self.numbers, self.buffers
+        own: list[int] = []
         inputs: list[Any] = []
         for ref in node.inputs:
             if ref is None:
                 inputs.append(None)
                 continue
             buffer, spec, offset = ref
-            number, size = self.numbers.get(buffer) or self.number(buffer), buffer.size
-            if is_element := size > 1 and not any(spec.strides) and buffer not in self._changing:
-                number, offset, size = self._element(number, offset), 0, 1
+            number = numbers[buffer] if buffer in numbers else self.number(buffer)
+            size, is_element = buffer.size, False
+            if buffer not in self._changing and size > 1 and not any(spec.strides):
+                number, offset, size, is_element = self._element(number, offset), 0, 1, True
+            if number not in own:
+                own.append(number)
             folded = None if buffer.literal is None else literal(buffer.literal, spec.dtype)
-            index = indices.setdefault(number, len(indices))
-            inputs.append((index, spec, offset, buffer.dtype, size, is_element, folded))
-        read, is_pure = tuple(indices), not node.op.effect
+            inputs.append((own.index(number), spec, offset, buffer.dtype, size, is_element, folded))
+        read, is_pure = tuple(own), not node.op.effect
         outputs: list[Any] = []
         for ref in node.outputs:
             if ref is None:
@@ -95,18 +99,23 @@ class Graph:
             buffer, spec, offset = ref
             old = None
             if buffer.replaces is not None:
-                old, is_pure = indices.setdefault(self.number(buffer.replaces), len(indices)), False
-            index = indices.setdefault(self.number(buffer), len(indices))
-            outputs.append((index, spec, offset, buffer.dtype, buffer.size, old))
+                if (number := self.number(buffer.replaces)) not in own:
+                    own.append(number)
+                old, is_pure = own.index(number), False
+            if buffer not in numbers:
+                own.append(numbers.setdefault(buffer, len(buffers)))
+                buffers.append(buffer)
+            outputs.append(
+                (own.index(numbers[buffer]), spec, offset, buffer.dtype, buffer.size, old)
+            )
         template = _template(node.op, node.attributes, tuple(inputs), tuple(outputs))
         barrier = self._barriers.setdefault(node.barrier, len(self._barriers))
-        own = tuple(indices)
         if is_pure and (first := self._seen.setdefault((template, read, barrier), own)) is not own:
             for repeat, original in zip(own[len(read) :], first[len(read) :]):
-                self.numbers[self.buffers[repeat]] = original
+                numbers[buffers[repeat]] = original
             return
         kind = self.templates.setdefault(template, len(self.templates))
-        self.nodes.append((kind, own, barrier, node.label))
+        self.nodes.append((kind, tuple(own), barrier, node.label))
 
 
 @remembered

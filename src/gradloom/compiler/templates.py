@@ -16,7 +16,7 @@ from gradloom.graph.expr import Expr, argument, with_arguments
 from gradloom.graph.nodes import Buffer, Ref
 from gradloom.graph.spec import Shape, broadcast, broadcast_shapes
 from gradloom.kernels.launch import Lowering
-from gradloom.kernels.operand import Leaf, Operand
+from gradloom.kernels.operand import Leaf, Operand, axes_of
 from gradloom.kernels.pointwise import lower_map
 from gradloom.kernels.reduce import lower_reduce
 
@@ -133,12 +133,8 @@ def _formula_operand(
     literals: dict[int, Expr] | None,
 ) -> Operand:
     leaves = [
-        Leaf.of(
-            ref
-            if ref.spec.shape == shape
-            else Ref(ref.buffer, broadcast(ref.spec, shape), ref.offset)
-        )
-        for ref in inputs
+        Leaf(buffer, at, axes_of(shape, broadcast(spec, shape).strides))
+        for buffer, spec, at in inputs
     ]
     if literals:
         formulas = with_arguments(

@@ -140,6 +140,8 @@ def reshaped(spec: Spec, shape: Shape) -> Spec | None:
 
 
 def broadcast_shapes(op: str, shapes: Sequence[Shape]) -> Shape:
+    if len(distinct := set(shapes) - {()}) < 2:
+        return tuple(distinct.pop()) if distinct else ()
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
@@ -152,6 +154,8 @@ def broadcast_shapes(op: str, shapes: Sequence[Shape]) -> Shape:
 
 
 def broadcast(spec: Spec, shape: Shape) -> Spec:
+    if spec.shape == shape:
+        return spec
     new = len(shape) - len(spec.shape)
     kept = zip(spec.shape, spec.strides, shape[new:])
     return spec.viewed(shape, [0] * new + [step if has == to else 0 for has, step, to in kept])

@@ -49,6 +49,7 @@ class Leaf(NamedTuple):
         return geometry(self.axes).footprint == 1
 
 
+@lru_cache(maxsize=1024)
 def axes_of(shape: Shape, strides: Shape) -> Axes:
     return tuple([((1, 1),) if run[0] == 1 else (run,) for run in zip(shape, strides)])
 
@@ -176,7 +177,14 @@ class Operand:
             return self
 
         def change(axes: Axes) -> Axes:
-            return tuple([coalesce([run for a in group for run in axes[a]]) for group in lists])
+            return tuple(
+                [
+                    axes[group[0]]
+                    if len(group) == 1
+                    else coalesce([run for a in group for run in axes[a]])
+                    for group in lists
+                ]
+            )
 
         size = self.shape.__getitem__
         return self._with_axes([prod(map(size, group)) for group in lists], change)

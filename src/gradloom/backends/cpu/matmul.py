@@ -103,11 +103,12 @@ def _regions(
     """
     threads, fewest = target.parallelism, ceil_div(columns, widest)
     candidates = []
-    for across in {fewest, round_up(fewest, threads), *(fewest << n for n in range(6))}:
-        width = _even_blocks(columns, across, target.panel)
-        for down in {1, threads, ceil_div(threads, copies * ceil_div(columns, width))}:
+    cuts = fewest, round_up(fewest, threads), *[fewest << n for n in range(6)]
+    for width in {_even_blocks(columns, across, target.panel) for across in cuts}:
+        across = copies * ceil_div(columns, width)
+        for down in {1, threads, ceil_div(threads, across)}:
             height = _even_blocks(rows, down, 6)
-            regions = copies * ceil_div(rows, height) * ceil_div(columns, width)
+            regions = across * ceil_div(rows, height)
             # In multiply-adds: packing an element costs about 12.
             each = height * width + reads_a * height + 12 * width
             # Short regions are single programs, which threads cannot share.
