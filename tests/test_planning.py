@@ -165,28 +165,15 @@ def test_live_gradients_cost_no_pass():
     assert len(with_them.launches) == len(without.launches)
 
 
-def with_numbers_as_inputs(graph):
-    """As the recorder passes them: each at its own offset in one buffer for each type."""
-    pools = {}
-
-    def pooled(ref):
-        if ref is None or ref.buffer.literal is None:
-            return ref
-        pool = pools.setdefault(ref.buffer.dtype, Buffer(CPU, ref.buffer.dtype, 0))
-        pool.size += 1
-        return Ref(pool, ref.spec, pool.size - 1)
-
-    nodes = [replace(node, inputs=tuple(map(pooled, node.inputs))) for node in graph.nodes]
-    return Graph(nodes, [*graph.inputs, *pools.values()])
-
-
-def test_numbers_are_free_and_loaded_ahead_of_the_loops():
+@pytest.mark.everywhere(always=True)
+def test_numbers_are_free_and_loaded_ahead_of_the_loops(default_device):
+    device = default_device
     numbers, spec, one = (
-        Buffer(CPU, gl.float32, 40),
-        dense(CPU, gl.float32, (1, 500)),
-        dense(CPU, gl.float32, ()),
+        Buffer(device, gl.float32, 40),
+        dense(device, gl.float32, (1, 500)),
+        dense(device, gl.float32, ()),
     )
-    values = [Ref(Buffer(CPU, gl.float32, 500), spec) for _ in range(41)]
+    values = [Ref(Buffer(device, gl.float32, 500), spec) for _ in range(41)]
     formula = (cast(argument(0) + argument(1), gl.float32),)
     nodes = [
         Node(lower_map, formula, (values[n], Ref(numbers, one, n)), (values[n + 1],), "add")
@@ -196,7 +183,7 @@ def test_numbers_are_free_and_loaded_ahead_of_the_loops():
     (launch,) = compile_graph(*graph, [last]).launches
     inner = [each for each in ir.statements(launch.function.body) if isinstance(each, ir.Value)]
     assert sum(value.op == "load" for value in inner) == 1
-    x, terms = (backends[CPU].download(memory, gl.float32, 0, 40) for memory in graph.memories())
+    x, terms = (backends[device].download(memory, gl.float32, 0, 40) for memory in graph.memories())
     np.testing.assert_allclose(graph.run([last])[last][:40], x + terms.sum(), 1e-5)
 
 

@@ -6,9 +6,9 @@ What is still left joins the loads of the kernels that allow it. Last, an update
 must stay where it is, draws the step that makes its operand down to itself.
 
 What is fused into a kernel shapes its loops, and so the order of its sums. No value's bits may
-depend on which others are wanted, so all that is *settled* without looking at the outputs. Only then
-are outputs that were fused away brought back, and dead work dropped. Elementwise steps, which have
-no sums, then fuse once more.
+depend on which others are wanted, so all that is *settled* without looking at the outputs. Only
+then are outputs that were fused away brought back, and dead work dropped. Elementwise steps, which
+have no sums, then fuse once more.
 """
 
 from __future__ import annotations
@@ -134,7 +134,7 @@ class _Fusion:
 
     def into_updates(self, steps: Sequence[Step]) -> list[Step]:
         kept: dict[Step, None] = {}
-        # The steps that could still move down: nothing has read their results or changed their inputs.
+        # Steps that can still move down: nothing has read their results or changed their inputs.
         unread: dict[int, Step] = {}
         readers: defaultdict[int, list[Step]] = defaultdict(list)
         for step in steps:

@@ -53,8 +53,8 @@ def with_safe_updates(
 def stage_starts(lifetimes: Sequence[Lifetime], launches: int) -> list[int]:
     """Where to cut a plan, so that it holds no more than it must, or little more in a few stages.
 
-    Memory is allocated and released only between stages. Within one, temporaries take turns. A
-    buffer that is there before the plan starts at launch -1; one that outlives it ends past the last.
+    Memory is allocated and released only between stages. Within one, temporaries take turns.
+    A donated input's lifetime starts at -1, and a result's ends at `launches`.
     """
     if sum(size for first, last, size in lifetimes if first < 0 or last >= launches) < _SLACK_BYTES:
         return [0]

@@ -15,7 +15,7 @@ from typing import Any
 from gradloom.backends import backends
 from gradloom.compiler.reindex import reindexed, reindexed_one_to_one
 from gradloom.compiler.templates import Placeholder, Template, index_of, remembered, template_of
-from gradloom.graph.dtypes import position
+from gradloom.graph.dtypes import float64, position
 from gradloom.graph.expr import RESULT, Expr, argument, cost, substitute, walk
 from gradloom.graph.nodes import Ref
 from gradloom.graph.scalar import cast, ceil_div
@@ -42,11 +42,20 @@ def _fits(operand: Operand) -> bool:
     return len(walk(operand.formulas)) <= _MAX_NODES
 
 
-def _binds(fused: Template, before: Template) -> bool:
+def _has_float64(sink: Operand) -> bool:
+    casts = (expr.attribute for expr in walk(sink.formulas) if expr.op == "cast")
+    return float64 in (*casts, *(leaf.buffer.dtype for leaf in sink.all_leaves))
+
+
+def _suits_device(fused: Template, before: Template) -> bool:
     """Whether the device can bind the operands of `fused`, or they are no more than `before`."""
     target = backends[fused.outline.device].target
     if not target.is_gpu:
         return True
+    # A store that could send a kernel to the host would make its bits depend on being wanted.
+    stores = (new for old, new in zip(before.sinks, fused.sinks) if new and new is not old)
+    if target.may_lack_float64 and fused.op is not lower_map and any(map(_has_float64, stores)):
+        return False
 
     def count(template: Template) -> int:
         buffers: list[Any] = [leaf.buffer for x in template.operands for leaf in x.all_leaves]
@@ -126,7 +135,7 @@ def inlined(link: Link, consumer: Template, producer: Template) -> Template | No
         operands[place] = operand
     sources, sinks = operands[:count], operands[count:]
     fused = Template(consumer.op, consumer.attributes, buffers, sources, sinks, consumer.results)
-    return fused if _binds(fused, consumer) else None
+    return fused if _suits_device(fused, consumer) else None
 
 
 @remembered
@@ -156,7 +165,9 @@ def absorbed(link: Link, producer: Template, consumer: Template) -> Template | N
         formulas = sink.formulas + substitute(moved.formulas, arguments)
         leaves, targets = sink.leaves + moved.leaves, sink.targets + moved.targets
         sink = Operand(sink.shape, sink.dtype, leaves, formulas, targets, sink.ghosts).pruned()
-        if _fits(sink) and _binds(fused := producer.with_sink(place, sink, buffers), producer):
+        if _fits(sink) and _suits_device(
+            fused := producer.with_sink(place, sink, buffers), producer
+        ):
             return fused
     return None
 

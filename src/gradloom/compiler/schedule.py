@@ -45,7 +45,7 @@ def scheduled(graph: Graph, outputs: Sequence[int]) -> tuple[Schedule, list[Temp
     return schedule, templates
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=64)
 def _schedules(*structure: object) -> deque[Schedule]:
     """The latest schedules of graphs that differ only in their sizes."""
     return deque(maxlen=4)

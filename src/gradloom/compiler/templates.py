@@ -46,7 +46,7 @@ class Outline(NamedTuple):
     op: Lowering
     # Where its results go.
     device: Device
-    # Placeholders, by index and each once. `updates` are those whose contents its results start from.
+    # Placeholders, by index. `updates` are those whose contents its results start from.
     loads: Shape
     writes: Shape
     updates: Shape

@@ -33,6 +33,8 @@ class Target(ABC):
     longest_loop = 1 << 62
     # A GPU wants many short programs. They have no `dot` or `copy`: see `kernels.products`.
     is_gpu = False
+    # Whether `lacks` may refuse a kernel for its float64.
+    may_lack_float64 = False
 
     @property
     def paired(self) -> Target:

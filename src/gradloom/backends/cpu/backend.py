@@ -119,7 +119,7 @@ class CpuBackend(Backend):
 
 @lru_cache(maxsize=4096)
 def _prepared(backend: CpuBackend, launch: Launch) -> tuple[int, int, list[int], list[int]]:
-    """Its code, its pieces, its arguments with two blank words for each pointer, and where those are."""
+    """Its code, its pieces, its arguments, and where in those each pointer has two blank words."""
     assert isinstance(launch.function, Function)
     pieces = max(min(launch.programs, launch.cycles // _CHUNK_CYCLES), 1)
     words: list[Any] = []

@@ -22,6 +22,8 @@ _PLAIN_ARITHMETIC = _MOVES | {
 
 
 class WebGpuTarget(GpuTarget):
+    may_lack_float64 = True
+
     def __init__(self, adapter: Adapter) -> None:
         features, limits = adapter.features, adapter.limits
         self.has_float16 = "shader-f16" in features
