@@ -29,6 +29,7 @@ _MAX_NODES = 400
 # Recomputing a formula this cheap beats a trip through memory.
 _CHEAP = 6
 
+Stores = Sequence[tuple[Expr, Leaf]]
 Link = tuple[tuple[int, int], ...]
 # `ask(rule, detail, *templates)` applies a rule.
 Ask = Callable[..., Any]
@@ -165,9 +166,8 @@ def absorbed(link: Link, producer: Template, consumer: Template) -> Template | N
         formulas = sink.formulas + substitute(moved.formulas, arguments)
         leaves, targets = sink.leaves + moved.leaves, sink.targets + moved.targets
         sink = Operand(sink.shape, sink.dtype, leaves, formulas, targets, sink.ghosts).pruned()
-        if _fits(sink) and _suits_device(
-            fused := producer.with_sink(place, sink, buffers), producer
-        ):
+        fused = producer.with_sink(place, sink, buffers)
+        if _fits(sink) and _suits_device(fused, producer):
             return fused
     return None
 
@@ -192,20 +192,17 @@ def same_loops(_: None, before: Template, after: Template) -> bool:
     return True
 
 
-def _keeping(sink: Operand, stores: Sequence[tuple[Expr, Leaf]], ghosts: Iterable[Leaf]) -> Operand:
+def _storing_only(sink: Operand, stores: Stores, ghosts: tuple[Leaf, ...]) -> Operand:
     formulas, targets = zip(*stores)
-    return Operand(
-        sink.shape, sink.dtype, sink.leaves, formulas, targets, _layouts(ghosts)
-    ).pruned()
+    return Operand(sink.shape, sink.dtype, sink.leaves, formulas, targets, ghosts).pruned()
 
 
 @remembered
 def with_stores(detail: tuple[Shape, bool], template: Template) -> Template | None:
-    """With only the stores to some placeholders, or None if it has just those. A kernel's own
-    result may be among them again.
+    """With the stores to just the placeholders in `detail`, or None if it has those already.
 
-    The detail also says whether the loops are settled, and must stay as they are. Until they are,
-    they need only allow for that result.
+    A kernel's own result may be among them even if it was dropped before. `detail` also says
+    whether the loops are settled. Until they are, they need only allow for that result.
     """
     wanted, settled = detail
     sinks = list(template.sinks)
@@ -213,19 +210,14 @@ def with_stores(detail: tuple[Shape, bool], template: Template) -> Template | No
         if sink is None:
             continue
         stores = [pair for pair in zip(sink.formulas, sink.targets) if index_of(pair[1]) in wanted]
-        if template.op is lower_map:
-            return (
-                None
-                if len(stores) == len(sink.targets)
-                else template.with_sink(0, _keeping(sink, stores, ()))
-            )
-        (result,) = template.results[place].targets  # type: ignore[union-attr]
-        if not stores or (index_of(result) in wanted and result not in sink.targets):
-            stores.append((RESULT, result))
+        ghosts: tuple[Leaf, ...] = ()
+        if template.op is not lower_map:
+            (result,) = template.results[place].targets  # type: ignore[union-attr]
+            if not stores or (index_of(result) in wanted and result not in sink.targets):
+                stores.append((RESULT, result))
+            ghosts = _layouts(sink.layouts if settled else (stores[0][1], result))
         if tuple(target for _, target in stores) != sink.targets:
-            sinks[place] = _keeping(
-                sink, stores, sink.layouts if settled else (stores[0][1], result)
-            )
+            sinks[place] = _storing_only(sink, stores, ghosts)
     if sinks == list(template.sinks):
         return None
     op, attributes, buffers = template.op, template.attributes, template.buffers

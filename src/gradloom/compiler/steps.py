@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradloom.compiler.templates import Placeholder, Template, remembered, template_of
-from gradloom.graph.expr import literal
 from gradloom.graph.nodes import Buffer, Node, Ref
 from gradloom.kernels.launch import Lowering
 
@@ -88,8 +87,7 @@ class Graph:
                 number, offset, size, is_element = self._element(number, offset), 0, 1, True
             if number not in own:
                 own.append(number)
-            folded = None if buffer.literal is None else literal(buffer.literal, spec.dtype)
-            inputs.append((own.index(number), spec, offset, buffer.dtype, size, is_element, folded))
+            inputs.append((own.index(number), spec, offset, buffer.dtype, size, is_element))
         read, is_pure = tuple(own), not node.op.effect
         outputs: list[Any] = []
         for ref in node.outputs:
@@ -128,8 +126,8 @@ def _template(op: Lowering, attributes: tuple[Any, ...], inputs: Any, outputs: A
             buffers.append(Placeholder(index, *facts))
         return buffers[index]
 
-    def source(index: int, spec: Any, offset: int, dtype: Any, size: int, *rest: Any) -> Ref:
-        return Ref(placeholder(index, spec.device, dtype, size, rest[0]), spec, offset)
+    def source(index: int, spec: Any, offset: int, dtype: Any, size: int, is_element: bool) -> Ref:
+        return Ref(placeholder(index, spec.device, dtype, size, is_element), spec, offset)
 
     def sink(index: int, spec: Any, offset: int, dtype: Any, size: int, old: int | None) -> Ref:
         replaces = None if old is None else placeholder(old, spec.device, dtype, size, False)
@@ -139,5 +137,4 @@ def _template(op: Lowering, attributes: tuple[Any, ...], inputs: Any, outputs: A
 
     sources = [each and source(*each) for each in inputs]
     sinks = [each and sink(*each) for each in outputs]
-    literals = {n: each[-1] for n, each in enumerate(inputs) if each and each[-1] is not None}
-    return template_of(op, attributes, buffers, sources, sinks, literals)
+    return template_of(op, attributes, buffers, sources, sinks)

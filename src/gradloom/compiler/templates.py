@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType
-from gradloom.graph.expr import Expr, argument, with_arguments
+from gradloom.graph.expr import Expr
 from gradloom.graph.nodes import Buffer, Ref
 from gradloom.graph.spec import Shape, broadcast, broadcast_shapes
 from gradloom.kernels.launch import Lowering
@@ -103,42 +103,31 @@ def template_of(
     buffers: Sequence[Placeholder],
     inputs: Sequence[Ref | None],
     outputs: Sequence[Ref | None],
-    literals: dict[int, Expr] | None = None,
 ) -> Template:
-    """`literals` has the inputs, by position, that a formula should fold.
-
-    Two ops carry formulas over their broadcast inputs.
+    """Two ops carry formulas over their broadcast inputs.
 
     - `lower_map`: the attributes are one formula for each output.
     - `lower_reduce`: the attributes are a formula that ends in a cast, the operation and the axes.
     """
     if op is lower_map:
         assert outputs[0] is not None
-        sink = _formula_operand(attributes, inputs, outputs[0].spec.shape, outputs, literals)
+        sink = _formula_operand(attributes, inputs, outputs[0].spec.shape, outputs)
         return Template(op, (), buffers, (), (sink,), ())
     sinks = [ref and Operand.sink(ref) for ref in outputs]
     if op is lower_reduce:
         shape = broadcast_shapes("reduce", [ref.spec.shape for ref in inputs if ref])
-        source = _formula_operand(attributes[:1], inputs, shape, (), literals)
+        source = _formula_operand(attributes[:1], inputs, shape, ())
         return Template(op, attributes[1:], buffers, (source,), sinks, sinks)
     sources = [ref and Operand.source(ref) for ref in inputs]
     return Template(op, attributes, buffers, sources, sinks, sinks)
 
 
 def _formula_operand(
-    formulas: tuple[Expr, ...],
-    inputs: Sequence[Any],
-    shape: Shape,
-    outputs: Sequence[Any],
-    literals: dict[int, Expr] | None,
+    formulas: tuple[Expr, ...], inputs: Sequence[Any], shape: Shape, outputs: Sequence[Any]
 ) -> Operand:
     leaves = [
         Leaf(buffer, at, axes_of(shape, broadcast(spec, shape).strides))
         for buffer, spec, at in inputs
     ]
-    if literals:
-        formulas = with_arguments(
-            formulas, [literals.get(n, argument(n)) for n in range(len(inputs))]
-        )
     dtype = outputs[0].spec.dtype if outputs else formulas[0].attribute
     return Operand(shape, dtype, tuple(leaves), formulas, tuple(map(Leaf.of, outputs))).pruned()

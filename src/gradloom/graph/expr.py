@@ -97,10 +97,6 @@ def _substituted(
     return transform(roots, visit)
 
 
-def with_arguments(roots: Iterable[Expr], arguments: Sequence[Expr]) -> tuple[Expr, ...]:
-    return substitute(roots, {argument(index): new for index, new in enumerate(arguments)})
-
-
 def arguments_used(roots: Iterable[Expr]) -> list[int]:
     """The indices of the arguments that the formulas read, in order of first use."""
     return list(_arguments_used(tuple(roots)))
