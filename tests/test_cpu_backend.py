@@ -70,8 +70,8 @@ def called_by(function):
             yield from called_by(statement.function)
 
 
-def listings_of(plan, machine):
-    kernels = [launch.function for launch in plan.launches]
+def listings_of(launcher, machine):
+    kernels = [launch.function for launch in launcher.launches]
     routines = {routine for kernel in kernels for routine in called_by(kernel)}
     sources = [printer.print_kernel(each, lambda f: f"f{id(f)}") for each in kernels]
     sources += [printer.print_routine(each, lambda f: f"f{id(f)}") for each in routines]
@@ -92,21 +92,21 @@ AVX_512 = Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f")
     ids=lambda value: getattr(value, "cpu", ""),
 )
 def test_kernels_compile_for_other_processors(machine, expected):
-    plan = Launcher(CPU, CpuTarget(machine, threads=4))
-    a, b, out = (plan.temporary((70, 70), gl.float32) for _ in range(3))
-    half = plan.temporary((70, 70), gl.bfloat16)
-    lower_matmul(plan, a, b.grouped(1, 0), None, out.as_sink())
-    lower_map(plan, half.storing(lambda _, x: x.apply("erf", (x,), None), out))
-    lower_reduce(plan, half, plan.temporary((70,), gl.float32), "max", (1,))
-    assert sum(expected in listing for listing in listings_of(plan, machine)) >= 2
+    launcher = Launcher(CPU, CpuTarget(machine, threads=4))
+    a, b, out = (launcher.temporary((70, 70), gl.float32) for _ in range(3))
+    half = launcher.temporary((70, 70), gl.bfloat16)
+    lower_matmul(launcher, a, b.grouped(1, 0), None, out.as_sink())
+    lower_map(launcher, half.storing(lambda _, x: x.apply("erf", (x,), None), out))
+    lower_reduce(launcher, half, launcher.temporary((70,), gl.float32), "max", (1,))
+    assert sum(expected in listing for listing in listings_of(launcher, machine)) >= 2
 
 
 def test_the_stack_is_aligned_for_the_widest_vector_stored_on_it():
-    plan = Launcher(CPU, CpuTarget(AVX_512, threads=4))
-    source, copy = (plan.temporary((70, 70), gl.float32) for _ in range(2))
-    lower_map(plan, copy.storing(lambda _, x: x, source))
+    launcher = Launcher(CPU, CpuTarget(AVX_512, threads=4))
+    source, copy = (launcher.temporary((70, 70), gl.float32) for _ in range(2))
+    lower_map(launcher, copy.storing(lambda _, x: x, source))
     aligned_store = re.compile(r"vmov(aps|apd|dqa\d+)\s+%zmm\d+, -?\d*\(%r[sb]p\)")
-    storing = [*filter(aligned_store.search, listings_of(plan, AVX_512))]
+    storing = [*filter(aligned_store.search, listings_of(launcher, AVX_512))]
     assert storing
     assert all(re.search(r"andq\s+\$-(64|128), %rsp", listing) for listing in storing)
 

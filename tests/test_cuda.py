@@ -180,8 +180,8 @@ def test_products_go_to_cublas_where_it_can_address_them(cuda, name, dtype):
 
 def test_cublas_adds_a_chunk_to_a_gradient_in_place(cuda):
     @lowering()
-    def accumulate(plan, a, b, out):
-        lower_matmul(plan, a, b, out.as_source(), out)
+    def accumulate(launcher, a, b, out):
+        lower_matmul(launcher, a, b, out.as_source(), out)
 
     a, b, total = gl.randn(5, 7), gl.randn(7, 3), gl.randn(3, 5).T
     *factors, out = (x.to(cuda) for x in (a, b, total))

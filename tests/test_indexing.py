@@ -65,10 +65,10 @@ def test_offsets_past_32_bits():
         return Ref(Buffer(cpu, dtype, int(np.prod(shape))), dense(cpu, dtype, shape))
 
     table, ids = unallocated(gl.float32, rows, width), unallocated(gl.int32, 1)
-    plan = Launcher(cpu, backends[cpu].target)
+    launcher = Launcher(cpu, backends[cpu].target)
     out = Operand.sink(unallocated(gl.float32, 1, width))
-    lower_take(plan, Operand.source(table), Operand.source(ids), out)
-    (launch,) = plan.launches
+    lower_take(launcher, Operand.source(table), Operand.source(ids), out)
+    (launch,) = launcher.launches
 
     def products(block):
         for statement in block.statements:

@@ -41,16 +41,16 @@ def _remembered(template: Template, label: str, target: Target, parallelism: int
 
 def lower(template: Template, label: str, target: Target) -> Lowered:
     device, fallbacks = template.outline.device, []
-    plan = Launcher(device, target, label, [])
+    launcher = Launcher(device, target, label, [])
     try:
-        template.op.lower(plan, *template.sources, *template.sinks, *template.attributes)
+        template.op.lower(launcher, *template.sources, *template.sinks, *template.attributes)
     except Unsupported as lack:
-        plan.launches.clear()
-        _lower_on_host(plan, template)
+        launcher.launches.clear()
+        _lower_on_host(launcher, template)
         fallbacks.append((device, f"{label} runs on the host: {device} lacks {lack}"))
     temporaries: dict[Buffer, int] = {}
     indices, offsets = [], []
-    for launch in plan.launches:
+    for launch in launcher.launches:
         for buffer, offset, _, _ in launch.pointers:
             if type(buffer) is Placeholder:
                 indices.append(buffer.index)
@@ -59,7 +59,7 @@ def lower(template: Template, label: str, target: Target) -> Lowered:
                     len(template.buffers) + temporaries.setdefault(buffer, len(temporaries))
                 )
             offsets.append(offset * buffer.dtype.itemsize)
-    return Lowered(plan.launches, list(temporaries), indices, offsets, fallbacks)
+    return Lowered(launcher.launches, list(temporaries), indices, offsets, fallbacks)
 
 
 def _stretches(template: Template) -> dict[Buffer, tuple[int, int]]:
@@ -71,13 +71,13 @@ def _stretches(template: Template) -> dict[Buffer, tuple[int, int]]:
     return {buffer: (min(own), max(own)) for buffer, own in ends.items()}
 
 
-def _lower_on_host(plan: Launcher, template: Template) -> None:
+def _lower_on_host(launcher: Launcher, template: Template) -> None:
     stretches = _stretches(template)
     twins = {b: Buffer(CPU, b.dtype, high - low) for b, (low, high) in stretches.items()}
 
     def transfer(source: Buffer, start: int, out: Buffer) -> None:
         stretch = Operand.source(whole(source)).narrow(0, start, out.size)
-        lower_transfer(plan, stretch, Operand.sink(whole(out)))
+        lower_transfer(launcher, stretch, Operand.sink(whole(out)))
 
     def moved(leaf: Leaf, to: Buffer | None) -> Leaf:
         return leaf if to is None else Leaf(to, leaf.offset - stretches[leaf.buffer][0], leaf.axes)
@@ -91,12 +91,12 @@ def _lower_on_host(plan: Launcher, template: Template) -> None:
         each and each.mapped(each.shape, lambda leaf: moved(leaf, twins.get(leaf.buffer)))
         for each in (*template.sources, *template.sinks)
     ]
-    on_host = Launcher(CPU, backends[CPU].target, plan.label, plan.launches)
+    on_host = Launcher(CPU, backends[CPU].target, launcher.label, launcher.launches)
     template.op(on_host, *operands, *template.attributes)
     for sink in template.operands:
         for target in sink.targets:
             # A target may be a view, whose gaps must keep what they hold.
             twin = twins[target.buffer]
-            transfer(twin, 0, arrived := Buffer(plan.device, twin.dtype, twin.size))
+            transfer(twin, 0, arrived := Buffer(launcher.device, twin.dtype, twin.size))
             source = Operand.of(sink.shape, moved(target, arrived))
-            copy(plan, source, Operand.of(sink.shape, target))
+            copy(launcher, source, Operand.of(sink.shape, target))

@@ -295,7 +295,7 @@ def _cost(inputs: tuple[Any, ...], layout: Layout, products: int) -> dict[str, A
 
 
 @lowering(stores=[0])
-def lower_attention(plan: Launcher, *args: Any) -> None:
+def lower_attention(launcher: Launcher, *args: Any) -> None:
     """The inputs are query, key, value, mask and the three operands of `dropout`, if it applies.
 
     `statistics[..., 2, queries]` gets each query's largest score, and the reciprocal of its sum of
@@ -303,44 +303,44 @@ def lower_attention(plan: Launcher, *args: Any) -> None:
     """
     *operands, out, statistics, scale, causal, dropout = args
     query, key, value, mask, _ = inputs = _inputs(tuple(operands), dropout)
-    if plan.target.is_gpu:
-        with sliceable(plan, out) as out:
-            by_products.attend(plan, inputs, _by_head(out), _by_head(statistics), scale, causal)
+    if launcher.target.is_gpu:
+        with sliceable(launcher, out) as out:
+            by_products.attend(launcher, inputs, _by_head(out), _by_head(statistics), scale, causal)
         return
-    layout = _layout(plan.target, query, value, causal)
+    layout = _layout(launcher.target, query, value, causal)
     (heads, queries, _), out, cost = query.shape, _by_head(out), _cost(inputs, layout, 2)
     settings = scale, heads // key.shape[0], layout
     # Backward needs statistics of scores that were rounded as it will round them.
     if queries <= _FEW_QUERIES and statistics is None:
-        plan.launch(attend_singly, (heads, queries), inputs, out, *settings, **cost)
+        launcher.launch(attend_singly, (heads, queries), inputs, out, *settings, **cost)
         return
     grid, turns_mask = (heads, ceil_div(queries, layout.block)), bool(mask and mask.strides[1])
-    plan.launch(attend, grid, inputs, out, _by_head(statistics), *settings, turns_mask, **cost)
+    launcher.launch(attend, grid, inputs, out, _by_head(statistics), *settings, turns_mask, **cost)
 
 
 @lowering(stores=[0, 1, 2])
-def lower_attention_backward(plan: Launcher, *args: Any) -> None:
+def lower_attention_backward(launcher: Launcher, *args: Any) -> None:
     """After the inputs of `lower_attention` come its outputs and the gradient of the first."""
     *operands, out, statistics, d_out, d_query, d_key, d_value, d_mask = args[:-3]
     scale, causal, dropout = args[-3:]
     query, key, value, _, _ = inputs = _inputs(tuple(operands), dropout)
     results = tuple(map(_by_head, (out, statistics, d_out)))
     if d_mask is not None and causal:
-        fill(plan, d_mask, 0)
-    if plan.target.is_gpu:
+        fill(launcher, d_mask, 0)
+    if launcher.target.is_gpu:
         with ExitStack() as stack:
-            sinks = (stack.enter_context(sliceable(plan, x)) for x in (d_query, d_key, d_value))
+            sinks = (stack.enter_context(sliceable(launcher, x)) for x in (d_query, d_key, d_value))
             gradients = tuple(map(_by_head, (*sinks, d_mask)))
-            by_products.attend_backward(plan, inputs, results, gradients, scale, causal)
+            by_products.attend_backward(launcher, inputs, results, gradients, scale, causal)
         return
-    layout = _layout(plan.target, query, value, causal)
+    layout = _layout(launcher.target, query, value, causal)
     key_heads, key_blocks = key.shape[0], ceil_div(key.shape[1], layout.block)
     parts, accumulates = min(key_blocks, ceil_div(_ENOUGH_PROGRAMS, key_heads)), key_blocks > 1
     d_query, d_key, d_value, d_mask = map(_by_head, (d_query, d_key, d_value, d_mask))
     shares = d_query and d_query.grouped((), 0, 1, 2)
     if d_query is not None and accumulates:
-        fill(plan, shares := plan.temporary((parts, *query.shape), query.dtype.compute), 0)
-    plan.launch(
+        fill(launcher, shares := launcher.temporary((parts, *query.shape), query.dtype.compute), 0)
+    launcher.launch(
         attend_backward,
         (key_heads, parts),
         inputs,
@@ -350,4 +350,4 @@ def lower_attention_backward(plan: Launcher, *args: Any) -> None:
         **_cost(inputs, layout, 5),
     )
     if d_query is not None and accumulates:
-        lower_reduce(plan, shares, d_query, "add", (0,))
+        lower_reduce(launcher, shares, d_query, "add", (0,))

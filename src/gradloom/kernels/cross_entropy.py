@@ -108,7 +108,7 @@ def cross_entropy(
 
 @lowering(loads=[1], stores=[0, 1])
 def lower_cross_entropy(
-    plan: Launcher,
+    launcher: Launcher,
     x: Operand,
     labels: Operand,
     weights: Operand | None,
@@ -123,10 +123,12 @@ def lower_cross_entropy(
 ) -> None:
     """Classes lie along `axis`, and there is at least one. An `x` that is a sink is overwritten."""
     if x.numel:
-        plan, walk, operands = as_rows(plan, axis, x, labels, scales, losses, shares, tops, gains)
+        launcher, walk, operands = as_rows(
+            launcher, axis, x, labels, scales, losses, shares, tops, gains
+        )
         grid = grid_of(operands[0], walk)
         options = weights, ignored, smoothing or None, bool(x.targets)
-        plan.launch(cross_entropy, grid, walk, *operands, *options, cycles=3 * x.numel)
+        launcher.launch(cross_entropy, grid, walk, *operands, *options, cycles=3 * x.numel)
 
 
 def shard_terms(
@@ -175,23 +177,23 @@ def shard_terms(
 
 @lowering(loads=[1])
 def lower_shard_terms(
-    plan: Launcher, x: Operand, labels: Operand, weights: Operand | None, *terms: Operand | None
+    launcher: Launcher, x: Operand, labels: Operand, weights: Operand | None, *terms: Operand | None
 ) -> None:
     """`x` is `[rows, classes]`, with any number of classes, and `labels` count from its first."""
     if x.numel:
-        plan, walk, operands = as_rows(plan, 1, x, labels, *terms)
+        launcher, walk, operands = as_rows(launcher, 1, x, labels, *terms)
         grid = grid_of(operands[0], walk)
-        plan.launch(shard_terms, grid, walk, *operands, weights, cycles=2 * x.numel)
+        launcher.launch(shard_terms, grid, walk, *operands, weights, cycles=2 * x.numel)
         return
     for term, of_nothing in zip(terms, (-inf, -1, 0, 0, 0)):
         if term is not None:
-            fill(plan, term, of_nothing)
+            fill(launcher, term, of_nothing)
 
 
 @lowering()
-def lower_add_product(plan: Launcher, a: Operand, b: Operand, total: Operand) -> None:
+def lower_add_product(launcher: Launcher, a: Operand, b: Operand, total: Operand) -> None:
     """`total += a @ b`, as an update in place."""
-    lower_matmul(plan, a, b, total.as_source(), total)
+    lower_matmul(launcher, a, b, total.as_source(), total)
 
 
 def chunk_height(count: int, features: int, classes: int) -> int:
@@ -202,7 +204,7 @@ def chunk_height(count: int, features: int, classes: int) -> int:
 
 @lowering()
 def lower_linear_cross_entropy(
-    plan: Launcher,
+    launcher: Launcher,
     x: Operand,
     matrix: Operand,
     bias: Operand | None,
@@ -224,10 +226,10 @@ def lower_linear_cross_entropy(
     count, classes = x.shape[0], matrix.shape[0]
     if not count:
         for total in filter(None, (matrix_grad, bias_grad)):
-            fill(plan, total, 0)
+            fill(launcher, total, 0)
         return
     height = chunk_height(count, x.shape[1], classes)
-    chunk = plan.temporary((height, classes), x.dtype.compute)
+    chunk = launcher.temporary((height, classes), x.dtype.compute)
     for start in range(0, count, height):
         rows = min(height, count - start)
         inputs, ids, scale, loss, share, input_grad = (
@@ -237,17 +239,21 @@ def lower_linear_cross_entropy(
         assert inputs is not None
         logits = chunk.narrow(0, 0, rows)
         lower_matmul(
-            plan, inputs, matrix.grouped(1, 0), bias and bias.repeated(0, rows), logits.as_sink()
+            launcher,
+            inputs,
+            matrix.grouped(1, 0),
+            bias and bias.repeated(0, rows),
+            logits.as_sink(),
         )
         scored = logits.as_sink() if x_grad or matrix_grad or bias_grad else logits
         lower_cross_entropy(
-            plan, scored, ids, weights, loss, share, None, None, 1, ignored, smoothing, scale
+            launcher, scored, ids, weights, loss, share, None, None, 1, ignored, smoothing, scale
         )
         if input_grad:
-            lower_matmul(plan, logits, matrix, None, input_grad)
+            lower_matmul(launcher, logits, matrix, None, input_grad)
         if matrix_grad:
             so_far = matrix_grad.as_source() if start else None
-            lower_matmul(plan, logits.grouped(1, 0), inputs, so_far, matrix_grad)
+            lower_matmul(launcher, logits.grouped(1, 0), inputs, so_far, matrix_grad)
         if bias_grad:
             added = bias_grad.storing(lambda new, old: new + old, bias_grad)
-            lower_reduce(plan, logits, added if start else bias_grad, "add", (0,))
+            lower_reduce(launcher, logits, added if start else bias_grad, "add", (0,))

@@ -44,22 +44,22 @@ def gather_in_rows(
 
 
 @lowering(loads=[1], stores=[0])
-def lower_gather(plan: Launcher, table: Operand, ids: Operand, out: Operand, axis: int) -> None:
+def lower_gather(launcher: Launcher, table: Operand, ids: Operand, out: Operand, axis: int) -> None:
     """`out[o, j, i] = table[o, ids[o, j, i], i]`."""
     if not table.numel or not out.numel:
-        fill(plan, out, 0)
+        fill(launcher, out, 0)
         return
     operands = tuple(around(operand, axis) for operand in (table, ids, out))
-    (outer, count, inner), grain = operands[2].shape, plan.target.grain
+    (outer, count, inner), grain = operands[2].shape, launcher.target.grain
     cycles = 2 * out.cycles + 2 * out.numel
     if inner > 1:
         height = ceil_div(grain, inner)
         grid = outer, ceil_div(count, height)
-        plan.launch(gather_columns, grid, *operands, height, cycles=cycles)
+        launcher.launch(gather_columns, grid, *operands, height, cycles=cycles)
     else:
         height = ceil_div(grain, count)
         grid = ceil_div(outer, height), ceil_div(count, grain)
-        plan.launch(gather_in_rows, grid, *operands, height, grain, cycles=cycles)
+        launcher.launch(gather_in_rows, grid, *operands, height, grain, cycles=cycles)
 
 
 def scatter_lines(
@@ -82,7 +82,7 @@ def scatter_lines(
 
 @lowering(loads=[0, 1, 2])
 def lower_scatter_along(
-    plan: Launcher,
+    launcher: Launcher,
     source: Operand,
     ids: Operand,
     base: Operand | None,
@@ -94,21 +94,21 @@ def lower_scatter_along(
     if not out.numel:
         return
     widened = add and out.dtype.compute is not out.dtype
-    totals = plan.temporary(out.shape, out.dtype.compute) if widened else out
+    totals = launcher.temporary(out.shape, out.dtype.compute) if widened else out
     if base is None:
-        fill(plan, totals, 0)
+        fill(launcher, totals, 0)
     else:
-        copy(plan, base, totals)
+        copy(launcher, base, totals)
     operands = tuple(_as_lines(operand, axis) for operand in (source, ids, totals))
     outer, count, lines = operands[1].shape
     # Lines that lie far apart would evict each other from the cache.
-    width = _LINE_BLOCK if operands[2].strides[2] == 1 else plan.target.lanes
+    width = _LINE_BLOCK if operands[2].strides[2] == 1 else launcher.target.lanes
     grid = outer, ceil_div(lines, width)
-    for start in range(0, count, plan.target.longest_loop):
-        places = start, min(start + plan.target.longest_loop, count)
-        plan.launch(scatter_lines, grid, *operands, add, width, places, cycles=4 * ids.numel)
+    for start in range(0, count, launcher.target.longest_loop):
+        places = start, min(start + launcher.target.longest_loop, count)
+        launcher.launch(scatter_lines, grid, *operands, add, width, places, cycles=4 * ids.numel)
     if widened:
-        copy(plan, totals, out)
+        copy(launcher, totals, out)
 
 
 def compact(k: Program, mask: Access, counts: Access, out: Access, width: Value) -> None:
@@ -119,7 +119,7 @@ def compact(k: Program, mask: Access, counts: Access, out: Access, width: Value)
 
 
 @lowering()
-def lower_compact(plan: Launcher, mask: Operand, counts: Operand, out: Operand) -> None:
+def lower_compact(launcher: Launcher, mask: Operand, counts: Operand, out: Operand) -> None:
     """The places where the flat `mask` is true. `counts` is its running sum."""
-    grain = plan.target.grain
-    plan.launch(compact, (ceil_div(mask.numel, grain),), mask, counts, out, grain)
+    grain = launcher.target.grain
+    launcher.launch(compact, (ceil_div(mask.numel, grain),), mask, counts, out, grain)

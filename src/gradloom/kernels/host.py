@@ -28,12 +28,12 @@ class Transfer(Routine):
 
 
 @lowering(effect=True)
-def lower_host_call(plan: Launcher, *args: Any) -> None:
+def lower_host_call(launcher: Launcher, *args: Any) -> None:
     *operands, function = args
-    plan.call(HostCall(function, tuple(each.shape for each in operands)), *operands)
+    launcher.call(HostCall(function, tuple(each.shape for each in operands)), *operands)
 
 
 @lowering()
-def lower_transfer(plan: Launcher, source: Operand, out: Operand) -> None:
+def lower_transfer(launcher: Launcher, source: Operand, out: Operand) -> None:
     if out.numel:
-        plan.call(Transfer(), source, out)
+        launcher.call(Transfer(), source, out)

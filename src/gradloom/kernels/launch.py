@@ -69,7 +69,7 @@ class Launch:
 
 @dataclass(frozen=True, eq=False)
 class Lowering:
-    """An op as a node names it. `lowering(plan, *inputs, *outputs, *attributes)` launches it."""
+    """An op as a node names it. `lowering(launcher, *inputs, *outputs, *attributes)` launches it."""
 
     lower: Callable[..., None]
     # The inputs and outputs, by position, that may have elementwise work fused in.
@@ -80,8 +80,8 @@ class Lowering:
     # Elementwise work joins its loads before any producer's stores, since it runs faster there.
     draws: bool = False
 
-    def __call__(self, plan: Launcher, *args: Any) -> None:
-        self.lower(plan, *args)
+    def __call__(self, launcher: Launcher, *args: Any) -> None:
+        self.lower(launcher, *args)
 
 
 def lowering(
@@ -92,7 +92,7 @@ def lowering(
 
 @dataclass
 class Launcher:
-    """The `plan` that a lowering adds its launches to."""
+    """Collects the launches of a lowering."""
 
     device: Device
     target: Target
@@ -110,7 +110,7 @@ class Launcher:
         return Operand.of(shape, leaf)
 
     def paired(self, run: int) -> Launcher:
-        """This plan with two vectors in flight, if lane loops of `run` elements fill them.
+        """This launcher with two vectors in flight, if lane loops of `run` elements fill them.
 
         One vector at a time, a long chain of dependent steps (`exp`, a sum) leaves a core idle.
         """

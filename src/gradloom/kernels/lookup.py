@@ -59,7 +59,7 @@ class _Failure:
 
 @lowering(loads=[0], effect=True)
 def lower_check_range(
-    plan: Launcher,
+    launcher: Launcher,
     ids: Operand,
     low: int,
     high: int,
@@ -71,11 +71,11 @@ def lower_check_range(
     if not ids.numel:
         return
     ids, bounds, found = ids.grouped(range(len(ids.shape))), (low, high, allowed), None
-    size = _CHECK_GRAINS * plan.target.grain
+    size = _CHECK_GRAINS * launcher.target.grain
     if ids.numel > size:
-        found = plan.temporary((ceil_div(ids.numel, size),), plan.target.index)
-        plan.paired(size).launch(find_bad, found.shape, ids, bounds, found, size)
-    plan.launch(check_range, (1,), ids, bounds, found, error=_Failure(error, message))
+        found = launcher.temporary((ceil_div(ids.numel, size),), launcher.target.index)
+        launcher.paired(size).launch(find_bad, found.shape, ids, bounds, found, size)
+    launcher.launch(check_range, (1,), ids, bounds, found, error=_Failure(error, message))
 
 
 def take_rows(k: Program, table: Access, ids: Access, out: Access, height: Value) -> None:
@@ -93,18 +93,20 @@ def take_elements(k: Program, table: Access, ids: Access, out: Access, height: V
 
 
 @lowering(loads=[1], stores=[0])
-def lower_take(plan: Launcher, table: Operand, ids: Operand, out: Operand) -> None:
+def lower_take(launcher: Launcher, table: Operand, ids: Operand, out: Operand) -> None:
     """`out[i..., j...] = table[ids[i...], j...]`."""
     if not table.numel:
-        fill(plan, out, 0)
+        fill(launcher, out, 0)
         return
     trailing = len(table.shape) - 1
     table, out = table.rows(trailing), out.rows(trailing)
     count, width = out.shape
-    height = ceil_div(plan.target.grain, width)
+    height = ceil_div(launcher.target.grain, width)
     arguments = table, ids.grouped(range(len(ids.shape))), out, height
     kernel = take_elements if width == 1 else take_rows
-    plan.launch(kernel, (ceil_div(count, height),), *arguments, cycles=2 * out.cycles + 4 * count)
+    launcher.launch(
+        kernel, (ceil_div(count, height),), *arguments, cycles=2 * out.cycles + 4 * count
+    )
 
 
 def sum_bundles(
@@ -162,7 +164,7 @@ def scatter_rows(
 
 @lowering(loads=[2], stores=[0])
 def lower_scatter(
-    plan: Launcher, rows: Operand, ids: Operand, base: Operand | None, out: Operand, add: bool
+    launcher: Launcher, rows: Operand, ids: Operand, base: Operand | None, out: Operand, add: bool
 ) -> None:
     """`base` or zeros, with each of `rows` added to, or replacing, the row that its id names.
 
@@ -171,29 +173,31 @@ def lower_scatter(
     if not out.numel:
         return
     trailing, count = len(out.shape) - 1, ids.numel
-    ordered, places = plan.temporary((count,), ids.dtype), plan.temporary((count,), int32)
-    lower_sort(plan, ids.grouped(range(len(ids.shape))), ordered, places)
+    ordered, places = launcher.temporary((count,), ids.dtype), launcher.temporary((count,), int32)
+    lower_sort(launcher, ids.grouped(range(len(ids.shape))), ordered, places)
     rows, out = rows.rows(trailing), out.rows(trailing)
     base = None if base is None else base.rows(trailing)
-    (table_rows, width), longest = out.shape, plan.target.longest_loop * _BUNDLE
-    height = ceil_div(plan.target.grain, width)
-    if plan.target.is_gpu:
+    (table_rows, width), longest = out.shape, launcher.target.longest_loop * _BUNDLE
+    height = ceil_div(launcher.target.grain, width)
+    if launcher.target.is_gpu:
         # A thread owns one column, so that it walks a long run of equal ids only once.
-        plan = plan.paired(width)
+        launcher = launcher.paired(width)
         width, height = (
-            plan.target.lanes,
-            min(ceil_div(table_rows, plan.target.parallelism), _SCATTER_ROWS),
+            launcher.target.lanes,
+            min(ceil_div(table_rows, launcher.target.parallelism), _SCATTER_ROWS),
         )
     grid = ceil_div(table_rows, height), ceil_div(out.shape[1], width)
     # Each stretch of the sorted ids goes on from the sums of the one before.
     for start in range(0, count, longest):
         length = min(longest, count - start)
-        sums = out if start + length == count else plan.temporary(out.shape, out.dtype.compute)
+        sums = out if start + length == count else launcher.temporary(out.shape, out.dtype.compute)
         stretch = ordered.narrow(0, start, length), places.narrow(0, start, length)
         bundles = None
-        if plan.target.is_gpu and add and length > _BUNDLE:
-            bundles = plan.temporary((length // _BUNDLE, out.shape[1]), out.dtype.compute)
-            plan.launch(sum_bundles, (length // _BUNDLE, grid[1]), rows, *stretch, bundles, width)
+        if launcher.target.is_gpu and add and length > _BUNDLE:
+            bundles = launcher.temporary((length // _BUNDLE, out.shape[1]), out.dtype.compute)
+            launcher.launch(
+                sum_bundles, (length // _BUNDLE, grid[1]), rows, *stretch, bundles, width
+            )
         cut = height, width, length.bit_length()
-        plan.launch(scatter_rows, grid, rows, *stretch, bundles, base, sums, add, *cut)
+        launcher.launch(scatter_rows, grid, rows, *stretch, bundles, base, sums, add, *cut)
         base = sums

@@ -9,7 +9,7 @@ from gradloom.kernels.reduce import lower_reduce
 
 @lowering(loads=[2], stores=[0])
 def lower_matmul(
-    plan: Launcher, a: Operand, b: Operand, addend: Operand | None, out: Operand
+    launcher: Launcher, a: Operand, b: Operand, addend: Operand | None, out: Operand
 ) -> None:
     """`out = a @ b + addend`, all with the same leading axes. `a` and `b` are plain."""
     if addend is not None:
@@ -18,12 +18,12 @@ def lower_matmul(
     a, b, out = (x.grouped(range(rank - 2), rank - 2, rank - 1) for x in (a, b, out))
     (_, rows, depth), columns = a.shape, b.shape[2]
     if min(rows, columns, depth) > 1 and out.numel and a.dtype.is_floating_point:
-        plan.target.matmul(plan, a, b, out)
+        launcher.target.matmul(launcher, a, b, out)
         return
     dtype = out.dtype.compute
     pairs = a.repeated(3, columns), b.repeated(1, rows)
     terms = combined(lambda x, y: cast(x, dtype) * cast(y, dtype), dtype, *pairs)
     if depth == 1:
-        copy(plan, terms.select(2, 0), out)
+        copy(launcher, terms.select(2, 0), out)
     else:
-        lower_reduce(plan, terms, out, "add", (2,))
+        lower_reduce(launcher, terms, out, "add", (2,))

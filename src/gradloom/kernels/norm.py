@@ -52,15 +52,15 @@ def channels_last(x: Operand) -> bool:
     return space > 1 and groups * channels > 1 and channel_stride < space_stride
 
 
-def in_pieces(plan: Launcher, x: Operand, across: bool) -> tuple[Launcher, Walk]:
-    """The plan and the walk for sums over rows that are cut into pieces."""
+def in_pieces(launcher: Launcher, x: Operand, across: bool) -> tuple[Launcher, Walk]:
+    """The launcher and the walk for sums over rows that are cut into pieces."""
     _, inner, width = x.shape
-    plan = plan.paired(inner if across else width)
+    launcher = launcher.paired(inner if across else width)
     if across:
         longest = min(max(2 * _PIECE // inner, 32), 256)
     else:
-        longest = max(_PIECE, 64 * plan.target.lanes)
-    return plan, walk_of(plan.target, min(width, longest), across)
+        longest = max(_PIECE, 64 * launcher.target.lanes)
+    return launcher, walk_of(launcher.target, min(width, longest), across)
 
 
 def _store_statistics(
@@ -136,7 +136,7 @@ def merge_moments(
 
 @lowering(loads=[0])
 def lower_statistics(
-    plan: Launcher,
+    launcher: Launcher,
     x: Operand,
     mean: Operand | None,
     variance: Operand | None,
@@ -150,7 +150,7 @@ def lower_statistics(
     """
     if not x.numel:
         for out in filter(None, (mean, variance, rstd)):
-            fill(plan, out, 0)
+            fill(launcher, out, 0)
         return
     x = by_role(x, roles, x)
     batch, groups, channels, _ = x.shape
@@ -165,15 +165,15 @@ def lower_statistics(
         x = x.grouped((0, 1), (2, 3))
         run = x.straight_run(1)
         x = x.split(1, x.shape[1] // run, run).grouped(1, 0, 2)
-    paired, walk = in_pieces(plan, x, across)
+    paired, walk = in_pieces(launcher, x, across)
     grid = outer, parts, _ = grid_of(x, walk)
     cycles, centred = 2 * x.cycles + x.numel // 2, mean is not None
     if not across and outer * parts == 1 and rstd.numel == kept:
         whole = tuple(out and out.grouped(1, (), 0) for out in outputs)
         paired.launch(moments, grid, walk, x, whole, eps, centred, cycles=cycles)
         return
-    variances = plan.temporary((parts, *x.shape[:2]), dtype)
-    means = plan.temporary(variances.shape, dtype) if centred else None
+    variances = launcher.temporary((parts, *x.shape[:2]), dtype)
+    means = launcher.temporary(variances.shape, dtype) if centred else None
     paired.launch(moments, grid, walk, x, (means, variances, None), eps, centred, cycles=cycles)
 
     def by_group(piece: Operand) -> Operand:
@@ -182,4 +182,4 @@ def lower_statistics(
         return piece.grouped(2, 0, 1)
 
     arguments = means and by_group(means), by_group(variances), outputs, eps, walk[1], x.shape[2]
-    plan.launch(merge_moments, (ceil_div(kept, plan.target.lanes),), *arguments)
+    launcher.launch(merge_moments, (ceil_div(kept, launcher.target.lanes),), *arguments)

@@ -99,7 +99,7 @@ def norm_backward(
 
 
 def _backward_by_groups(
-    plan: Launcher,
+    launcher: Launcher,
     grad: Operand,
     x: Operand,
     weight: Operand | None,
@@ -112,7 +112,7 @@ def _backward_by_groups(
     size, per_element = channels * space, space == 1
     weight = weight and weight.repeated(2, space)
     length = shared_run(-2 if per_element else -1, (grad, x, x_grad, weight))
-    runs, height = size // length, ceil_div(plan.target.grain, size)
+    runs, height = size // length, ceil_div(launcher.target.grain, size)
     if per_element and any(parameter_grads):
         height = max(height, min(max(batch // 32, 8), 256))
     blocks = ceil_div(batch, height)
@@ -122,19 +122,19 @@ def _backward_by_groups(
         return whole.grouped(*range(rank - 2), (rank - 2, rank - 1)).split(rank - 2, runs, length)
 
     shape = (blocks, groups, runs, length) if per_element else (batch, groups, runs, 1)
-    sums = tuple(out and plan.temporary(shape, grad.dtype) for out in parameter_grads)
+    sums = tuple(out and launcher.temporary(shape, grad.dtype) for out in parameter_grads)
     stashed = size if x_grad and not grad.is_plain else 0
-    capacity = capacity_for(plan.target, stashed, grad.dtype) if stashed else Fixed(0)
+    capacity = capacity_for(launcher.target, stashed, grad.dtype) if stashed else Fixed(0)
     inputs = cut(grad), cut(x), weight and cut(weight), mean, rstd
     options = height, per_element, capacity
-    plan.paired(length).launch(
+    launcher.paired(length).launch(
         norm_backward, (blocks, groups), *inputs, x_grad and cut(x_grad), sums, *options
     )
     for parts, out in zip(sums, parameter_grads):
         if parts is not None and out is not None:
             parts = parts.grouped(0, 1, (2, 3))
             parts = parts.split(2, channels, parts.shape[2] // channels)
-            lower_reduce(plan, parts, out, "add", (0, 3))
+            lower_reduce(launcher, parts, out, "add", (0, 3))
 
 
 def channel_sums(
@@ -154,7 +154,7 @@ def channel_sums(
 
 
 def _backward_by_channels(
-    plan: Launcher,
+    launcher: Launcher,
     grad: Operand,
     x: Operand,
     weight: Operand | None,
@@ -170,8 +170,8 @@ def _backward_by_channels(
     def everywhere(per_group: Operand) -> Operand:
         """A copy for each channel lets lanes load it, where they would have to gather."""
         if across and channels > 1:
-            spread = plan.temporary((*per_group.shape, channels), dtype)
-            copy(plan, per_group.repeated(2, channels), spread)
+            spread = launcher.temporary((*per_group.shape, channels), dtype)
+            copy(launcher, per_group.repeated(2, channels), spread)
             return spread.repeated(3, space)
         return per_group.repeated(2, channels).repeated(3, space)
 
@@ -180,7 +180,7 @@ def _backward_by_channels(
     kept = None
     if x_grad and not grad.is_plain:
         order = (0, 3, 1, 2) if across else (0, 1, 2, 3)
-        kept = plan.temporary(tuple(x.shape[axis] for axis in order), dtype)
+        kept = launcher.temporary(tuple(x.shape[axis] for axis in order), dtype)
         kept = kept.grouped(*map(order.index, range(4)))
     run = shared_run(3, (grad, unit))
 
@@ -190,30 +190,30 @@ def _backward_by_channels(
         return whole.split(3, space // run, run).grouped((3, 0), (1, 2), 4)
 
     changes = as_pieces(grad)
-    paired, walk = in_pieces(plan, changes, across)
+    paired, walk = in_pieces(launcher, changes, across)
     grid = outer, parts, _ = grid_of(changes, walk)
-    sums = plan.temporary((parts, outer, 2, groups * channels), dtype)
+    sums = launcher.temporary((parts, outer, 2, groups * channels), dtype)
     paired.launch(
         channel_sums, grid, walk, changes, as_pieces(unit), kept and as_pieces(kept), sums
     )
-    totals = plan.temporary((batch, 2, groups, channels), dtype)
+    totals = launcher.temporary((batch, 2, groups, channels), dtype)
     sums = sums.split(3, groups, channels).split(1, outer // batch, batch)
-    lower_reduce(plan, sums, totals, "add", (0, 1))
+    lower_reduce(launcher, sums, totals, "add", (0, 1))
     for which, out in enumerate(parameter_grads):
         if out is not None:
-            lower_reduce(plan, totals.select(1, which), out, "add", (0,))
+            lower_reduce(launcher, totals.select(1, which), out, "add", (0,))
     if x_grad is None:
         return
     changes = kept or grad
     if weight is not None:
         totals = _times(totals, weight.repeated(0, 2).repeated(0, batch))
         changes = _times(changes, weight.repeated(0, batch).repeated(3, space))
-    per_group = plan.temporary((batch, 2, groups), dtype)
+    per_group = launcher.temporary((batch, 2, groups), dtype)
     # The count is a launch argument, so that a new size compiles nothing.
-    plan.launch(average_channels, (batch, 2), totals, per_group, channels * space)
+    launcher.launch(average_channels, (batch, 2), totals, per_group, channels * space)
     slope, offset = (everywhere(per_group.select(1, which)) for which in range(2))
     result = combined(_input_gradient, dtype, changes, unit, slope, offset, scale)
-    copy(plan, result, x_grad)
+    copy(launcher, result, x_grad)
 
 
 def average_channels(k: Program, totals: Access, out: Access, count: Value) -> None:
@@ -232,7 +232,7 @@ def _input_gradient(change: Any, unit: Any, slope: Any, offset: Any, rstd: Any) 
 
 @lowering(loads=[0], stores=[0, 1, 2], draws=True)
 def lower_norm_backward(
-    plan: Launcher,
+    launcher: Launcher,
     grad: Operand,
     x: Operand,
     weight: Operand | None,
@@ -249,7 +249,7 @@ def lower_norm_backward(
     parameter_grads = [out and out.grouped(group, channel) for out in (weight_grad, bias_grad)]
     if not x.numel:
         for out in filter(None, parameter_grads):
-            fill(plan, out, 0)
+            fill(launcher, out, 0)
         return
     grad, x_grad = by_role(grad, roles, x), x_grad and by_role(x_grad, roles, x)
     if grad.dtype is not dtype:
@@ -257,9 +257,9 @@ def lower_norm_backward(
     x = by_role(x, roles, x)
     count, size = x.shape[0] * x.shape[1], x.shape[2] * x.shape[3]
     too_large = size > (_LARGE_GROUP if count >= _FEW_GROUPS else _LARGE_GROUP // _FEW_GROUPS)
-    too_large |= x.shape[2] * _TURNS_PER_CHANNEL > plan.target.longest_loop
+    too_large |= x.shape[2] * _TURNS_PER_CHANNEL > launcher.target.longest_loop
     by_channels = x.shape[3] > 1 and (too_large or channels_last(x))
     lower: Any = _backward_by_channels if by_channels else _backward_by_groups
     statistics = mean and mean.grouped(batch, group), rstd.grouped(batch, group)
     weight = weight and weight.grouped(group, channel)
-    lower(plan, grad, x, weight, *statistics, x_grad, parameter_grads)
+    lower(launcher, grad, x, weight, *statistics, x_grad, parameter_grads)

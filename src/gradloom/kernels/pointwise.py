@@ -27,20 +27,22 @@ def pointwise(k: Program, out: Access, height: Value, width: Value) -> None:
 
 
 @lowering(stores=[0])
-def lower_map(plan: Launcher, out: Operand) -> None:
+def lower_map(launcher: Launcher, out: Operand) -> None:
     if not out.numel:
         return
-    out = _as_matrix(out, plan.target.lanes)
+    out = _as_matrix(out, launcher.target.lanes)
     rows, columns = out.shape
-    if plan.target.is_gpu and (halves := _bindable_halves(plan, out)):
+    if launcher.target.is_gpu and (halves := _bindable_halves(launcher, out)):
         for half in halves:
-            lower_map(plan, half)
+            lower_map(launcher, half)
         return
     transposes = rows > 1 and any(leaf.strides[1] > 1 for leaf in out.all_leaves)
-    width = min(columns, _TRANSPOSE_BLOCK if transposes else plan.target.grain)
-    height = max(plan.target.grain // width, 1)
-    plan = plan if transposes else plan.paired_for(out, width)
-    plan.launch(pointwise, (ceil_div(rows, height), ceil_div(columns, width)), out, height, width)
+    width = min(columns, _TRANSPOSE_BLOCK if transposes else launcher.target.grain)
+    height = max(launcher.target.grain // width, 1)
+    launcher = launcher if transposes else launcher.paired_for(out, width)
+    launcher.launch(
+        pointwise, (ceil_div(rows, height), ceil_div(columns, width)), out, height, width
+    )
 
 
 def _as_matrix(out: Operand, lanes: int) -> Operand:
@@ -58,13 +60,13 @@ def _as_matrix(out: Operand, lanes: int) -> Operand:
     return flat.split(0, numel // columns, columns)
 
 
-def _bindable_halves(plan: Launcher, out: Operand) -> list[Operand]:
+def _bindable_halves(launcher: Launcher, out: Operand) -> list[Operand]:
     """The halves of a matrix along its leading axis, if each needs fewer bindings than it does."""
 
     def pages(x: Operand) -> int:
         stored = (leaf for leaf in x.all_leaves if leaf.buffer.dtype is not position)
         sizes = (leaf.reach[1] * leaf.buffer.dtype.itemsize for leaf in stored)
-        return sum(size // plan.target.binding_bytes for size in sizes)
+        return sum(size // launcher.target.binding_bytes for size in sizes)
 
     axis = int(out.shape[0] == 1)
     size = out.shape[axis]
@@ -77,8 +79,8 @@ def _bindable_halves(plan: Launcher, out: Operand) -> list[Operand]:
 class Pass:
     """Builds one elementwise launch that stores several results."""
 
-    def __init__(self, plan: Launcher, shape: Shape) -> None:
-        self.plan, self.shape = plan, shape
+    def __init__(self, launcher: Launcher, shape: Shape) -> None:
+        self.launcher, self.shape = launcher, shape
         self._leaves: list[Leaf] = []
         self._stores: list[tuple[Expr, Leaf]] = []
 
@@ -91,22 +93,22 @@ class Pass:
     def launch(self) -> None:
         formulas, targets = zip(*self._stores)
         out = Operand(self.shape, targets[0].buffer.dtype, tuple(self._leaves), formulas, targets)
-        lower_map(self.plan, out.pruned())
+        lower_map(self.launcher, out.pruned())
 
 
 @contextmanager
-def sliceable(plan: Launcher, out: Operand | None) -> Iterator[Any]:
+def sliceable(launcher: Launcher, out: Operand | None) -> Iterator[Any]:
     """A sink with one run along each axis: `out`, or a temporary that is then copied to it."""
     if out is None or all(len(runs) == 1 for leaf in out.layouts for runs in leaf.axes):
         yield out
         return
-    yield (whole := plan.temporary(out.shape, out.dtype.compute)).as_sink()
-    copy(plan, whole, out)
+    yield (whole := launcher.temporary(out.shape, out.dtype.compute)).as_sink()
+    copy(launcher, whole, out)
 
 
-def copy(plan: Launcher, source: Operand, out: Operand) -> None:
-    lower_map(plan, out.storing(lambda _, value: value, source))
+def copy(launcher: Launcher, source: Operand, out: Operand) -> None:
+    lower_map(launcher, out.storing(lambda _, value: value, source))
 
 
-def fill(plan: Launcher, out: Operand, number: float) -> None:
-    lower_map(plan, out.storing(lambda _: literal(number, out.dtype)))
+def fill(launcher: Launcher, out: Operand, number: float) -> None:
+    lower_map(launcher, out.storing(lambda _: literal(number, out.dtype)))

@@ -79,15 +79,17 @@ def max_pool(
 
 @lowering(stores=[0])
 def lower_max_pool(
-    plan: Launcher, x: Operand, out: Operand, indices: Operand | None, windows: Sequence[Window]
+    launcher: Launcher, x: Operand, out: Operand, indices: Operand | None, windows: Sequence[Window]
 ) -> None:
     x, out, indices = as_volume(x), as_volume(out), indices and as_volume(indices)
     planes, down, across = walks = forward_walks(windows, out.shape[2:])
-    rows = ceil_div(plan.target.grain, across.count * across.stride * down.stride)
+    rows = ceil_div(launcher.target.grain, across.count * across.stride * down.stride)
     height, channels = min(rows, down.count), max(rows // down.count, 1)
     grid = x.shape[0], ceil_div(x.shape[1], channels), planes.count, ceil_div(down.count, height)
     arguments = x, out, indices, as_arguments(walks, _UNROLLED_TAPS), (channels, height)
-    plan.launch(max_pool, grid, *arguments, cycles=out.numel * prod(each.taps for each in walks))
+    launcher.launch(
+        max_pool, grid, *arguments, cycles=out.numel * prod(each.taps for each in walks)
+    )
 
 
 def unpool(k: Program, grad: Access, indices: Access, out: Access, count: Value) -> None:
@@ -127,22 +129,24 @@ def collect(k: Program, grad: Access, indices: Access, out: Access, windows: Any
 
 @lowering()
 def lower_unpool(
-    plan: Launcher, grad: Operand, indices: Operand, out: Operand, windows: Sequence[Window]
+    launcher: Launcher, grad: Operand, indices: Operand, out: Operand, windows: Sequence[Window]
 ) -> None:
     """Zeros, with each element of `grad` added at its index within its channel."""
     if not out.numel:
         return
-    if plan.target.is_gpu:
+    if launcher.target.is_gpu:
         covers = tuple((w.stride, w.padding, ceil_div(w.reach, w.stride)) for w in windows)
-        plan.launch(collect, (ceil_div(out.numel, plan.target.lanes),), grad, indices, out, covers)
+        launcher.launch(
+            collect, (ceil_div(out.numel, launcher.target.lanes),), grad, indices, out, covers
+        )
         return
     grad, indices, out = (each.rows(len(out.shape) - 2) for each in (grad, indices, out))
     dtype, (channels, size) = out.dtype.compute, out.shape
-    sums = out if out.dtype is dtype else plan.temporary(out.shape, dtype)
-    count = round_up(ceil_div(plan.target.grain, size), plan.target.lanes)
+    sums = out if out.dtype is dtype else launcher.temporary(out.shape, dtype)
+    count = round_up(ceil_div(launcher.target.grain, size), launcher.target.lanes)
     arguments = grad, indices, sums, count
-    plan.launch(
+    launcher.launch(
         unpool, (ceil_div(channels, count),), *arguments, cycles=out.cycles + 6 * grad.numel
     )
     if sums is not out:
-        copy(plan, sums, out)
+        copy(launcher, sums, out)

@@ -232,15 +232,20 @@ def recur_backward(
 
 
 def _through_time(
-    plan: Launcher, kernel: Callable[..., None], weights: Operand, state: Operand, *args: Any
+    launcher: Launcher, kernel: Callable[..., None], weights: Operand, state: Operand, *args: Any
 ) -> None:
     """Pack `weights[gate, depth, unit]` and run `kernel` over every step. `args` end in a cell."""
-    (slots, batch, hidden), target, cell, dtype = state.shape, plan.target, args[-1], state.dtype
+    (slots, batch, hidden), target, cell, dtype = (
+        state.shape,
+        launcher.target,
+        args[-1],
+        state.dtype,
+    )
     tallest, widest = _tile_shape(target, cell, dtype)
     steps, threads = slots - 1, target.parallelism
     width = min(round_up(ceil_div(hidden, threads), target.panel), widest)
-    packed = plan.temporary((cell.gates, round_up(hidden, target.panel), hidden), dtype)
-    plan.launch(pack_weights, (ceil_div(hidden, width), cell.gates), weights, packed, width)
+    packed = launcher.temporary((cell.gates, round_up(hidden, target.panel), hidden), dtype)
+    launcher.launch(pack_weights, (ceil_div(hidden, width), cell.gates), weights, packed, width)
     limit = _SHARED_BYTES if batch >= threads * _ROWS_PER_READ else _PRIVATE_BYTES
     if packed.numel * dtype.itemsize <= limit:
         width = hidden
@@ -252,19 +257,19 @@ def _through_time(
     cost = {"flops": 2 * gates * hidden, "cycles": gates * hidden // 16 + gates * _GATE_CYCLES}
     for first in range(0, steps, stride):
         grid, work = (unit_blocks, ceil_div(batch, height)), (first, first + stride, height, width)
-        plan.launch(kernel, grid, work, packed, *args, **cost)
+        launcher.launch(kernel, grid, work, packed, *args, **cost)
 
 
-def _start_from(plan: Launcher, source: Operand | None, out: Operand) -> None:
+def _start_from(launcher: Launcher, source: Operand | None, out: Operand) -> None:
     if source is None:
-        fill(plan, out, 0)
+        fill(launcher, out, 0)
     else:
-        copy(plan, source, out)
+        copy(launcher, source, out)
 
 
 @lowering()
 def lower_recurrence(
-    plan: Launcher,
+    launcher: Launcher,
     projected: Operand,
     weight: Operand,
     bias: Operand | None,
@@ -283,18 +288,18 @@ def lower_recurrence(
         return
     for initial, state in zip((h0, c0), states):
         assert state is not None
-        _start_from(plan, initial, state.select(0, (slots - 1) * reverse))
+        _start_from(launcher, initial, state.select(0, (slots - 1) * reverse))
     arguments: Any = projected, bias, lengths, states, kept, int(reverse), cell
-    if not plan.target.is_gpu:
+    if not launcher.target.is_gpu:
         weights = weight.split(0, cell.gates, hidden).grouped(0, 2, 1)
-        _through_time(plan, recur, weights, h, *arguments)
+        _through_time(launcher, recur, weights, h, *arguments)
     else:
-        products.recur(plan, weight, *arguments)
+        products.recur(launcher, weight, *arguments)
 
 
 @lowering()
 def lower_recurrence_backward(
-    plan: Launcher,
+    launcher: Launcher,
     d_out: Operand | None,
     d_last_h: Operand | None,
     d_last_c: Operand | None,
@@ -316,11 +321,11 @@ def lower_recurrence_backward(
         return
     for last, each in zip((d_last_h, d_last_c), carried):
         assert each is not None
-        _start_from(plan, last, each)
+        _start_from(launcher, last, each)
     d_projections = (d_projected, d_recalled) if d_recalled else (d_projected,)
     saved = lengths, (h, c)[: cell.states], kept
     arguments: Any = d_out, *saved, d_projections, carried, int(reverse), cell
-    if not plan.target.is_gpu:
-        _through_time(plan, recur_backward, weight.split(0, cell.gates, hidden), h, *arguments)
+    if not launcher.target.is_gpu:
+        _through_time(launcher, recur_backward, weight.split(0, cell.gates, hidden), h, *arguments)
     else:
-        products.recur_backward(plan, weight, *arguments)
+        products.recur_backward(launcher, weight, *arguments)

@@ -65,10 +65,12 @@ def reduce_columns(k: Program, x: Access, out: Access, op: str, height: Value) -
 
 
 @lowering(loads=[0], stores=[0])
-def lower_reduce(plan: Launcher, x: Operand, out: Operand, op: str, axes: Sequence[int]) -> None:
+def lower_reduce(
+    launcher: Launcher, x: Operand, out: Operand, op: str, axes: Sequence[int]
+) -> None:
     """`out` has the shape of `x` without `axes`."""
     if not x.numel:
-        fill(plan, out, identity(op, out.dtype))
+        fill(launcher, out, identity(op, out.dtype))
         return
     others = [axis for axis in range(len(x.shape)) if axis not in axes]
     kept = x.in_memory_order(others)
@@ -76,39 +78,41 @@ def lower_reduce(plan: Launcher, x: Operand, out: Operand, op: str, axes: Sequen
     x = x.grouped(kept, x.in_memory_order(axes))
     columns = gcd(x.straight_run(0), out.straight_run(0))
     kept_stride, reduced_stride = (stride or x.numel for stride in x.strides)
-    short_rows = x.straight_run(1) < min(columns, plan.target.lanes // 2)
+    short_rows = x.straight_run(1) < min(columns, launcher.target.lanes // 2)
     if columns > 1 and (kept_stride < reduced_stride or short_rows):
-        _by_columns(plan, x, out, op, columns)
+        _by_columns(launcher, x, out, op, columns)
     else:
-        _by_rows(plan, x, out, op)
+        _by_rows(launcher, x, out, op)
 
 
-def _by_rows(plan: Launcher, x: Operand, out: Operand, op: str) -> None:
+def _by_rows(launcher: Launcher, x: Operand, out: Operand, op: str) -> None:
     kept, columns = x.shape[0], x.straight_run(1)
     rows = x.shape[1] // columns
-    part = _PART_VECTORS * plan.target.lanes
+    part = _PART_VECTORS * launcher.target.lanes
     width = min(columns, part)
-    height = min(rows, max(part // max(width, plan.target.lanes), 1))
-    count = max(plan.target.grain // (height * width), 1)
+    height = min(rows, max(part // max(width, launcher.target.lanes), 1))
+    count = max(launcher.target.grain // (height * width), 1)
     parts = (ceil_div(rows, height), ceil_div(columns, width))
     whole = parts == (1, 1)
-    partial = out.split(0, kept, 1, 1) if whole else plan.temporary((kept, *parts), x.dtype.compute)
+    partial = (
+        out.split(0, kept, 1, 1) if whole else launcher.temporary((kept, *parts), x.dtype.compute)
+    )
     grid = (ceil_div(kept, count), *parts)
     arguments = x.split(1, rows, columns), partial, op, count, height, width
-    plan.paired(width).launch(reduce_rows, grid, *arguments)
+    launcher.paired(width).launch(reduce_rows, grid, *arguments)
     if not whole:
-        lower_reduce(plan, partial, out, op, (1, 2))
+        lower_reduce(launcher, partial, out, op, (1, 2))
 
 
-def _by_columns(plan: Launcher, x: Operand, out: Operand, op: str, columns: int) -> None:
+def _by_columns(launcher: Launcher, x: Operand, out: Operand, op: str, columns: int) -> None:
     kept, rows = x.shape
     parts, outer = ceil_div(rows, _PART_ROWS), kept // columns
     partial = (
-        out.split(0, 1, kept) if parts == 1 else plan.temporary((parts, kept), x.dtype.compute)
+        out.split(0, 1, kept) if parts == 1 else launcher.temporary((parts, kept), x.dtype.compute)
     )
     grid = (parts, outer, ceil_div(columns, _COLUMN_BLOCK))
     x = x.grouped(1, 0).split(1, outer, columns)
     sums = partial.split(1, outer, columns)
-    plan.paired(columns).launch(reduce_columns, grid, x, sums, op, _PART_ROWS)
+    launcher.paired(columns).launch(reduce_columns, grid, x, sums, op, _PART_ROWS)
     if parts > 1:
-        lower_reduce(plan, partial, out, op, (0,))
+        lower_reduce(launcher, partial, out, op, (0,))

@@ -40,15 +40,15 @@ def resample(
 
 @lowering(stores=[0])
 def lower_resample(
-    plan: Launcher, x: Operand, sources: Operand, weights: Operand, out: Operand, axis: int
+    launcher: Launcher, x: Operand, sources: Operand, weights: Operand, out: Operand, axis: int
 ) -> None:
     if not out.numel:
         return
     x, out = (each.grouped(range(axis), axis, range(axis + 1, len(x.shape))) for each in (x, out))
     (outer, size, inner), taps = out.shape, sources.shape[0]
-    rows = ceil_div(plan.target.grain, inner)
+    rows = ceil_div(launcher.target.grain, inner)
     count, height = max(rows // size, 1), min(rows, size)
     unrolled = Fixed(taps) if taps <= _UNROLLED_TAPS else taps
     arguments = x, (sources, weights), out, unrolled, (count, height), inner == 1
     grid = ceil_div(outer, count), ceil_div(size, height)
-    plan.launch(resample, grid, *arguments, cycles=out.numel * taps)
+    launcher.launch(resample, grid, *arguments, cycles=out.numel * taps)

@@ -23,7 +23,7 @@ def rotate(
 
 @lowering(loads=[0], stores=[0])
 def lower_rotate(
-    plan: Launcher, x: Operand, cos: Operand, sin: Operand, out: Operand, interleaved: bool
+    launcher: Launcher, x: Operand, cos: Operand, sin: Operand, out: Operand, interleaved: bool
 ) -> None:
     """`cos` and `sin` have the leading axes of `x` and an entry for each pair that turns."""
     if not out.numel:
@@ -31,5 +31,5 @@ def lower_rotate(
     last = len(out.shape) - 1
     operands = [each.grouped(out.in_memory_order(range(last)), last) for each in (x, cos, sin, out)]
     rows, features = operands[0].shape
-    height = ceil_div(plan.target.grain, features)
-    plan.launch(rotate, (ceil_div(rows, height),), *operands, height, interleaved)
+    height = ceil_div(launcher.target.grain, features)
+    launcher.launch(rotate, (ceil_div(rows, height),), *operands, height, interleaved)

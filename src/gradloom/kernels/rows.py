@@ -109,9 +109,9 @@ def shared_run(axis: int, operands: Iterable[Operand | None]) -> int:
 
 
 def as_rows(
-    plan: Launcher, axis: int, *operands: Operand | None
+    launcher: Launcher, axis: int, *operands: Operand | None
 ) -> tuple[Launcher, Walk, list[Any]]:
-    """The plan for a walk over whole rows along `axis`, the walk, and the operands arranged for it.
+    """The launcher for a walk over whole rows along `axis`, the walk, and the operands arranged for it.
 
     An operand has the shape of the first or, with one value for each row, that shape less `axis`.
     """
@@ -128,12 +128,14 @@ def as_rows(
     flat: list[Any] = [x and flattened(x) for x in operands]
     (count, width), run = flat[0].shape, shared_run(0, flat)
     row_stride, column_stride = (stride or first.numel for stride in flat[0].strides)
-    across = run > 1 and (row_stride < column_stride or width < min(run, plan.target.lanes // 2))
-    across &= width <= plan.target.longest_loop
+    across = run > 1 and (
+        row_stride < column_stride or width < min(run, launcher.target.lanes // 2)
+    )
+    across &= width <= launcher.target.longest_loop
     inner = run if across else count
     arranged = [x and x.split(0, count // inner, inner) for x in flat]
-    plan = plan.paired(inner if across else width)
-    return plan, walk_of(plan.target, width, across), arranged
+    launcher = launcher.paired(inner if across else width)
+    return launcher, walk_of(launcher.target, width, across), arranged
 
 
 class Stash:

@@ -51,25 +51,29 @@ def scan_parts(
 
 @lowering(loads=[0])
 def lower_scan(
-    plan: Launcher, x: Operand, out: Operand, op: str, axis: int, reverse: bool = False
+    launcher: Launcher, x: Operand, out: Operand, op: str, axis: int, reverse: bool = False
 ) -> None:
     """`op` is "add" or "mul". With `reverse` the scan runs from the end."""
     if not out.numel:
         return
     x, out = around(x, axis), around(out, axis)
     outers, length, inners = x.shape
-    parts, part_size, lanes = ceil_div(length, _PART), min(length, _PART), plan.target.lanes
+    parts, part_size, lanes = ceil_div(length, _PART), min(length, _PART), launcher.target.lanes
     columns = inners >= lanes // 2
-    width = lanes * ceil_div(plan.target.grain, lanes * part_size)
+    width = lanes * ceil_div(launcher.target.grain, lanes * part_size)
     groups, lines = (outers * parts, inners) if columns else (inners, outers * parts)
 
     def run(*operands: Operand | None) -> None:
         arguments = x, *operands, op, columns, reverse, part_size, width
-        plan.launch(scan_parts, (groups, ceil_div(lines, width)), *arguments, cycles=3 * x.numel)
+        launcher.launch(
+            scan_parts, (groups, ceil_div(lines, width)), *arguments, cycles=3 * x.numel
+        )
 
     before = None
     if parts > 1:
-        totals, before = (plan.temporary((outers, parts, inners), x.dtype.compute) for _ in "ab")
+        totals, before = (
+            launcher.temporary((outers, parts, inners), x.dtype.compute) for _ in "ab"
+        )
         run(None, None, totals)
-        lower_scan(plan, totals, before, op, 1)
+        lower_scan(launcher, totals, before, op, 1)
     run(before, out, None)

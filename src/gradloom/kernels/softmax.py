@@ -67,26 +67,30 @@ def softmax_backward(
         pull_back(row)
 
 
-def _capacity(plan: Launcher, walk: Walk, x: Operand) -> Fixed:
+def _capacity(launcher: Launcher, walk: Walk, x: Operand) -> Fixed:
     _, width, across = walk
-    return capacity_for(plan.target, width * (plan.target.lanes if across else 1), x.dtype.compute)
+    return capacity_for(
+        launcher.target, width * (launcher.target.lanes if across else 1), x.dtype.compute
+    )
 
 
 @lowering(loads=[0], stores=[0])
-def lower_softmax(plan: Launcher, x: Operand, out: Operand, axis: int, logarithm: bool) -> None:
+def lower_softmax(launcher: Launcher, x: Operand, out: Operand, axis: int, logarithm: bool) -> None:
     if x.numel:
-        plan, walk, operands = as_rows(plan, axis, x, out)
+        launcher, walk, operands = as_rows(launcher, axis, x, out)
         grid = grid_of(operands[0], walk)
-        capacity, cycles = _capacity(plan, walk, x), x.cycles + out.cycles + 2 * x.numel
-        plan.launch(softmax, grid, walk, *operands, logarithm, capacity, cycles=cycles)
+        capacity, cycles = _capacity(launcher, walk, x), x.cycles + out.cycles + 2 * x.numel
+        launcher.launch(softmax, grid, walk, *operands, logarithm, capacity, cycles=cycles)
 
 
 @lowering(loads=[1], stores=[0])
 def lower_softmax_backward(
-    plan: Launcher, y: Operand, grad: Operand, out: Operand, axis: int, logarithm: bool
+    launcher: Launcher, y: Operand, grad: Operand, out: Operand, axis: int, logarithm: bool
 ) -> None:
     """`y` is the result of the forward pass."""
     if y.numel:
-        plan, walk, operands = as_rows(plan, axis, y, grad, out)
+        launcher, walk, operands = as_rows(launcher, axis, y, grad, out)
         grid = grid_of(operands[0], walk)
-        plan.launch(softmax_backward, grid, walk, *operands, logarithm, _capacity(plan, walk, y))
+        launcher.launch(
+            softmax_backward, grid, walk, *operands, logarithm, _capacity(launcher, walk, y)
+        )

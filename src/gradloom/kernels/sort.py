@@ -56,7 +56,7 @@ def merge_runs(
 
 
 @lowering()
-def lower_sort(plan: Launcher, keys: Operand, ordered: Operand | None, places: Operand) -> None:
+def lower_sort(launcher: Launcher, keys: Operand, ordered: Operand | None, places: Operand) -> None:
     """Sort the last axis of `keys`; `places` gets where each sorted key came from."""
     keys = keys.rows()
     rows, length = keys.shape
@@ -64,12 +64,15 @@ def lower_sort(plan: Launcher, keys: Operand, ordered: Operand | None, places: O
     place_type = int32 if length < 2**31 else int64
     source: tuple[Operand, Operand | None] = keys, None
     for run_bits in range(passes):
-        merged = plan.temporary(keys.shape, keys.dtype), plan.temporary(keys.shape, place_type)
+        merged = (
+            launcher.temporary(keys.shape, keys.dtype),
+            launcher.temporary(keys.shape, place_type),
+        )
         if run_bits == passes - 1:
             merged = (merged[0] if ordered is None else ordered.rows()), places.rows()
         stretch = min(_STRETCH, 2 << run_bits)
         grid = (rows, ceil_div(length, stretch * _STRETCHES_PER_PROGRAM))
-        plan.launch(merge_runs, grid, source, merged, run_bits, stretch, cycles=10 * keys.numel)
+        launcher.launch(merge_runs, grid, source, merged, run_bits, stretch, cycles=10 * keys.numel)
         source = merged
 
 
@@ -94,20 +97,20 @@ def select_smallest(k: Program, keys: Access, places: Access, height: Value) -> 
 
 
 @lowering()
-def lower_smallest(plan: Launcher, keys: Operand, places: Operand) -> None:
+def lower_smallest(launcher: Launcher, keys: Operand, places: Operand) -> None:
     """The start of `lower_sort`'s `places`: as many as its last axis holds."""
     keys, places = keys.rows(), places.rows()
     (rows, length), count = keys.shape, places.shape[1]
-    passes_fit = count * length <= plan.target.longest_loop * plan.target.lanes
+    passes_fit = count * length <= launcher.target.longest_loop * launcher.target.lanes
     if count <= min(_MOST_SELECTED, length // 2) and length < 2**31 and passes_fit:
-        height = ceil_div(plan.target.grain, length * count)
+        height = ceil_div(launcher.target.grain, length * count)
         grid, cycles = (ceil_div(rows, height),), count * keys.numel
-        plan.launch(select_smallest, grid, keys, places, height, cycles=cycles)
+        launcher.launch(select_smallest, grid, keys, places, height, cycles=cycles)
     elif count == length:
-        lower_sort(plan, keys, None, places)
+        lower_sort(launcher, keys, None, places)
     else:
-        lower_sort(plan, keys, None, order := plan.temporary(keys.shape, places.dtype))
-        copy(plan, order.narrow(1, 0, count), places)
+        lower_sort(launcher, keys, None, order := launcher.temporary(keys.shape, places.dtype))
+        copy(launcher, order.narrow(1, 0, count), places)
 
 
 def search_sorted(
@@ -125,11 +128,13 @@ def search_sorted(
 
 @lowering(loads=[1], stores=[0])
 def lower_search(
-    plan: Launcher, ordered: Operand, values: Operand, out: Operand, right: bool
+    launcher: Launcher, ordered: Operand, values: Operand, out: Operand, right: bool
 ) -> None:
     """How many keys of each sorted row are below each value or, with `right`, not above it."""
     trailing = len(values.shape) - len(ordered.shape) + 1
     ordered, values, out = ordered.rows(), values.rows(trailing), out.rows(trailing)
     grid = out.shape[0], ceil_div(out.shape[1], _SEARCHES_PER_PROGRAM)
     steps = ordered.shape[1].bit_length()
-    plan.launch(search_sorted, grid, ordered, values, out, right, steps, cycles=steps * out.cycles)
+    launcher.launch(
+        search_sorted, grid, ordered, values, out, right, steps, cycles=steps * out.cycles
+    )

@@ -64,7 +64,7 @@ class Target(ABC):
         out[0, 2 * k.lane], out[0, 2 * k.lane + 1] = even, odd
 
     @abstractmethod
-    def matmul(self, plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
+    def matmul(self, launcher: Launcher, a: Operand, b: Operand, out: Operand) -> None:
         """`out[batch, m, n] = a[batch, m, k] @ b[batch, k, n]` for floating types.
 
         No extent is zero. `a` and `b` are plain; `out` may carry a fused epilogue. On a GPU,

@@ -118,12 +118,16 @@ def _regions(
     return height, -width
 
 
-def lower_matmul(plan: Launcher, target: CpuTarget, a: Operand, b: Operand, out: Operand) -> None:
+def lower_matmul(
+    launcher: Launcher, target: CpuTarget, a: Operand, b: Operand, out: Operand
+) -> None:
     (batches, rows, depth), columns, dtype = a.shape, b.shape[2], out.dtype.compute
     parts = min(depth // _SLAB, _MAX_DEPTH_PARTS) if rows * columns * batches < _SMALL_RESULT else 1
     part_depth = ceil_div(depth, parts & -2 or 1)
     parts = ceil_div(depth, part_depth)
-    result = out.split(0, 1, batches) if parts == 1 else plan.temporary((parts, *out.shape), dtype)
+    result = (
+        out.split(0, 1, batches) if parts == 1 else launcher.temporary((parts, *out.shape), dtype)
+    )
     *_, row_runs, column_runs = result.all_leaves[0].axes
     whole_vectors = column_runs == ((columns, 1),) and columns % target.lanes == 0
     unpacked_rows = 2 * _BAND if b.strides[1] <= 4 * target.panel else _THIN_ROWS
@@ -154,8 +158,8 @@ def lower_matmul(plan: Launcher, target: CpuTarget, a: Operand, b: Operand, out:
     block = height, width, region_height, part_depth, slab, int(keeps)
     flops = 2 * out.numel * depth
     grid_of_blocks = (*grid, ceil_div(region_height, height))
-    plan.paired_for(result, width).launch(
+    launcher.paired_for(result, width).launch(
         matmul, grid_of_blocks, a, b, result, block, variant, flops=flops
     )
     if parts > 1:
-        lower_reduce(plan, result, out, "add", (0,))
+        lower_reduce(launcher, result, out, "add", (0,))

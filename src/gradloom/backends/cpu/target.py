@@ -72,5 +72,5 @@ class CpuTarget(Target):
             picks = tuple(n // 2 + n % 2 * k.width for n in range(start, start + k.width))
             out[0, start + k.lane] = k.pure("shuffle", (even, odd), picks, even.dtype)
 
-    def matmul(self, plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
-        lower_matmul(plan, self, a, b, out)
+    def matmul(self, launcher: Launcher, a: Operand, b: Operand, out: Operand) -> None:
+        lower_matmul(launcher, self, a, b, out)

@@ -118,11 +118,11 @@ def _is_worth_copying(x: Operand, reuse: int) -> bool:
     return reuse >= 2 * _REUSE_WORTH_A_COPY and x.numel * x.dtype.itemsize <= _MOST_UNFOLDED_BYTES
 
 
-def _dense(plan: Launcher, x: Operand, dtype: DType) -> Operand:
+def _dense(launcher: Launcher, x: Operand, dtype: DType) -> Operand:
     """A copy with the same inner axis, since a transposing copy is slower."""
     order = (0, 1, 2) if lies_along_last(x) else (0, 2, 1)
-    dense = plan.temporary(x.grouped(*order).shape, dtype).grouped(*order)
-    copy(plan, x, dense)
+    dense = launcher.temporary(x.grouped(*order).shape, dtype).grouped(*order)
+    copy(launcher, x, dense)
     return dense
 
 
@@ -137,7 +137,7 @@ def _destination(out: Operand, dtype: DType) -> tuple[Operand, bool] | None:
     return (target, adds) if layout and not layout.transposed else None
 
 
-def try_matmul(plan: Launcher, a: Operand, b: Operand, out: Operand) -> bool:
+def try_matmul(launcher: Launcher, a: Operand, b: Operand, out: Operand) -> bool:
     """As `Target.matmul`, unless the shared tile would be faster."""
     if not lies_along_last(out):
         a, b, out = (x.grouped(0, 2, 1) for x in (b, a, out))
@@ -149,11 +149,11 @@ def try_matmul(plan: Launcher, a: Operand, b: Operand, out: Operand) -> bool:
     usable = (is_ready(x) or _is_worth_copying(x, reuse) for x, reuse in ((a, columns), (b, rows)))
     if not all(usable) or max(*out.shape, depth) > _LARGEST_EXTENT:
         return False
-    a, b = (x if is_ready(x) else _dense(plan, x, dtype) for x in (a, b))
+    a, b = (x if is_ready(x) else _dense(launcher, x, dtype) for x in (a, b))
     direct = _destination(out, dtype)
-    result, adds = direct or (plan.temporary(out.shape, dtype.compute), False)
+    result, adds = direct or (launcher.temporary(out.shape, dtype.compute), False)
     gemm = Gemm(dtype, (*out.shape, depth), tuple(map(_layout, (a, b, result))), adds)
-    plan.call(gemm, a, b, result, flops=2 * out.numel * depth)
+    launcher.call(gemm, a, b, result, flops=2 * out.numel * depth)
     if not direct:
-        copy(plan, result, out)
+        copy(launcher, result, out)
     return True

@@ -44,28 +44,32 @@ def _flat(x: Operand) -> Operand:
     return x.grouped(range(len(x.shape)))
 
 
-def _copied(plan: Launcher, x: Operand) -> Operand:
-    copy(plan, x, dense := plan.temporary(x.shape, x.dtype))
+def _copied(launcher: Launcher, x: Operand) -> Operand:
+    copy(launcher, x, dense := launcher.temporary(x.shape, x.dtype))
     return dense
 
 
-def _zeros_like(plan: Launcher, x: Operand) -> Operand:
-    fill(plan, zeros := plan.temporary(x.shape, x.dtype), 0)
+def _zeros_like(launcher: Launcher, x: Operand) -> Operand:
+    fill(launcher, zeros := launcher.temporary(x.shape, x.dtype), 0)
     return zeros
 
 
-def _contiguous(plan: Launcher, x: Operand) -> Operand:
-    return x if _flat(x).leaves[0].axes == (((x.numel, 1),),) else _copied(plan, x)
+def _contiguous(launcher: Launcher, x: Operand) -> Operand:
+    return x if _flat(x).leaves[0].axes == (((x.numel, 1),),) else _copied(launcher, x)
 
 
-def _call(plan: Launcher, network: Network, method: Any, reads: Operands, writes: Operands) -> None:
+def _call(
+    launcher: Launcher, network: Network, method: Any, reads: Operands, writes: Operands
+) -> None:
     stack = network.stack
-    fill(plan, lengths := plan.temporary((stack.batch,), int32), stack.steps)
-    inputs = {name: _contiguous(plan, x) for name, x in reads.items() if x} | {"lengths": lengths}
+    fill(launcher, lengths := launcher.temporary((stack.batch,), int32), stack.steps)
+    inputs = {name: _contiguous(launcher, x) for name, x in reads.items() if x} | {
+        "lengths": lengths
+    }
     operands = inputs | {name: x for name, x in writes.items() if x}
-    operands["work"] = plan.temporary((words_for(network.work_bytes),), int64)
+    operands["work"] = launcher.temporary((words_for(network.work_bytes),), int64)
     call = _Call(f"cudnn {method.__name__}", method, tuple(operands), len(inputs))
-    plan.call(call, *operands.values())
+    launcher.call(call, *operands.values())
 
 
 def _pieces(
@@ -84,33 +88,33 @@ def _pieces(
 
 
 @lowering()
-def lower_pack(plan: Launcher, *args: Any) -> None:
+def lower_pack(launcher: Launcher, *args: Any) -> None:
     """The parameters, as cuDNN's weight space."""
     *parameters, space, network = args
-    fill(plan, space, 0)
+    fill(launcher, space, 0)
     for rows, place in _pieces(network, parameters, space):
-        copy(plan, rows, place)
+        copy(launcher, rows, place)
 
 
 @lowering()
-def lower_forward(plan: Launcher, *args: Any) -> None:
+def lower_forward(launcher: Launcher, *args: Any) -> None:
     *operands, network = args
     named = list(zip(("x", "hx", "cx", "weights", "y", "hy", "cy", "reserve"), operands))
-    _call(plan, network, network.forward, dict(named[:4]), dict(named[4:]))
+    _call(launcher, network, network.forward, dict(named[:4]), dict(named[4:]))
 
 
 @lowering()
-def lower_backward(plan: Launcher, *args: Any) -> None:
+def lower_backward(launcher: Launcher, *args: Any) -> None:
     reads = dict(zip(("dy", "dhy", "dcy", "x", "hx", "cx", "weights", "y"), args))
     reserve, dx, dhx, dcx, *gradients, network = args[len(reads) :]
     y, weights = reads["y"], reads["weights"]
     if reads["dy"] is None:
-        reads["dy"] = _zeros_like(plan, y)
+        reads["dy"] = _zeros_like(launcher, y)
     # A copy, since a graph that is retained needs the reserve space again.
-    writes = {"dx": dx, "dhx": dhx, "dcx": dcx, "reserve": _copied(plan, reserve)}
+    writes = {"dx": dx, "dhx": dhx, "dcx": dcx, "reserve": _copied(launcher, reserve)}
     if any(gradients):
-        writes["dweights"] = _zeros_like(plan, weights)
-    _call(plan, network, network.backward, reads, writes)
+        writes["dweights"] = _zeros_like(launcher, weights)
+    _call(launcher, network, network.backward, reads, writes)
     if any(gradients):
         for rows, place in _pieces(network, gradients, writes["dweights"]):
-            copy(plan, place, rows)
+            copy(launcher, place, rows)

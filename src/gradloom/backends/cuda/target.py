@@ -13,6 +13,6 @@ class CudaTarget(GpuTarget):
     # A thread waits for each element's load in turn, so many short programs beat a few long ones.
     grain = 256
 
-    def matmul(self, plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
-        if not try_matmul(plan, a, b, out):
-            super().matmul(plan, a, b, out)
+    def matmul(self, launcher: Launcher, a: Operand, b: Operand, out: Operand) -> None:
+        if not try_matmul(launcher, a, b, out):
+            super().matmul(launcher, a, b, out)

@@ -115,7 +115,7 @@ def lies_along_last(x: Operand) -> bool:
     return inner <= outer
 
 
-def lower_matmul(plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
+def lower_matmul(launcher: Launcher, a: Operand, b: Operand, out: Operand) -> None:
     b = b.grouped(0, 2, 1)
     if not lies_along_last(out):
         a, b, out = b, a, out.grouped(0, 2, 1)
@@ -135,16 +135,18 @@ def lower_matmul(plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
     wanted = max(min(ENOUGH_PROGRAMS // programs(shape), depth // _SHORTEST_PART), 1)
     part_depth = min(round_up(ceil_div(depth, wanted), _DEEPEST_SLAB), _LONGEST_PART)
     parts = ceil_div(depth, part_depth)
-    result = out.grouped((), 0, 1, 2) if parts == 1 else plan.temporary((parts, *out.shape), dtype)
+    result = (
+        out.grouped((), 0, 1, 2) if parts == 1 else launcher.temporary((parts, *out.shape), dtype)
+    )
     arguments, products = ((a, b), result, part_depth), out.numel * depth
     if products <= _FEW_PRODUCTS or min(rows, columns) < _THIN:
-        grid = parts, batches, ceil_div(rows * columns, plan.target.lanes)
-        plan.launch(dot_products, grid, *arguments, flops=2 * products)
+        grid = parts, batches, ceil_div(rows * columns, launcher.target.lanes)
+        launcher.launch(dot_products, grid, *arguments, flops=2 * products)
     else:
-        target = plan.target if shape is _SMALL else plan.target.paired
+        target = launcher.target if shape is _SMALL else launcher.target.paired
         variant = shape, (lies_along_last(a), lies_along_last(b))
-        replace(plan, target=target).launch(
+        replace(launcher, target=target).launch(
             matmul, (parts, batches, *tiles(shape)), *arguments, *variant, flops=2 * products
         )
     if parts > 1:
-        lower_reduce(plan, result, out, "add", (0,))
+        lower_reduce(launcher, result, out, "add", (0,))

@@ -32,5 +32,5 @@ class GpuTarget(Target):
     def paired(self) -> Target:
         return self._wide
 
-    def matmul(self, plan: Launcher, a: Operand, b: Operand, out: Operand) -> None:
-        lower_matmul(plan, a, b, out)
+    def matmul(self, launcher: Launcher, a: Operand, b: Operand, out: Operand) -> None:
+        lower_matmul(launcher, a, b, out)

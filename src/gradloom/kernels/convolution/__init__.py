@@ -31,7 +31,7 @@ _FEW_PAIRS = 4
 
 @lowering(loads=[2], stores=[0])
 def lower_convolution(
-    plan: Launcher,
+    launcher: Launcher,
     source: Operand,
     weight: Operand,
     bias: Operand | None,
@@ -44,14 +44,14 @@ def lower_convolution(
     if bias is not None:
         out = out.storing(lambda total, term: total + term, bias)
     if not (out.numel and source.numel):
-        fill(plan, out, 0)
+        fill(launcher, out, 0)
         return
-    with sliceable(plan, out) if plan.target.is_gpu else nullcontext(out) as out:
-        _convolve(plan, source, weight, out, windows, groups, transposed)
+    with sliceable(launcher, out) if launcher.target.is_gpu else nullcontext(out) as out:
+        _convolve(launcher, source, weight, out, windows, groups, transposed)
 
 
 def _convolve(
-    plan: Launcher,
+    launcher: Launcher,
     source: Operand,
     weight: Operand,
     out: Operand,
@@ -62,44 +62,44 @@ def _convolve(
     source, out = _as_volumes(windows, source, out)
     weight = as_volume(weight).split(0, groups, weight.shape[0] // groups)
     if not transposed:
-        _correlate(plan, source, weight, out, forward_walks(windows, out.shape[2:]))
+        _correlate(launcher, source, weight, out, forward_walks(windows, out.shape[2:]))
         return
     phases = list(transposed_walks(windows, out.shape[2:]))
     reached = [walks for walks in phases if all(walk.taps for walk in walks)]
     result = out
     if len(reached) < len(phases):
-        fill(plan, result := plan.temporary(out.shape, out.dtype.compute), 0)
+        fill(launcher, result := launcher.temporary(out.shape, out.dtype.compute), 0)
     for walks in reached:
-        _correlate(plan, source, weight.grouped(0, 2, 1, 3, 4, 5), result, walks)
+        _correlate(launcher, source, weight.grouped(0, 2, 1, 3, 4, 5), result, walks)
     if result is not out:
-        copy(plan, result, out)
+        copy(launcher, result, out)
 
 
 @lowering(stores=[0])
 def lower_weight_gradient(
-    plan: Launcher, x: Operand, y: Operand, out: Operand, windows: Windows, groups: int
+    launcher: Launcher, x: Operand, y: Operand, out: Operand, windows: Windows, groups: int
 ) -> None:
     if not (x.numel and y.numel):
-        fill(plan, out, 0)
+        fill(launcher, out, 0)
         return
     x, y = _as_volumes(windows, x, y)
     walks = forward_walks(windows, y.shape[2:])
-    method = _method(plan, x, walks, out.shape[0] // groups, out.shape[1])
-    with sliceable(plan, out) if plan.target.is_gpu else nullcontext(out) as out:
-        method.weight_gradient(plan, x, y, as_volume(out), walks, groups)
+    method = _method(launcher, x, walks, out.shape[0] // groups, out.shape[1])
+    with sliceable(launcher, out) if launcher.target.is_gpu else nullcontext(out) as out:
+        method.weight_gradient(launcher, x, y, as_volume(out), walks, groups)
 
 
-def _correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
+def _correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
     """`weight` is `[groups, outputs, inputs, taps...]`."""
-    _method(plan, x, walks, *weight.shape[1:3]).correlate(plan, x, weight, out, walks)
+    _method(launcher, x, walks, *weight.shape[1:3]).correlate(launcher, x, weight, out, walks)
 
 
-def _method(plan: Launcher, x: Operand, walks: Walks, outputs: int, inputs: int) -> ModuleType:
-    if plan.target.is_gpu:
+def _method(launcher: Launcher, x: Operand, walks: Walks, outputs: int, inputs: int) -> ModuleType:
+    if launcher.target.is_gpu:
         return products
-    if outputs * inputs <= _FEW_PAIRS or not unfolded.fits(plan.target, walks, x.dtype):
+    if outputs * inputs <= _FEW_PAIRS or not unfolded.fits(launcher.target, walks, x.dtype):
         return depthwise
-    return winograd if winograd.suits(plan.target, x, walks, min(outputs, inputs)) else unfolded
+    return winograd if winograd.suits(launcher.target, x, walks, min(outputs, inputs)) else unfolded
 
 
 def _as_volumes(windows: Windows, a: Operand, b: Operand) -> tuple[Operand, Operand]:

@@ -195,22 +195,24 @@ def _blocks(target: Target, x: Operand, walks: Walks) -> tuple[tuple[int, ...], 
     return (down, across), (tuple(rows), tuple(columns))
 
 
-def correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
+def correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
     walks = tuple(walk.ascending for walk in walks)
-    blocks, cuts = _blocks(plan.target, x, walks)
+    blocks, cuts = _blocks(launcher.target, x, walks)
     grid = x.shape[0], *weight.shape[:2], walks[0].count, *blocks
     flops = 2 * prod((x.shape[0], *weight.shape[:3], *(walk.count * walk.taps for walk in walks)))
     arguments = x, weight, out, as_arguments(walks), cuts
-    plan.launch(depthwise, grid, *arguments, cycles=flops // 8 + out.cycles, flops=flops)
+    launcher.launch(depthwise, grid, *arguments, cycles=flops // 8 + out.cycles, flops=flops)
 
 
 def weight_gradient(
-    plan: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
+    launcher: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
 ) -> None:
-    (blocks, cuts), outputs = _blocks(plan.target, x, walks), out.shape[0] // groups
+    (blocks, cuts), outputs = _blocks(launcher.target, x, walks), out.shape[0] // groups
     images, planes, flops = y.shape[0], y.shape[2], 2 * y.numel * prod(out.shape[1:])
     shape = images, planes, *blocks, groups, outputs, *out.shape[1:]
-    sums = plan.temporary(shape, x.dtype.compute)
+    sums = launcher.temporary(shape, x.dtype.compute)
     grid, arguments = (images, groups, outputs, planes, *blocks), (as_arguments(walks), cuts)
-    plan.launch(depthwise_gradient, grid, x, y, sums, *arguments, cycles=flops // 8, flops=flops)
-    lower_reduce(plan, sums.grouped(range(4), (4, 5), 6, 7, 8, 9), out, "add", (0,))
+    launcher.launch(
+        depthwise_gradient, grid, x, y, sums, *arguments, cycles=flops // 8, flops=flops
+    )
+    lower_reduce(launcher, sums.grouped(range(4), (4, 5), 6, 7, 8, 9), out, "add", (0,))

@@ -82,9 +82,11 @@ def share(k: Program, part: Value, parts: Value, count: Value) -> Sequence[Value
     return [k.value(count * edge // parts) for edge in (part, part + 1)]
 
 
-def store_gradient(plan: Launcher, sums: Operand, out: Operand) -> None:
+def store_gradient(launcher: Launcher, sums: Operand, out: Operand) -> None:
     """Add up `[parts, groups, inputs, taps..., outputs]`, and turn it to the weight's layout."""
     total = sums.select(0, 0)
     if sums.shape[0] > 1:
-        lower_reduce(plan, sums, total := plan.temporary(total.shape, sums.dtype), "add", (0,))
-    copy(plan, total.grouped((0, 5), 1, 2, 3, 4), out)
+        lower_reduce(
+            launcher, sums, total := launcher.temporary(total.shape, sums.dtype), "add", (0,)
+        )
+    copy(launcher, total.grouped((0, 5), 1, 2, 3, 4), out)

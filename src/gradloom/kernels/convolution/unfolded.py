@@ -210,23 +210,23 @@ def _cut(target: Target, x: Operand, walks: Walks, columns: int, unit: int) -> t
     return strips, room // strips.pitch
 
 
-def _ordered(plan: Launcher, weight: Operand, chunk: int) -> Operand:
+def _ordered(launcher: Launcher, weight: Operand, chunk: int) -> Operand:
     """In the compute type, with each chunk of input channels in the order of the ring's rows."""
     (groups, outputs, inputs), taps = weight.shape[:3], prod(weight.shape[3:])
     if taps == 1 and weight.dtype is weight.dtype.compute and weight.strides[2] <= 1:
         return weight.grouped(0, 1, range(2, 6))
-    ordered = plan.temporary((groups, outputs, inputs * taps), weight.dtype.compute)
+    ordered = launcher.temporary((groups, outputs, inputs * taps), weight.dtype.compute)
     whole, rest = divmod(inputs, chunk)
     for start, count, size in (0, whole, chunk), (inputs - rest, 1, rest):
         if size:
             part = weight.narrow(2, start, count * size).split(2, count, size)
             to = ordered.narrow(2, start * taps, count * size * taps)
-            copy(plan, part.grouped(0, 1, (2, 5, 4, 6, 3)), to)
+            copy(launcher, part.grouped(0, 1, (2, 5, 4, 6, 3)), to)
     return ordered
 
 
-def correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
-    target, down, weight = plan.target, walks[1], taps_of(weight, walks)
+def correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
+    target, down, weight = launcher.target, walks[1], taps_of(weight, walks)
     groups, outputs, inputs = weight.shape[:3]
     columns = _COLUMNS // 2 if weight.numel // groups <= _FEW_WEIGHTS else _COLUMNS
     strips, room = _cut(target, x, walks, columns, target.panel)
@@ -237,16 +237,16 @@ def correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: 
     wanted = ceil_div(wanted, ceil_div(outputs, block))
     height = even_size(down.count, min(rows // block, max(down.count // wanted, 4)))
     grid = groups, strips.number, ceil_div(down.count, height), ceil_div(outputs, block)
-    operands = x, _ordered(plan, weight, chunk), out, as_arguments(walks, _UNROLLED_TAPS)
+    operands = x, _ordered(launcher, weight, chunk), out, as_arguments(walks, _UNROLLED_TAPS)
     cuts = tuple(strips), _Ring.motion(walks), (height, chunk, block)
     flops = 2 * weight.numel * strips.total * down.count * strips.length
-    plan.launch(convolve, grid, *operands, *cuts, flops=flops)
+    launcher.launch(convolve, grid, *operands, *cuts, flops=flops)
 
 
 def weight_gradient(
-    plan: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
+    launcher: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
 ) -> None:
-    target, down, capacity = plan.target, walks[1], _sums_size(plan.target, x.dtype)
+    target, down, capacity = launcher.target, walks[1], _sums_size(launcher.target, x.dtype)
     outputs, inputs, taps = out.shape[0] // groups, out.shape[1], _taps(walks)
     strips, room = _cut(target, x, walks, min(_COLUMNS, capacity // target.panel // 4), 1)
     widest = min(capacity // max(strips.pitch, taps), _GRADIENT_OUTPUTS)
@@ -256,9 +256,9 @@ def weight_gradient(
     wanted = max(GRADIENT_PROGRAMS // prod(grid), 1)
     height = even_size(down.count, max(down.count // ceil_div(wanted, strips.number), 8))
     parts = min(wanted, strips.number * ceil_div(down.count, height))
-    sums = plan.temporary((parts, groups, *out.shape[1:], outputs), x.dtype.compute)
+    sums = launcher.temporary((parts, groups, *out.shape[1:], outputs), x.dtype.compute)
     operands = x, y.grouped(0, 2, 3, 4, 1), sums, as_arguments(walks, _UNROLLED_TAPS)
     cuts = tuple(strips), _Ring.motion(walks), (height, chunk, block)
     flops = 2 * y.numel * inputs * taps
-    plan.launch(convolve_gradient, (parts, *grid), *operands, *cuts, flops=flops)
-    store_gradient(plan, sums, out)
+    launcher.launch(convolve_gradient, (parts, *grid), *operands, *cuts, flops=flops)
+    store_gradient(launcher, sums, out)

@@ -236,27 +236,29 @@ def _cut(target: Target, x: Operand, walks: Walks, unit: int) -> tuple[Strips, A
     return strips, (down, *(walk.ascending.start for walk in walks[1:]))
 
 
-def correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
-    target, (groups, outputs, inputs) = plan.target, weight.shape[:3]
-    spaced = plan.temporary((groups, _POINTS, outputs * inputs + _GAP), float32)
+def correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
+    target, (groups, outputs, inputs) = launcher.target, weight.shape[:3]
+    spaced = launcher.temporary((groups, _POINTS, outputs * inputs + _GAP), float32)
     points = spaced.narrow(2, 0, outputs * inputs).split(2, outputs, inputs)
     grid = groups, ceil_div(outputs, _WEIGHT_ROWS)
-    plan.launch(transform_weights, grid, weight, points, walks[1].spacing < 0, cycles=weight.numel)
+    launcher.launch(
+        transform_weights, grid, weight, points, walks[1].spacing < 0, cycles=weight.numel
+    )
     strips, geometry = _cut(target, x, walks, target.panel)
     room = _POINT_SIZE // strips.pitch
     wanted = ceil_div(2 * target.parallelism, groups * strips.number)
     block = even_size(inputs, room), even_size(outputs, min(room, max(outputs // wanted, 64)))
     flops = 2 * points.numel * strips.total * strips.length
     arguments = x, points, out, tuple(strips), geometry, block
-    plan.launch(
+    launcher.launch(
         winograd, (groups, ceil_div(outputs, block[1]), strips.number), *arguments, flops=flops
     )
 
 
 def weight_gradient(
-    plan: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
+    launcher: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
 ) -> None:
-    target, outputs, inputs = plan.target, out.shape[0] // groups, out.shape[1]
+    target, outputs, inputs = launcher.target, out.shape[0] // groups, out.shape[1]
     strips, geometry = _cut(target, x, walks, 1)
     widest = _GRADIENT_CHANNELS // target.panel * target.panel
     block = (
@@ -265,8 +267,8 @@ def weight_gradient(
     )
     grid = groups, ceil_div(inputs, block[0]), ceil_div(outputs, block[1])
     parts = min(max(GRADIENT_PROGRAMS // prod(grid), 1), strips.number)
-    sums = plan.temporary((parts, groups, *out.shape[1:], outputs), float32)
+    sums = launcher.temporary((parts, groups, *out.shape[1:], outputs), float32)
     flops = 2 * _POINTS * out.shape[0] * inputs * strips.total * strips.length
     arguments = x, y.grouped(0, (2, 3), 4, 1), sums, tuple(strips), geometry, block
-    plan.launch(winograd_gradient, (parts, *grid), *arguments, flops=flops)
-    store_gradient(plan, sums, out)
+    launcher.launch(winograd_gradient, (parts, *grid), *arguments, flops=flops)
+    store_gradient(launcher, sums, out)

@@ -61,7 +61,7 @@ def weigh(
 class _Block:
     """`count` queries from `first`, and the `seen` keys that any of them sees."""
 
-    plan: Launcher
+    launcher: Launcher
     heads: int
     first: int
     count: int
@@ -82,9 +82,9 @@ class _Block:
         return x.narrow(1, 0, self.seen).repeated(1, self.heads // x.shape[0]).grouped((0, 1), 2, 3)
 
     def products(self, queries: Operand, keys: Operand) -> Operand:
-        out = self.plan.temporary(self.shape, queries.dtype.compute)
+        out = self.launcher.temporary(self.shape, queries.dtype.compute)
         factors = self.queries(queries), self.keys(keys).grouped(0, 2, 1)
-        lower_matmul(self.plan, *factors, None, out.as_sink())
+        lower_matmul(self.launcher, *factors, None, out.as_sink())
         return out
 
     def scores(self, inputs: tuple[Any, ...], scale: float, causal: bool) -> Operand:
@@ -96,7 +96,7 @@ class _Block:
                 lambda a, m: where(m, a, -inf) if hides else a + m, x.dtype, x, self.pairs(mask)
             )
         if causal:
-            ahead = self.plan.positions(self.shape, (0, -1, 1), -self.first)
+            ahead = self.launcher.positions(self.shape, (0, -1, 1), -self.first)
             x = combined(lambda a, by: where(cast(by, int32) > 0, -inf, a), x.dtype, x, ahead)
         return x
 
@@ -109,16 +109,16 @@ def _scaling(out: Operand, scale: float) -> Operand:
     return out.storing(lambda value: value * literal(scale, out.dtype.compute))
 
 
-def _blocks(plan: Launcher, query: Operand, key: Operand, causal: bool) -> Iterator[_Block]:
+def _blocks(launcher: Launcher, query: Operand, key: Operand, causal: bool) -> Iterator[_Block]:
     (heads, queries, _), keys = query.shape, key.shape[1]
     height = max(_BLOCK_SCORES // (heads * keys) // _SHORTEST_BLOCK, 1) * _SHORTEST_BLOCK
     for first in range(0, queries, height):
         count = min(height, queries - first)
-        yield _Block(plan, heads, first, count, min(first + count, keys) if causal else keys)
+        yield _Block(launcher, heads, first, count, min(first + count, keys) if causal else keys)
 
 
 def attend(
-    plan: Launcher,
+    launcher: Launcher,
     inputs: tuple[Any, ...],
     out: Operand,
     statistics: Operand | None,
@@ -126,45 +126,47 @@ def attend(
     causal: bool,
 ) -> None:
     query, key, value, _, keep = inputs
-    for block in _blocks(plan, query, key, causal):
-        weights = plan.temporary(block.shape, value.dtype)
+    for block in _blocks(launcher, query, key, causal):
+        weights = launcher.temporary(block.shape, value.dtype)
         saved = [statistics and block.queries(statistics.select(1, n)) for n in range(2)]
         scores = block.scores(inputs, scale, causal)
-        rows, walk, operands = as_rows(plan, 2, scores, keep and block.pairs(keep), weights, *saved)
+        rows, walk, operands = as_rows(
+            launcher, 2, scores, keep and block.pairs(keep), weights, *saved
+        )
         rows.launch(weigh, grid_of(operands[0], walk), walk, *operands)
-        lower_matmul(plan, weights, block.keys(value), None, block.queries(out))
+        lower_matmul(launcher, weights, block.keys(value), None, block.queries(out))
 
 
 class _KeyGradient:
     """Sums `left.T @ right` over blocks, and over the query heads that share a key head."""
 
-    def __init__(self, plan: Launcher, out: Operand, blocks: list[_Block]) -> None:
-        self.plan, self.out, self.totals = plan, out, None
+    def __init__(self, launcher: Launcher, out: Operand, blocks: list[_Block]) -> None:
+        self.launcher, self.out, self.totals = launcher, out, None
         if len(blocks) > 1 or blocks[0].seen < out.shape[1]:
-            self.totals = plan.temporary(out.shape, out.dtype.compute)
-            fill(plan, self.totals, 0)
+            self.totals = launcher.temporary(out.shape, out.dtype.compute)
+            fill(launcher, self.totals, 0)
 
     def add(self, left: Operand, right: Operand) -> None:
         heads = self.out.shape[0]
         left, right = (x.split(0, heads, x.shape[0] // heads) for x in (left, right))
         so_far = self.totals and self.totals.narrow(1, 0, left.shape[3])
         factors = left.grouped(0, 3, (1, 2)), right.grouped(0, (1, 2), 3)
-        lower_matmul(self.plan, *factors, so_far, so_far or self.out)
+        lower_matmul(self.launcher, *factors, so_far, so_far or self.out)
 
     def finish(self) -> None:
         if self.totals is not None:
-            copy(self.plan, self.totals, self.out)
+            copy(self.launcher, self.totals, self.out)
 
 
-def _row_means(plan: Launcher, out: Operand, d_out: Operand, dtype: DType) -> Operand:
+def _row_means(launcher: Launcher, out: Operand, d_out: Operand, dtype: DType) -> Operand:
     """For each query, the mean of its weights' gradients under its weights."""
-    means = plan.temporary(out.shape[:2], dtype)
-    lower_reduce(plan, combined(lambda a, b: a * b, dtype, out, d_out), means, "add", (2,))
+    means = launcher.temporary(out.shape[:2], dtype)
+    lower_reduce(launcher, combined(lambda a, b: a * b, dtype, out, d_out), means, "add", (2,))
     return means
 
 
 def attend_backward(
-    plan: Launcher,
+    launcher: Launcher,
     inputs: tuple[Any, ...],
     results: tuple[Operand, ...],
     gradients: tuple[Operand | None, ...],
@@ -173,19 +175,19 @@ def attend_backward(
 ) -> None:
     (query, key, value, _, keep), (out, statistics, d_out) = inputs, results
     d_query, d_key, d_value, d_mask = gradients
-    blocks = list(_blocks(plan, query, key, causal))
-    means = (d_query or d_key or d_mask) and _row_means(plan, out, d_out, query.dtype.compute)
-    key_sums = _KeyGradient(plan, _scaling(d_key, scale), blocks) if d_key else None
-    value_sums = _KeyGradient(plan, d_value, blocks) if d_value else None
+    blocks = list(_blocks(launcher, query, key, causal))
+    means = (d_query or d_key or d_mask) and _row_means(launcher, out, d_out, query.dtype.compute)
+    key_sums = _KeyGradient(launcher, _scaling(d_key, scale), blocks) if d_key else None
+    value_sums = _KeyGradient(launcher, d_value, blocks) if d_value else None
     for block in blocks:
-        each = Pass(plan, block.shape)
+        each = Pass(launcher, block.shape)
         shift, reciprocal, mean = (
             x and each.load(block.queries(x).repeated(2, block.seen))
             for x in (statistics.select(1, 0), statistics.select(1, 1), means)
         )
         weight = exp(each.load(block.scores(inputs, scale, causal)) - shift) * reciprocal
         kept = 1 if keep is None else each.load(block.pairs(keep))
-        weights, d_scores = (plan.temporary(block.shape, query.dtype) for _ in range(2))
+        weights, d_scores = (launcher.temporary(block.shape, query.dtype) for _ in range(2))
         if value_sums:
             each.store(weights, weight * kept)
         if means:
@@ -195,7 +197,7 @@ def attend_backward(
         each.launch()
         if d_query:
             lower_matmul(
-                plan, d_scores, block.keys(key), None, _scaling(block.queries(d_query), scale)
+                launcher, d_scores, block.keys(key), None, _scaling(block.queries(d_query), scale)
             )
         if key_sums:
             key_sums.add(d_scores, block.queries(query))

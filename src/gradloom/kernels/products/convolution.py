@@ -10,7 +10,7 @@ from gradloom.kernels.pointwise import copy, fill
 from gradloom.kernels.windows import Walks, taps_of
 
 
-def _padded(plan: Launcher, x: Operand, walks: Walks) -> tuple[Operand, list[int]]:
+def _padded(launcher: Launcher, x: Operand, walks: Walks) -> tuple[Operand, list[int]]:
     """`x` with zeros wherever the walks leave it, and where each of its axes now starts."""
     before, sizes = [], []
     for walk, size in zip(walks, x.shape[2:]):
@@ -19,17 +19,17 @@ def _padded(plan: Launcher, x: Operand, walks: Walks) -> tuple[Operand, list[int
         sizes.append(before[-1] + max(max(ends) + 1, size))
     if tuple(sizes) == x.shape[2:]:
         return x, before
-    fill(plan, padded := plan.temporary((*x.shape[:2], *sizes), x.dtype), 0)
+    fill(launcher, padded := launcher.temporary((*x.shape[:2], *sizes), x.dtype), 0)
     inside = padded
     for axis, start in enumerate(before, 2):
         inside = inside.narrow(axis, start, x.shape[axis])
-    copy(plan, x, inside)
+    copy(launcher, x, inside)
     return padded, before
 
 
-def _unfolded(plan: Launcher, x: Operand, walks: Walks, groups: int) -> Operand:
+def _unfolded(launcher: Launcher, x: Operand, walks: Walks, groups: int) -> Operand:
     """`[group, input and tap, image and window]`."""
-    x, before = _padded(plan, x, walks)
+    x, before = _padded(launcher, x, walks)
     ((buffer, offset, (images, channels, *space)),) = x.leaves
     taps, windows = [], []
     for walk, start, ((_, stride),) in zip(walks, before, space):
@@ -46,16 +46,18 @@ def _by_group(y: Operand, groups: int) -> Operand:
     return y.split(1, groups, y.shape[1] // groups).grouped(1, 2, (0, 3, 4, 5))
 
 
-def correlate(plan: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
+def correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
     groups, factors = weight.shape[0], taps_of(weight, walks).grouped(0, 1, range(2, 6))
     for axis, walk in enumerate(walks, 2):
         out = out.narrow(axis, walk.first, walk.count, walk.step)
-    lower_matmul(plan, factors, _unfolded(plan, x, walks, groups), None, _by_group(out, groups))
+    lower_matmul(
+        launcher, factors, _unfolded(launcher, x, walks, groups), None, _by_group(out, groups)
+    )
 
 
 def weight_gradient(
-    plan: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
+    launcher: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
 ) -> None:
-    unfolded = _unfolded(plan, x, walks, groups).grouped(0, 2, 1)
+    unfolded = _unfolded(launcher, x, walks, groups).grouped(0, 2, 1)
     out = out.split(0, groups, out.shape[0] // groups).grouped(0, 1, range(2, 6))
-    lower_matmul(plan, _by_group(y, groups), unfolded, None, out)
+    lower_matmul(launcher, _by_group(y, groups), unfolded, None, out)

@@ -22,23 +22,23 @@ def _parts(x: Operand | None, hidden: int) -> list[Operand]:
     return [x.narrow(1, start, hidden) for start in range(0, x.shape[1], hidden)] if x else []
 
 
-def _widened(plan: Launcher, weight: Operand) -> Operand:
+def _widened(launcher: Launcher, weight: Operand) -> Operand:
     if weight.dtype is weight.dtype.compute:
         return weight
-    copy(plan, weight, wide := plan.temporary(weight.shape, weight.dtype.compute))
+    copy(launcher, weight, wide := launcher.temporary(weight.shape, weight.dtype.compute))
     return wide
 
 
 def _unless_padding(step: Pass, lengths: Operand | None, time: int) -> Callable[..., Any]:
     if lengths is None:
         return lambda within, past: within
-    now = step.load(step.plan.positions(step.shape, (0, 0), time))
+    now = step.load(step.launcher.positions(step.shape, (0, 0), time))
     is_within = now < step.load(lengths.repeated(1, step.shape[1]))
     return lambda within, past: where(is_within, within, past)
 
 
 def recur(
-    plan: Launcher,
+    launcher: Launcher,
     weight: Operand,
     projected: Operand,
     bias: Operand | None,
@@ -50,13 +50,15 @@ def recur(
 ) -> None:
     (steps, batch, width), hidden = projected.shape, weight.shape[1]
     matrix, recalled = (
-        _widened(plan, weight).grouped(1, 0),
-        plan.temporary((batch, width), states[0].dtype),
+        _widened(launcher, weight).grouped(1, 0),
+        launcher.temporary((batch, width), states[0].dtype),
     )
     for time in reversed(range(steps)) if reverse else range(steps):
         old, new = time + reverse, time + 1 - reverse
-        lower_matmul(plan, states[0].select(0, old).as_source(), matrix, None, recalled.as_sink())
-        step = Pass(plan, (batch, hidden))
+        lower_matmul(
+            launcher, states[0].select(0, old).as_source(), matrix, None, recalled.as_sink()
+        )
+        step = Pass(launcher, (batch, hidden))
         x, r, biases = (
             [*map(step.load, _parts(each, hidden))]
             for each in (projected.select(0, time), recalled, bias and bias.repeated(0, batch))
@@ -72,7 +74,7 @@ def recur(
 
 
 def recur_backward(
-    plan: Launcher,
+    launcher: Launcher,
     weight: Operand,
     d_out: Operand | None,
     lengths: Operand | None,
@@ -84,14 +86,17 @@ def recur_backward(
     cell: Cell,
 ) -> None:
     steps, (batch, hidden) = d_projections[0].shape[0], carried[0].shape
-    matrix, returned = _widened(plan, weight), plan.temporary((batch, hidden), carried[0].dtype)
+    matrix, returned = (
+        _widened(launcher, weight),
+        launcher.temporary((batch, hidden), carried[0].dtype),
+    )
     for number, time in enumerate(range(steps) if reverse else reversed(range(steps))):
         old, new = time + reverse, time + 1 - reverse
-        step = Pass(plan, (batch, hidden))
+        step = Pass(launcher, (batch, hidden))
         d_after = [step.load(each) for each in carried]
         if number:
             d_later = d_projections[-1].select(0, new - reverse).as_source()
-            lower_matmul(plan, d_later, matrix, None, returned.as_sink())
+            lower_matmul(launcher, d_later, matrix, None, returned.as_sink())
             d_after[0] += step.load(returned)
         if d_out is not None:
             d_after[0] += step.load(d_out.select(0, time))
