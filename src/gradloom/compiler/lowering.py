@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from gradloom.backends import backends
 from gradloom.compiler.rules import whole
-from gradloom.compiler.templates import Placeholder, Template, remembered
+from gradloom.compiler.templates import Placeholder, StepTemplate, remembered
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import position
 from gradloom.graph.nodes import Buffer
 from gradloom.kernels.host import lower_transfer
 from gradloom.kernels.launch import Launch, Launcher, Unsupported
-from gradloom.kernels.operand import Leaf, Operand
+from gradloom.kernels.operand import Operand, StridedView
 from gradloom.kernels.pointwise import copy, lower_map
 from gradloom.kernels.target import Target
 
@@ -29,17 +29,17 @@ class Lowered(NamedTuple):
     fallbacks: list[tuple[Device, str]]
 
 
-def lowered(template: Template, label: str) -> Lowered:
+def lowered(template: StepTemplate, label: str) -> Lowered:
     target = backends[template.outline.device].target
     return _remembered(template, label, target, target.parallelism)
 
 
 @remembered
-def _remembered(template: Template, label: str, target: Target, parallelism: int) -> Lowered:
+def _remembered(template: StepTemplate, label: str, target: Target, parallelism: int) -> Lowered:
     return lower(template, label, target)
 
 
-def lower(template: Template, label: str, target: Target) -> Lowered:
+def lower(template: StepTemplate, label: str, target: Target) -> Lowered:
     device, fallbacks = template.outline.device, []
     launcher = Launcher(device, target, label, [])
     try:
@@ -62,16 +62,16 @@ def lower(template: Template, label: str, target: Target) -> Lowered:
     return Lowered(launcher.launches, list(temporaries), indices, offsets, fallbacks)
 
 
-def _stretches(template: Template) -> dict[Buffer, tuple[int, int]]:
+def _stretches(template: StepTemplate) -> dict[Buffer, tuple[int, int]]:
     """The elements that it reaches in each buffer. A replay's input may have no others."""
     ends: defaultdict[Buffer, list[int]] = defaultdict(list)
-    for operand, leaf in ((each, leaf) for each in template.operands for leaf in each.all_leaves):
-        if leaf.buffer.dtype is not position:
-            ends[leaf.buffer] += [leaf.offset + end * bool(operand.numel) for end in leaf.reach]
+    for operand, view in ((each, view) for each in template.operands for view in each.all_views):
+        if view.buffer.dtype is not position:
+            ends[view.buffer] += [view.offset + end * bool(operand.numel) for end in view.reach]
     return {buffer: (min(own), max(own)) for buffer, own in ends.items()}
 
 
-def _lower_on_host(launcher: Launcher, template: Template) -> None:
+def _lower_on_host(launcher: Launcher, template: StepTemplate) -> None:
     stretches = _stretches(template)
     twins = {b: Buffer(CPU, b.dtype, high - low) for b, (low, high) in stretches.items()}
 
@@ -79,8 +79,12 @@ def _lower_on_host(launcher: Launcher, template: Template) -> None:
         stretch = Operand.source(whole(source)).narrow(0, start, out.size)
         lower_transfer(launcher, stretch, Operand.sink(whole(out)))
 
-    def moved(leaf: Leaf, to: Buffer | None) -> Leaf:
-        return leaf if to is None else Leaf(to, leaf.offset - stretches[leaf.buffer][0], leaf.axes)
+    def moved(view: StridedView, to: Buffer | None) -> StridedView:
+        return (
+            view
+            if to is None
+            else StridedView(to, view.offset - stretches[view.buffer][0], view.axes)
+        )
 
     loaded: list[Any] = [template.buffers[index] for index in template.outline.loads]
     for buffer, twin in twins.items():
@@ -88,7 +92,7 @@ def _lower_on_host(launcher: Launcher, template: Template) -> None:
         if template.op is not lower_map or buffer in loaded:
             transfer(buffer, stretches[buffer][0], twin)
     operands = [
-        each and each.mapped(each.shape, lambda leaf: moved(leaf, twins.get(leaf.buffer)))
+        each and each.mapped(each.shape, lambda view: moved(view, twins.get(view.buffer)))
         for each in (*template.sources, *template.sinks)
     ]
     on_host = Launcher(CPU, backends[CPU].target, launcher.label, launcher.launches)

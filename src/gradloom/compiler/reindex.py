@@ -6,12 +6,12 @@ from functools import lru_cache
 from itertools import chain
 
 from gradloom.graph.spec import Runs, Shape, coalesce, regroup
-from gradloom.kernels.operand import Axes, Leaf, Operand
+from gradloom.kernels.operand import Axes, Operand, StridedView
 
 
-def _covers(leaf: Leaf) -> bool:
-    """Whether `leaf` reaches each element of its buffer exactly once."""
-    return leaf.offset == 0 and _in_memory_order(leaf.axes) == ((leaf.buffer.size, 1),)
+def _covers(view: StridedView) -> bool:
+    """Whether `view` reaches each element of its buffer exactly once."""
+    return view.offset == 0 and _in_memory_order(view.axes) == ((view.buffer.size, 1),)
 
 
 @lru_cache(maxsize=2048)
@@ -20,7 +20,7 @@ def _in_memory_order(axes: Axes) -> Runs:
 
 
 def _by_offset(axes: Axes, cover: Axes) -> Runs | None:
-    """A leaf's elements, in the order in which `cover` has their counterparts in its buffer."""
+    """A view's elements, in the order in which `cover` has their counterparts in its buffer."""
     pieces: list[tuple[int, Runs]] = []
     for own, covering in zip(axes, cover):
         parts = regroup(own, tuple(size for size, _ in covering))
@@ -30,8 +30,8 @@ def _by_offset(axes: Axes, cover: Axes) -> Runs | None:
     return coalesce(chain(*(part for _, part in sorted(pieces, key=lambda piece: -piece[0]))))
 
 
-def _through(runs: Runs, start: int, view: Axes) -> tuple[int, Axes] | None:
-    """From `start`, `view` holds positions along `runs`; this is the offset and axes of those.
+def _through(runs: Runs, start: int, seen_as: Axes) -> tuple[int, Axes] | None:
+    """From `start`, `seen_as` holds positions along `runs`; this is the offset and axes of those.
 
     A position is a number with one digit for each run. Strides add up only while no digit carries.
     """
@@ -50,7 +50,7 @@ def _through(runs: Runs, start: int, view: Axes) -> tuple[int, Axes] | None:
 
     highest, axes = digits(start), []
     offset = distance(highest)
-    for axis in view:
+    for axis in seen_as:
         mapped = []
         for count, step in reversed(axis):
             while count > 1:
@@ -69,32 +69,38 @@ def _through(runs: Runs, start: int, view: Axes) -> tuple[int, Axes] | None:
     return offset, tuple(axes)
 
 
-def reindexed(operand: Operand, cover: Leaf, view: Leaf, shape: Shape) -> Operand | None:
-    """`operand` over `shape`, such that its leaf `cover` becomes `view` of the same buffer.
+def reindexed(
+    operand: Operand, cover: StridedView, seen_as: StridedView, shape: Shape
+) -> Operand | None:
+    """`operand` over `shape`, such that its view `cover` becomes `seen_as` of the same buffer.
 
     None where strides cannot express that, or where lanes along the last axis would have to gather.
     """
-    if cover == view and operand.shape == shape:
+    if cover == seen_as and operand.shape == shape:
         return operand
     if not _covers(cover) or 0 in shape:
         return None
     moved = []
-    for buffer, offset, axes in operand.all_leaves:
-        if (found := _carried(axes, cover.axes, view.offset, view.axes)) is None:
+    for buffer, offset, axes in operand.all_views:
+        if (found := _carried(axes, cover.axes, seen_as.offset, seen_as.axes)) is None:
             return None
-        moved.append(Leaf(buffer, offset + found[0], found[1]))
+        moved.append(StridedView(buffer, offset + found[0], found[1]))
     count = len(operand.targets)
-    targets, leaves = tuple(moved[:count]), tuple(moved[count:])
-    return Operand(shape, operand.dtype, leaves, operand.formulas, targets)
+    targets, views = tuple(moved[:count]), tuple(moved[count:])
+    return Operand(shape, operand.dtype, views, operand.formulas, targets)
 
 
 @lru_cache(maxsize=2048)
-def _carried(axes: Axes, cover: Axes, start: int, view: Axes) -> tuple[int, Axes] | None:
-    """What a leaf's offset gains, and its new axes."""
+def _carried(axes: Axes, cover: Axes, start: int, seen_as: Axes) -> tuple[int, Axes] | None:
+    """What a view's offset gains, and its new axes."""
     runs = _by_offset(axes, cover)
-    found = _through(runs, start, view) if runs else None
-    return None if not found or (view and len(found[1][-1]) > len(view[-1])) else found
+    found = _through(runs, start, seen_as) if runs else None
+    return None if not found or (seen_as and len(found[1][-1]) > len(seen_as[-1])) else found
 
 
-def reindexed_one_to_one(operand: Operand, cover: Leaf, view: Leaf, shape: Shape) -> Operand | None:
-    return reindexed(operand, cover, view, shape) if _covers(view) and _covers(cover) else None
+def reindexed_one_to_one(
+    operand: Operand, cover: StridedView, seen_as: StridedView, shape: Shape
+) -> Operand | None:
+    return (
+        reindexed(operand, cover, seen_as, shape) if _covers(seen_as) and _covers(cover) else None
+    )

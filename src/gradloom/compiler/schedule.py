@@ -16,7 +16,7 @@ from gradloom.compiler.fuse import fuse
 from gradloom.compiler.memory import with_safe_updates
 from gradloom.compiler.placement import in_few_splits
 from gradloom.compiler.steps import Graph, Step
-from gradloom.compiler.templates import Template
+from gradloom.compiler.templates import StepTemplate
 
 
 class Schedule(NamedTuple):
@@ -32,7 +32,7 @@ class Schedule(NamedTuple):
     roots: dict[int, int]
 
 
-def scheduled(graph: Graph, outputs: Sequence[int]) -> tuple[Schedule, list[Template]]:
+def scheduled(graph: Graph, outputs: Sequence[int]) -> tuple[Schedule, list[StepTemplate]]:
     constants = [n for n, buffer in enumerate(graph.buffers) if buffer.memory is not None]
     outlines = tuple([template.outline for template in graph.templates])
     wanted = frozenset(outputs), frozenset(constants)
@@ -51,10 +51,10 @@ def _schedules(*structure: object) -> deque[Schedule]:
     return deque(maxlen=4)
 
 
-def _ask_again(schedule: Schedule, templates: list[Template]) -> list[Template] | None:
+def _ask_again(schedule: Schedule, templates: list[StepTemplate]) -> list[StepTemplate] | None:
     for rule, detail, about, expected in schedule.questions:
         answer = rule(detail, *[templates[number] for number in about])
-        if type(answer) is Template:
+        if type(answer) is StepTemplate:
             templates.append(answer)
             answer = answer.outline
         if answer != expected:
@@ -64,7 +64,7 @@ def _ask_again(schedule: Schedule, templates: list[Template]) -> list[Template] 
 
 def _run_passes(
     graph: Graph, outputs: frozenset[int], constants: frozenset[int]
-) -> tuple[Schedule, list[Template]]:
+) -> tuple[Schedule, list[StepTemplate]]:
     templates, numbers = list(graph.templates), dict(graph.templates)
     answers: dict[Any, Any] = {}
     questions = []
@@ -73,7 +73,7 @@ def _run_passes(
         if question not in answers:
             rule, detail, *about = question
             answer = answers[question] = rule(detail, *about)
-            if type(answer) is Template:
+            if type(answer) is StepTemplate:
                 numbers[answer] = len(templates)
                 templates.append(answer)
                 answer = answer.outline

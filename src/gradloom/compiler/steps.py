@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradloom.compiler.templates import Placeholder, Template, remembered, template_of
+from gradloom.compiler.templates import Placeholder, StepTemplate, remembered, template_of
 from gradloom.graph.nodes import Buffer, Node, Ref
 from gradloom.kernels.launch import Lowering
 
@@ -14,7 +14,7 @@ class Step:
     __slots__ = ("barrier", "buffers", "loads", "op", "origins", "template", "updates", "writes")
 
     def __init__(
-        self, template: Template, buffers: Sequence[int], origins: list[int], barrier: int = 0
+        self, template: StepTemplate, buffers: Sequence[int], origins: list[int], barrier: int = 0
     ) -> None:
         self.op = template.op
         # The nodes that it does the work of, by their place in `Graph.nodes`.
@@ -22,7 +22,7 @@ class Step:
         self.barrier = barrier
         self.become(template, buffers)
 
-    def become(self, template: Template, buffers: Sequence[int]) -> None:
+    def become(self, template: StepTemplate, buffers: Sequence[int]) -> None:
         self.template, self.buffers = template, buffers
         _, _, loads, writes, updates = template.outline
         self.loads = [buffers[index] for index in loads]
@@ -50,7 +50,7 @@ class Graph:
         # A single element of a buffer that no node changes has a number of its own. Steps that
         # differ only in which element they read then share a template.
         self.elements: dict[tuple[int, int], int] = {}
-        self.templates: dict[Template, int] = {}
+        self.templates: dict[StepTemplate, int] = {}
         self.nodes: list[Wiring] = []
         results = [ref.buffer for node in nodes for ref in node.outputs if ref]
         self._changing = {*results, *[buffer.replaces for buffer in results]}
@@ -117,7 +117,7 @@ class Graph:
 
 
 @remembered
-def _template(op: Lowering, attributes: tuple[Any, ...], inputs: Any, outputs: Any) -> Template:
+def _template(op: Lowering, attributes: tuple[Any, ...], inputs: Any, outputs: Any) -> StepTemplate:
     """The operands are as `Graph` describes them."""
     buffers: list[Placeholder] = []
 

@@ -16,7 +16,7 @@ from gradloom.graph.expr import Expr
 from gradloom.graph.nodes import Buffer, Ref
 from gradloom.graph.spec import Shape, broadcast, broadcast_shapes
 from gradloom.kernels.launch import Lowering
-from gradloom.kernels.operand import Leaf, Operand, axes_of
+from gradloom.kernels.operand import Operand, StridedView, axes_of
 from gradloom.kernels.pointwise import lower_map
 from gradloom.kernels.reduce import lower_reduce
 
@@ -36,8 +36,8 @@ class Placeholder(Buffer):
         self.is_element = is_element
 
 
-def index_of(leaf: Leaf) -> int:
-    return leaf.buffer.index  # type: ignore[attr-defined]
+def index_of(view: StridedView) -> int:
+    return view.buffer.index  # type: ignore[attr-defined]
 
 
 class Outline(NamedTuple):
@@ -52,7 +52,7 @@ class Outline(NamedTuple):
     updates: Shape
 
 
-class Template:
+class StepTemplate:
     """Never changed, and compared by identity."""
 
     __slots__ = ("attributes", "buffers", "op", "outline", "results", "sinks", "sources")
@@ -73,10 +73,10 @@ class Template:
         loads: dict[Any, None] = {}
         writes: dict[Any, None] = {}
         for operand in self.operands:
-            for leaf in operand.leaves:
-                loads[leaf.buffer] = None
-            for leaf in operand.targets:
-                writes[leaf.buffer] = None
+            for view in operand.views:
+                loads[view.buffer] = None
+            for view in operand.targets:
+                writes[view.buffer] = None
         self.outline = Outline(
             op,
             next(iter(writes or loads)).device if writes or loads else CPU,
@@ -91,10 +91,10 @@ class Template:
 
     def with_sink(
         self, place: int, sink: Operand, buffers: Sequence[Placeholder] | None = None
-    ) -> Template:
+    ) -> StepTemplate:
         sinks = (*self.sinks[:place], sink, *self.sinks[place + 1 :])
         buffers = buffers or self.buffers
-        return Template(self.op, self.attributes, buffers, self.sources, sinks, self.results)
+        return StepTemplate(self.op, self.attributes, buffers, self.sources, sinks, self.results)
 
 
 def template_of(
@@ -103,7 +103,7 @@ def template_of(
     buffers: Sequence[Placeholder],
     inputs: Sequence[Ref | None],
     outputs: Sequence[Ref | None],
-) -> Template:
+) -> StepTemplate:
     """Two ops carry formulas over their broadcast inputs.
 
     - `lower_map`: the attributes are one formula for each output.
@@ -112,22 +112,24 @@ def template_of(
     if op is lower_map:
         assert outputs[0] is not None
         sink = _formula_operand(attributes, inputs, outputs[0].spec.shape, outputs)
-        return Template(op, (), buffers, (), (sink,), ())
+        return StepTemplate(op, (), buffers, (), (sink,), ())
     sinks = [ref and Operand.sink(ref) for ref in outputs]
     if op is lower_reduce:
         shape = broadcast_shapes("reduce", [ref.spec.shape for ref in inputs if ref])
         source = _formula_operand(attributes[:1], inputs, shape, ())
-        return Template(op, attributes[1:], buffers, (source,), sinks, sinks)
+        return StepTemplate(op, attributes[1:], buffers, (source,), sinks, sinks)
     sources = [ref and Operand.source(ref) for ref in inputs]
-    return Template(op, attributes, buffers, sources, sinks, sinks)
+    return StepTemplate(op, attributes, buffers, sources, sinks, sinks)
 
 
 def _formula_operand(
     formulas: tuple[Expr, ...], inputs: Sequence[Any], shape: Shape, outputs: Sequence[Any]
 ) -> Operand:
-    leaves = [
-        Leaf(buffer, at, axes_of(shape, broadcast(spec, shape).strides))
+    views = [
+        StridedView(buffer, at, axes_of(shape, broadcast(spec, shape).strides))
         for buffer, spec, at in inputs
     ]
     dtype = outputs[0].spec.dtype if outputs else formulas[0].attribute
-    return Operand(shape, dtype, tuple(leaves), formulas, tuple(map(Leaf.of, outputs))).pruned()
+    return Operand(
+        shape, dtype, tuple(views), formulas, tuple(map(StridedView.of, outputs))
+    ).pruned()

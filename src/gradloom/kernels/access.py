@@ -13,8 +13,8 @@ from gradloom.kernels.tile import Tile
 
 
 @dataclass(frozen=True, eq=False)
-class BoundLeaf:
-    """A leaf whose sizes and strides are values. Positions have an `origin` and no memory."""
+class BoundView:
+    """A view whose sizes and strides are values. Positions have an `origin` and no memory."""
 
     memory: Memory | None
     origin: Any
@@ -38,9 +38,9 @@ class Access:
     k: Program
     shape: tuple[Value, ...]
     dtype: DType
-    leaves: list[BoundLeaf]
+    views: list[BoundView]
     formulas: tuple[Expr, ...]
-    targets: list[BoundLeaf]
+    targets: list[BoundView]
 
     def __getitem__(self, at: Any) -> Value:
         if self.targets:
@@ -60,7 +60,7 @@ class Access:
 
     def tile(self, *leading: Any) -> Tile:
         """The last two axes of a plain operand, at the `leading` coordinates."""
-        ((_, row_stride),), ((_, column_stride),) = (self.targets or self.leaves)[0].axes[-2:]
+        ((_, row_stride),), ((_, column_stride),) = (self.targets or self.views)[0].axes[-2:]
         return Tile(self.k, *self._location(leading), row_stride, column_stride)
 
     def _coordinates(self, at: Any) -> tuple[Value, ...]:
@@ -70,10 +70,10 @@ class Access:
         return tuple(self.k.value(coordinate, self.k.target.index) for coordinate in at)
 
     def _location(self, at: tuple[Any, ...]) -> tuple[Memory, Any]:
-        (leaf,) = self.targets + self.leaves
-        assert leaf.memory is not None
+        (view,) = self.targets + self.views
+        assert view.memory is not None
         assert not self.formulas[0].args, "only a plain operand has a location"
-        return leaf.memory, leaf.index(at)
+        return view.memory, view.index(at)
 
     def _evaluate(self, at: tuple[Value, ...], result: Value | None) -> tuple[Any, ...]:
         def visit(expr: Expr, args: list[Any]) -> Any:
@@ -84,9 +84,9 @@ class Access:
                 return number if dtype is None else self.k.constant(number, dtype)
             if expr.op != "argument":
                 return self.k.apply(expr.op, tuple(args), expr.attribute)
-            leaf = self.leaves[expr.attribute]
-            if leaf.memory is None:
-                return self.k.value(self.k.value(leaf.index(at)), int64)
-            return self.k.load(leaf.memory, leaf.index(at), read_only=True)
+            view = self.views[expr.attribute]
+            if view.memory is None:
+                return self.k.value(self.k.value(view.index(at)), int64)
+            return self.k.load(view.memory, view.index(at), read_only=True)
 
         return transform(self.formulas, visit)

@@ -13,10 +13,10 @@ from gradloom.graph.dtypes import DType, float64, int64, position
 from gradloom.graph.expr import Expr, cost
 from gradloom.graph.nodes import Buffer, Ref
 from gradloom.graph.spec import Shape, ShapeError, dense
-from gradloom.kernels.access import Access, BoundLeaf
+from gradloom.kernels.access import Access, BoundView
 from gradloom.kernels.ir import Function
 from gradloom.kernels.language import Program, unravel
-from gradloom.kernels.operand import Leaf, Operand, axes_of, geometry
+from gradloom.kernels.operand import Operand, StridedView, axes_of, geometry
 from gradloom.kernels.target import Target
 
 _LONG_FORMULA = 20
@@ -106,8 +106,8 @@ class Launcher:
 
     def positions(self, shape: Shape, strides: Shape, start: int = 0) -> Operand:
         """An operand that takes no memory: each element is its own offset."""
-        leaf = Leaf(Buffer(self.device, position, 0), start, axes_of(shape, strides))
-        return Operand.of(shape, leaf)
+        view = StridedView(Buffer(self.device, position, 0), start, axes_of(shape, strides))
+        return Operand.of(shape, view)
 
     def paired(self, run: int) -> Launcher:
         """This launcher with two vectors in flight, if lane loops of `run` elements fill them.
@@ -154,15 +154,15 @@ class Launcher:
 
     def call(self, routine: Routine, *operands: Operand, flops: int = 0) -> None:
         """Run `routine` on a pointer to each of the plain `operands`."""
-        pointers: list[Any] = [_pointer(operand.all_leaves[0]) for operand in operands]
-        leaves = (operand.all_leaves[0] for operand in operands)
-        cost = 0, flops, sum(leaf.footprint * leaf.buffer.dtype.itemsize for leaf in leaves)
+        pointers: list[Any] = [_pointer(operand.all_views[0]) for operand in operands]
+        views = (operand.all_views[0] for operand in operands)
+        cost = 0, flops, sum(view.footprint * view.buffer.dtype.itemsize for view in views)
         launch = Launch(routine, self.device, 1, pointers, pointers, *cost, self.label, None)
         self.launches.append(launch)
 
     def _require_narrow_offsets(self, operands: Sequence[Operand]) -> None:
         for operand in operands:
-            ends = (leaf.offset + leaf.reach[1] for leaf in operand.all_leaves)
+            ends = (view.offset + view.reach[1] for view in operand.all_views)
             if (size := max(*operand.shape, *ends, 0, 0)) > _MOST_NARROW:
                 raise ShapeError(
                     f"{self.label}: expected at most {_MOST_NARROW:,} elements on {self.device}, "
@@ -170,15 +170,15 @@ class Launcher:
                 )
 
 
-def _pointer(leaf: Leaf) -> Pointer:
-    return Pointer(leaf.buffer, leaf.offset, *leaf.reach)
+def _pointer(view: StridedView) -> Pointer:
+    return Pointer(view.buffer, view.offset, *view.reach)
 
 
 class _OperandForm(NamedTuple):
     rank: int
     dtype: DType
     formulas: tuple[Expr, ...]
-    leaves: tuple[Any, ...]
+    views: tuple[Any, ...]
     targets: tuple[Any, ...]
 
 
@@ -213,7 +213,7 @@ class _Packer:
         values, rank, forms = self.values, len(operand.shape), []
         self.operands.append(operand)
         values += operand.shape
-        for buffer, offset, axes in operand.leaves + operand.targets:
+        for buffer, offset, axes in operand.views + operand.targets:
             _, footprint, (low, high), classes, arguments = geometry(axes)
             if buffer.dtype is position:
                 values.append(offset)
@@ -226,9 +226,9 @@ class _Packer:
                 classes, arguments = ((0,),) * rank, ()
             values += arguments
             forms.append((buffer.dtype, classes))
-        count = len(operand.leaves)
-        leaves, targets = tuple(forms[:count]), tuple(forms[count:])
-        return _OperandForm(rank, operand.dtype, operand.formulas, leaves, targets)
+        count = len(operand.views)
+        views, targets = tuple(forms[:count]), tuple(forms[count:])
+        return _OperandForm(rank, operand.dtype, operand.formulas, views, targets)
 
 
 def _bind(k: Program, form: Any) -> Any:
@@ -242,7 +242,7 @@ def _bind(k: Program, form: Any) -> Any:
     if not isinstance(form, _OperandForm):
         return tuple(_bind(k, part) for part in form)
 
-    def bind_leaf(dtype: DType, classes: tuple[Shape, ...]) -> BoundLeaf:
+    def bind_view(dtype: DType, classes: tuple[Shape, ...]) -> BoundView:
         memory = None if dtype is position else k.memory_parameter(dtype)
         origin = k.parameter(index) if memory is None else 0
         axes = [
@@ -252,11 +252,11 @@ def _bind(k: Program, form: Any) -> Any:
             ]
             for runs in classes
         ]
-        return BoundLeaf(memory, origin, axes)
+        return BoundView(memory, origin, axes)
 
     shape = tuple(k.parameter(index) for _ in range(form.rank))
-    leaves, targets = ([bind_leaf(*leaf) for leaf in part] for part in (form.leaves, form.targets))
-    return Access(k, shape, form.dtype, leaves, form.formulas, targets)
+    views, targets = ([bind_view(*view) for view in part] for part in (form.views, form.targets))
+    return Access(k, shape, form.dtype, views, form.formulas, targets)
 
 
 @lru_cache(maxsize=2048)

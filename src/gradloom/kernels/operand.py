@@ -17,7 +17,7 @@ Axes = tuple[Runs, ...]
 _LOAD = (argument(0),)
 
 
-class Leaf(NamedTuple):
+class StridedView(NamedTuple):
     """Where each element of an operand's shape lies in one buffer."""
 
     buffer: Buffer
@@ -25,8 +25,8 @@ class Leaf(NamedTuple):
     axes: Axes
 
     @staticmethod
-    def of(ref: Ref) -> Leaf:
-        return Leaf(ref.buffer, ref.offset, axes_of(ref.spec.shape, ref.spec.strides))
+    def of(ref: Ref) -> StridedView:
+        return StridedView(ref.buffer, ref.offset, axes_of(ref.spec.shape, ref.spec.strides))
 
     @property
     def strides(self) -> Shape:
@@ -54,8 +54,8 @@ def axes_of(shape: Shape, strides: Shape) -> Axes:
     return tuple([((1, 1),) if run[0] == 1 else (run,) for run in zip(shape, strides)])
 
 
-class Geometry(NamedTuple):
-    """What follows from a leaf's axes. Many leaves have the same, so it is worked out once."""
+class ViewGeometry(NamedTuple):
+    """What follows from a view's axes. Many views have the same, so it is worked out once."""
 
     strides: Shape
     footprint: int
@@ -67,7 +67,7 @@ class Geometry(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def geometry(axes: Axes) -> Geometry:
+def geometry(axes: Axes) -> ViewGeometry:
     footprint, low, high = 1, 0, 1
     strides, classes, arguments = [], [], []
     for runs in axes:
@@ -86,52 +86,52 @@ def geometry(axes: Axes) -> Geometry:
                 arguments.append(stride)
         classes.append(kinds)
         strides.append(stride if size > 1 else 0)
-    return Geometry(tuple(strides), footprint, (low, high), tuple(classes), tuple(arguments))
+    return ViewGeometry(tuple(strides), footprint, (low, high), tuple(classes), tuple(arguments))
 
 
 @dataclass(eq=False, slots=True)
 class Operand:
     """A source, whose load is `formulas[0]`, or a sink, which stores each formula in its target.
 
-    Argument `i` of a formula is the element of `leaves[i]`. In a sink, `RESULT` is what the kernel
-    stores. A *plain* operand has nothing fused: it is one leaf that a kernel may load, store, slice
+    Argument `i` of a formula is the element of `views[i]`. In a sink, `RESULT` is what the kernel
+    stores. A *plain* operand has nothing fused: it is one view that a kernel may load, store, slice
     and take tiles of. An operand is never changed; its methods make new ones.
     """
 
     shape: Shape
     dtype: DType
-    leaves: tuple[Leaf, ...]
+    views: tuple[StridedView, ...]
     formulas: tuple[Expr, ...]
-    targets: tuple[Leaf, ...] = ()
-    # Leaves that are neither loaded nor stored, but shape the loops as if they were. They keep the
+    targets: tuple[StridedView, ...] = ()
+    # Views that are neither loaded nor stored, but shape the loops as if they were. They keep the
     # order of a kernel's sums the same when the compiler drops a store that nothing needs.
-    ghosts: tuple[Leaf, ...] = ()
+    ghosts: tuple[StridedView, ...] = ()
 
     @staticmethod
-    def of(shape: Iterable[int], leaf: Leaf) -> Operand:
-        """The plain source that is `leaf`."""
-        return Operand(tuple(shape), leaf.buffer.dtype, (leaf,), _LOAD)
+    def of(shape: Iterable[int], view: StridedView) -> Operand:
+        """The plain source that is `view`."""
+        return Operand(tuple(shape), view.buffer.dtype, (view,), _LOAD)
 
     @staticmethod
     def source(ref: Ref) -> Operand:
-        return Operand(ref.spec.shape, ref.spec.dtype, (Leaf.of(ref),), _LOAD)
+        return Operand(ref.spec.shape, ref.spec.dtype, (StridedView.of(ref),), _LOAD)
 
     @staticmethod
     def sink(ref: Ref) -> Operand:
-        return Operand(ref.spec.shape, ref.spec.dtype, (), (RESULT,), (Leaf.of(ref),))
+        return Operand(ref.spec.shape, ref.spec.dtype, (), (RESULT,), (StridedView.of(ref),))
 
     @property
-    def all_leaves(self) -> tuple[Leaf, ...]:
-        return self.targets + self.leaves
+    def all_views(self) -> tuple[StridedView, ...]:
+        return self.targets + self.views
 
     @property
-    def layouts(self) -> tuple[Leaf, ...]:
-        """The leaves that a lowering must fit its loops to."""
-        return self.ghosts + self.targets + self.leaves
+    def layouts(self) -> tuple[StridedView, ...]:
+        """The views that a lowering must fit its loops to."""
+        return self.ghosts + self.targets + self.views
 
     @property
     def is_plain(self) -> bool:
-        if len(leaves := self.layouts) != 1 or leaves[0].buffer.dtype is not self.dtype:
+        if len(views := self.layouts) != 1 or views[0].buffer.dtype is not self.dtype:
             return False
         return self.formulas[0] is (RESULT if self.targets else _LOAD[0])
 
@@ -141,32 +141,32 @@ class Operand:
 
     @property
     def strides(self) -> Shape:
-        """The strides of the leaf that moves the most memory, which is the one to loop along."""
+        """The strides of the view that moves the most memory, which is the one to loop along."""
         strides, most = (0,) * len(self.shape), -1
-        for leaf in self.layouts:
-            if (own := geometry(leaf.axes)).footprint > most:
+        for view in self.layouts:
+            if (own := geometry(view.axes)).footprint > most:
                 strides, most = own.strides, own.footprint
         return strides
 
     @property
     def cycles(self) -> int:
         """A rough cost of passing over it once."""
-        streams = [leaf for leaf in self.leaves if geometry(leaf.axes).footprint != 1]
+        streams = [view for view in self.views if geometry(view.axes).footprint != 1]
         return self.numel * (3 * (len(self.targets) + len(streams)) + cost(self.formulas)) // 16
 
-    def mapped(self, shape: Iterable[int], change: Callable[[Leaf], Leaf]) -> Operand:
-        leaves, targets = tuple(map(change, self.leaves)), tuple(map(change, self.targets))
+    def mapped(self, shape: Iterable[int], change: Callable[[StridedView], StridedView]) -> Operand:
+        views, targets = tuple(map(change, self.views)), tuple(map(change, self.targets))
         ghosts = self.ghosts and tuple(map(change, self.ghosts))
-        return Operand(tuple(shape), self.dtype, leaves, self.formulas, targets, ghosts)
+        return Operand(tuple(shape), self.dtype, views, self.formulas, targets, ghosts)
 
     def _with_axes(self, shape: Iterable[int], change: Callable[[Axes], Axes]) -> Operand:
         changed: dict[Axes, Axes] = {}
 
-        def moved(leaf: Leaf) -> Leaf:
-            buffer, offset, axes = leaf
+        def moved(view: StridedView) -> StridedView:
+            buffer, offset, axes = view
             if (new := changed.get(axes)) is None:
                 new = changed[axes] = change(axes)
-            return Leaf(buffer, offset, new)
+            return StridedView(buffer, offset, new)
 
         return self.mapped(shape, moved)
 
@@ -201,8 +201,8 @@ class Operand:
         return [axes[place] for place in memory_order([strides[axis] for axis in axes])]
 
     def straight_run(self, axis: int) -> int:
-        """The longest stretch of `axis` that has one stride in every leaf."""
-        return gcd(self.shape[axis], *[leaf.axes[axis][-1][0] for leaf in self.layouts])
+        """The longest stretch of `axis` that has one stride in every view."""
+        return gcd(self.shape[axis], *[view.axes[axis][-1][0] for view in self.layouts])
 
     def split(self, axis: int, *sizes: int) -> Operand:
         """Make several axes of one. A fused operand splits only at a `straight_run`."""
@@ -221,14 +221,14 @@ class Operand:
         return self._with_axes(shape, lambda axes: (*axes[:axis], new, *axes[axis:]))
 
     def narrow(self, axis: int, start: int, length: int, step: int = 1) -> Operand:
-        """A stretch of an axis that has one stride in every leaf."""
+        """A stretch of an axis that has one stride in every view."""
         if length == self.shape[axis] and not start:
             return self
 
-        def change(leaf: Leaf) -> Leaf:
-            ((_, stride),) = leaf.axes[axis]
-            axes = (*leaf.axes[:axis], coalesce([(length, stride * step)]), *leaf.axes[axis + 1 :])
-            return Leaf(leaf.buffer, leaf.offset + start * stride, axes)
+        def change(view: StridedView) -> StridedView:
+            ((_, stride),) = view.axes[axis]
+            axes = (*view.axes[:axis], coalesce([(length, stride * step)]), *view.axes[axis + 1 :])
+            return StridedView(view.buffer, view.offset + start * stride, axes)
 
         return self.mapped((*self.shape[:axis], length, *self.shape[axis + 1 :]), change)
 
@@ -239,47 +239,49 @@ class Operand:
     def as_source(self) -> Operand:
         """A plain operand, to be read."""
         assert self.is_plain
-        return Operand(self.shape, self.dtype, self.all_leaves, _LOAD)
+        return Operand(self.shape, self.dtype, self.all_views, _LOAD)
 
     def as_sink(self) -> Operand:
         assert self.is_plain
-        return Operand(self.shape, self.dtype, (), (RESULT,), self.all_leaves)
+        return Operand(self.shape, self.dtype, (), (RESULT,), self.all_views)
 
-    def computing(self, formulas: tuple[Expr, ...], leaves: Iterable[Leaf]) -> Operand:
-        """This operand with other formulas, over `leaves`."""
-        return Operand(self.shape, self.dtype, tuple(leaves), formulas, self.targets, self.ghosts)
+    def computing(self, formulas: tuple[Expr, ...], views: Iterable[StridedView]) -> Operand:
+        """This operand with other formulas, over `views`."""
+        return Operand(self.shape, self.dtype, tuple(views), formulas, self.targets, self.ghosts)
 
     def storing(self, formula: Callable[..., Expr], *sources: Operand) -> Operand:
         """This sink, given `formula(result, *sources)` in place of the result."""
         sink = self if self.targets else self.as_sink()
-        leaves = list(sink.leaves)
-        result = formula(RESULT, *(source.loaded_into(leaves) for source in sources))
-        return sink.computing(substitute(sink.formulas, {RESULT: result}), leaves)
+        views = list(sink.views)
+        result = formula(RESULT, *(source.loaded_into(views) for source in sources))
+        return sink.computing(substitute(sink.formulas, {RESULT: result}), views)
 
-    def loaded_into(self, leaves: list[Leaf]) -> Expr:
-        """This source's formula over `leaves`, which gains the leaves it lacks."""
+    def loaded_into(self, views: list[StridedView]) -> Expr:
+        """This source's formula over `views`, which gains the views it lacks."""
         source = self.as_source() if self.targets else self
-        return rebased(source.formulas, source.leaves, leaves)[0]
+        return rebased(source.formulas, source.views, views)[0]
 
     def pruned(self) -> Operand:
-        """Without unused or repeated leaves, and the rest in an order that the formulas fix."""
-        leaves: list[Leaf] = []
-        return self.computing(rebased(self.formulas, self.leaves, leaves), leaves)
+        """Without unused or repeated views, and the rest in an order that the formulas fix."""
+        views: list[StridedView] = []
+        return self.computing(rebased(self.formulas, self.views, views), views)
 
 
 def combined(formula: Callable[..., Expr], dtype: DType, *sources: Operand) -> Operand:
     """The source that loads `formula` of same-shaped `sources`."""
-    leaves: list[Leaf] = []
-    value = formula(*(source.loaded_into(leaves) for source in sources))
-    return Operand(sources[0].shape, dtype, tuple(leaves), (value,))
+    views: list[StridedView] = []
+    value = formula(*(source.loaded_into(views) for source in sources))
+    return Operand(sources[0].shape, dtype, tuple(views), (value,))
 
 
-def rebased(formulas: tuple[Expr, ...], old: Sequence[Leaf], new: list[Leaf]) -> tuple[Expr, ...]:
-    """`formulas` over the leaves `old`, renumbered over `new`, which grows as needed."""
+def rebased(
+    formulas: tuple[Expr, ...], old: Sequence[StridedView], new: list[StridedView]
+) -> tuple[Expr, ...]:
+    """`formulas` over the views `old`, renumbered over `new`, which grows as needed."""
     renumbered = {}
     for index in arguments_used(formulas):
-        if (leaf := old[index]) not in new:
-            new.append(leaf)
-        if (place := new.index(leaf)) != index:
+        if (view := old[index]) not in new:
+            new.append(view)
+        if (place := new.index(view)) != index:
             renumbered[argument(index)] = argument(place)
     return substitute(formulas, renumbered) if renumbered else formulas

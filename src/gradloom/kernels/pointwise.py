@@ -13,7 +13,7 @@ from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher, lowering
-from gradloom.kernels.operand import Leaf, Operand
+from gradloom.kernels.operand import Operand, StridedView
 
 # The side of the square blocks that keep a transposing pass within the cache.
 _TRANSPOSE_BLOCK = 64
@@ -36,7 +36,7 @@ def lower_map(launcher: Launcher, out: Operand) -> None:
         for half in halves:
             lower_map(launcher, half)
         return
-    transposes = rows > 1 and any(leaf.strides[1] > 1 for leaf in out.all_leaves)
+    transposes = rows > 1 and any(view.strides[1] > 1 for view in out.all_views)
     width = min(columns, _TRANSPOSE_BLOCK if transposes else launcher.target.grain)
     height = max(launcher.target.grain // width, 1)
     launcher = launcher if transposes else launcher.paired_for(out, width)
@@ -48,10 +48,10 @@ def lower_map(launcher: Launcher, out: Operand) -> None:
 def _as_matrix(out: Operand, lanes: int) -> Operand:
     """With rows that are as long as one stride allows, in memory order."""
     numel, axes = out.numel, out.targets[0].axes
-    if all(leaf.axes == axes for leaf in out.layouts) and coalesce(chain(*axes)) == ((numel, 1),):
+    if all(view.axes == axes for view in out.layouts) and coalesce(chain(*axes)) == ((numel, 1),):
         # All contiguous, as in most eager ops, for which a new shape should be cheap.
         row = ((1, 1),), ((numel, 1),)
-        return out.mapped((1, numel), lambda leaf: Leaf(leaf.buffer, leaf.offset, row))
+        return out.mapped((1, numel), lambda view: StridedView(view.buffer, view.offset, row))
     flat = out.grouped(out.in_memory_order(range(len(out.shape))))
     columns = flat.straight_run(0)
     if columns < lanes // 2:
@@ -64,8 +64,8 @@ def _bindable_halves(launcher: Launcher, out: Operand) -> list[Operand]:
     """The halves of a matrix along its leading axis, if each needs fewer bindings than it does."""
 
     def pages(x: Operand) -> int:
-        stored = (leaf for leaf in x.all_leaves if leaf.buffer.dtype is not position)
-        sizes = (leaf.reach[1] * leaf.buffer.dtype.itemsize for leaf in stored)
+        stored = (view for view in x.all_views if view.buffer.dtype is not position)
+        sizes = (view.reach[1] * view.buffer.dtype.itemsize for view in stored)
         return sum(size // launcher.target.binding_bytes for size in sizes)
 
     axis = int(out.shape[0] == 1)
@@ -81,25 +81,25 @@ class Pass:
 
     def __init__(self, launcher: Launcher, shape: Shape) -> None:
         self.launcher, self.shape = launcher, shape
-        self._leaves: list[Leaf] = []
-        self._stores: list[tuple[Expr, Leaf]] = []
+        self._views: list[StridedView] = []
+        self._stores: list[tuple[Expr, StridedView]] = []
 
     def load(self, source: Operand) -> Expr:
-        return source.loaded_into(self._leaves)
+        return source.loaded_into(self._views)
 
     def store(self, plain: Operand, value: Expr | float) -> None:
-        self._stores.append((as_expr(value), plain.all_leaves[0]))
+        self._stores.append((as_expr(value), plain.all_views[0]))
 
     def launch(self) -> None:
         formulas, targets = zip(*self._stores)
-        out = Operand(self.shape, targets[0].buffer.dtype, tuple(self._leaves), formulas, targets)
+        out = Operand(self.shape, targets[0].buffer.dtype, tuple(self._views), formulas, targets)
         lower_map(self.launcher, out.pruned())
 
 
 @contextmanager
 def sliceable(launcher: Launcher, out: Operand | None) -> Iterator[Any]:
     """A sink with one run along each axis: `out`, or a temporary that is then copied to it."""
-    if out is None or all(len(runs) == 1 for leaf in out.layouts for runs in leaf.axes):
+    if out is None or all(len(runs) == 1 for view in out.layouts for runs in view.axes):
         yield out
         return
     yield (whole := launcher.temporary(out.shape, out.dtype.compute)).as_sink()

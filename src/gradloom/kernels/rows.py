@@ -78,10 +78,10 @@ class Row:
 
 def prefetch(x: Access, *at: Value) -> None:
     """Ask for the memory of a vector of adjacent elements, while arithmetic keeps a core busy."""
-    for leaf in x.targets + x.leaves:
-        index = x.k.value(leaf.index(at))
-        if leaf.memory is not None and index.op == "ramp" and is_constant(index.args[1], 1):
-            x.k.prefetch(leaf.memory, index.args[0])
+    for view in x.targets + x.views:
+        index = x.k.value(view.index(at))
+        if view.memory is not None and index.op == "ramp" and is_constant(index.args[1], 1):
+            x.k.prefetch(view.memory, index.args[0])
 
 
 def each_row(k: Program, walk: Walk, x: Access) -> Iterator[Row]:

@@ -99,9 +99,9 @@ def load_or(k: Program, padding: float, inside: Value, x: Access, at: tuple[Any,
 
 def prefetch(x: Access, *at: Any) -> None:
     """Ask for the memory behind `x[at]`, which may be out of range."""
-    for leaf in x.targets or x.leaves:
-        if leaf.memory is not None:
-            x.k.prefetch(leaf.memory, leaf.index(at))
+    for view in x.targets or x.views:
+        if view.memory is not None:
+            x.k.prefetch(view.memory, view.index(at))
 
 
 def as_volume(x: Operand) -> Operand:

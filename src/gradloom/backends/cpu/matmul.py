@@ -128,7 +128,7 @@ def lower_matmul(
     result = (
         out.split(0, 1, batches) if parts == 1 else launcher.temporary((parts, *out.shape), dtype)
     )
-    *_, row_runs, column_runs = result.all_leaves[0].axes
+    *_, row_runs, column_runs = result.all_views[0].axes
     whole_vectors = column_runs == ((columns, 1),) and columns % target.lanes == 0
     unpacked_rows = 2 * _BAND if b.strides[1] <= 4 * target.panel else _THIN_ROWS
     variant = _Variant(

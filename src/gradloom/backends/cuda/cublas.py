@@ -70,7 +70,7 @@ class _Layout(NamedTuple):
 
 def _layout(x: Operand) -> _Layout | None:
     """None if cuBLAS cannot address `x`."""
-    if not x.is_plain or any(len(runs) > 1 for runs in x.all_leaves[0].axes):
+    if not x.is_plain or any(len(runs) > 1 for runs in x.all_views[0].axes):
         return None
     (_, rows, columns), (between, down, along) = x.shape, x.strides
     for transposed, step, leading, line in (
@@ -112,7 +112,7 @@ class Gemm(LibraryCall):
 
 
 def _is_worth_copying(x: Operand, reuse: int) -> bool:
-    low, high = x.all_leaves[0].reach
+    low, high = x.all_views[0].reach
     if x.numel <= high - low:
         return reuse >= _REUSE_WORTH_A_COPY
     return reuse >= 2 * _REUSE_WORTH_A_COPY and x.numel * x.dtype.itemsize <= _MOST_UNFOLDED_BYTES
@@ -128,8 +128,8 @@ def _dense(launcher: Launcher, x: Operand, dtype: DType) -> Operand:
 
 def _destination(out: Operand, dtype: DType) -> tuple[Operand, bool] | None:
     """Where cuBLAS can put a product of `dtype` for `out`, and whether it adds to what is there."""
-    target = Operand.of(out.shape, out.all_leaves[0])
-    accumulates = out.leaves == out.targets and out.formulas[0] is RESULT + argument(0)
+    target = Operand.of(out.shape, out.all_views[0])
+    accumulates = out.views == out.targets and out.formulas[0] is RESULT + argument(0)
     adds = accumulates and len(out.ghosts + out.targets) == 1 and target.dtype is out.dtype
     if not (adds or out.is_plain) or target.dtype not in (dtype, dtype.compute):
         return None

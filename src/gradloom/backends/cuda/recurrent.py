@@ -55,7 +55,7 @@ def _zeros_like(launcher: Launcher, x: Operand) -> Operand:
 
 
 def _contiguous(launcher: Launcher, x: Operand) -> Operand:
-    return x if _flat(x).leaves[0].axes == (((x.numel, 1),),) else _copied(launcher, x)
+    return x if _flat(x).views[0].axes == (((x.numel, 1),),) else _copied(launcher, x)
 
 
 def _call(

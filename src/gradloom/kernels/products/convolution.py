@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradloom.graph.spec import coalesce
 from gradloom.kernels.launch import Launcher
 from gradloom.kernels.matmul import lower_matmul
-from gradloom.kernels.operand import Leaf, Operand
+from gradloom.kernels.operand import Operand, StridedView
 from gradloom.kernels.pointwise import copy, fill
 from gradloom.kernels.windows import Walks, taps_of
 
@@ -30,14 +30,14 @@ def _padded(launcher: Launcher, x: Operand, walks: Walks) -> tuple[Operand, list
 def _unfolded(launcher: Launcher, x: Operand, walks: Walks, groups: int) -> Operand:
     """`[group, input and tap, image and window]`."""
     x, before = _padded(launcher, x, walks)
-    ((buffer, offset, (images, channels, *space)),) = x.leaves
+    ((buffer, offset, (images, channels, *space)),) = x.views
     taps, windows = [], []
     for walk, start, ((_, stride),) in zip(walks, before, space):
         offset += (start + walk.start) * stride
         taps.append(coalesce([(walk.taps, walk.spacing * stride)]))
         windows.append(coalesce([(walk.count, walk.stride * stride)]))
     shape = x.shape[1], *(walk.taps for walk in walks), x.shape[0], *(walk.count for walk in walks)
-    spread = Operand.of(shape, Leaf(buffer, offset, (channels, *taps, images, *windows)))
+    spread = Operand.of(shape, StridedView(buffer, offset, (channels, *taps, images, *windows)))
     return spread.split(0, groups, x.shape[1] // groups).grouped(0, range(1, 5), range(5, 9))
 
 
