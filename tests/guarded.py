@@ -5,7 +5,7 @@ from unittest import mock
 
 import gradloom as gl
 from gradloom.backends import backends
-from gradloom.backends.allocator import Block
+from gradloom.backends.allocator import Allocation
 from gradloom.backends.cpu.allocator import aligned_bytes
 
 _MARGIN = 256
@@ -21,7 +21,7 @@ def guarded_memory():
     def allocate(nbytes, capacity=0):
         regions.append(region := aligned_bytes(nbytes + 2 * _MARGIN))
         region[:] = _POISON
-        block = Block()
+        block = Allocation()
         block.bytes, block.address = region[_MARGIN:-_MARGIN], region.ctypes.data + _MARGIN
         block.counters, block.home, block.nbytes = backend.counters, [], 0
         return block

@@ -19,7 +19,7 @@ from emulated_cuda.cublas import FakeCublas
 from emulated_cuda.cudnn import FakeCudnn
 from emulated_cuda.cupy import FakeGpu
 from gradloom.backends import backends
-from gradloom.backends.allocator import Block
+from gradloom.backends.allocator import Allocation
 from gradloom.backends.cuda.backend import CudaBackend
 from gradloom.compiler import memory
 
@@ -57,7 +57,7 @@ class _SanitizedBackend(EmulatedBackend):
 
     def allocate(self, nbytes):
         self.select()
-        block = Block()
+        block = Allocation()
         block.address = self.gpu.malloc(nbytes)
         block.counters, block.home, block.nbytes = self.counters, [], nbytes
         block.bytes = owner = set()

@@ -17,7 +17,7 @@ _SMALL_ARENA_BYTES = 256 << 10
 Reserved = tuple[int, Any]
 
 
-class Block:
+class Allocation:
     __slots__ = ("address", "bytes", "counters", "home", "nbytes")
     address: int
     bytes: Any
@@ -57,7 +57,7 @@ class Allocator:
         self._reserved = 0
         self._arena_sizes: list[int] = []
 
-    def allocate_arena(self, nbytes: int) -> Block:
+    def allocate_arena(self, nbytes: int) -> Allocation:
         """Takes any earlier arena that is idle and large enough, so a new size maps no memory."""
         if nbytes < _SMALL_ARENA_BYTES:
             return self.allocate(nbytes)
@@ -68,7 +68,7 @@ class Allocator:
         self._arena_sizes = sorted({*sizes, capacity := (nbytes + step - 1) & -step})
         return self.allocate(nbytes, capacity)
 
-    def allocate(self, nbytes: int, capacity: int = 0) -> Block:
+    def allocate(self, nbytes: int, capacity: int = 0) -> Allocation:
         if not capacity:
             # A size class is at most an eighth more than was asked for.
             step = 64 if nbytes < 1024 else 1 << nbytes.bit_length() - 4
@@ -78,7 +78,7 @@ class Allocator:
             found = home.pop()
         except IndexError:
             found = self._reserve(capacity, nbytes)
-        block, counters = Block(), self.counters
+        block, counters = Allocation(), self.counters
         block.address, block.bytes = found
         block.counters, block.home, block.nbytes = counters, home, nbytes
         counters.live_bytes += nbytes

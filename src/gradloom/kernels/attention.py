@@ -38,7 +38,7 @@ _FEW_QUERIES = 2
 Inputs = tuple[Access, Access, Access, Access | None, Access | None]
 
 
-class Layout(NamedTuple):
+class Blocking(NamedTuple):
     """What the kernels are specialised on."""
 
     features: int
@@ -68,11 +68,11 @@ def attend(
     statistics: Access | None,
     scale: Value,
     group: Value,
-    layout: Layout,
+    blocking: Blocking,
     turns_mask: bool,
 ) -> None:
     """A program owns a block of queries, one to a lane, so the softmax never crosses lanes."""
-    (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, layout
+    (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, blocking
     (head, number), dtype, panel = k.position, query.dtype.compute, k.target.panel
     first, last = k.span(number, block, query.shape[1])
     queries = k.scratch(features, block, dtype, packed=True)
@@ -132,10 +132,10 @@ def attend(
 
 
 def attend_singly(
-    k: Program, inputs: Inputs, out: Access, scale: Value, group: Value, layout: Layout
+    k: Program, inputs: Inputs, out: Access, scale: Value, group: Value, blocking: Blocking
 ) -> None:
     """A program owns one query. It reads each key and value once, in place."""
-    (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, layout
+    (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, blocking
     (head, row), dtype = k.position, query.dtype.compute
     key_head, stop = head // group, at_most(row + 1, key.shape[1]) if causal else key.shape[1]
     weights, sums = k.scratch(1, block, dtype), k.scratch(1, value_features, dtype)
@@ -176,19 +176,19 @@ def attend_backward(
     scale: Value,
     group: Value,
     parts: Value,
-    layout: Layout,
+    blocking: Blocking,
     accumulates: bool,
 ) -> None:
     """A program owns every `parts`-th block of one head's keys, with a key to a lane.
 
     It stores their gradients, and stores or `accumulates` their share of `d_query[part]`.
     """
-    (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, layout
+    (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, blocking
     (out, statistics, d_out), (d_query, d_key, d_value, d_mask) = results, gradients
     (key_head, part), dtype = k.position, query.dtype.compute
     strip = k.target.panel if causal else block
     through_scores = bool(d_query or d_key or d_mask)
-    turned_keys, turned_values = (k.scratch(n, block, dtype, packed=True) for n in layout[:2])
+    turned_keys, turned_values = (k.scratch(n, block, dtype, packed=True) for n in blocking[:2])
     queries, keys, query_sums, key_sums = (k.scratch(block, features, dtype) for _ in range(4))
     d_outs, value_sums = (k.scratch(block, value_features, dtype) for _ in range(2))
     # The padding keeps a column's elements out of each other's cache sets.
@@ -263,14 +263,14 @@ def attend_backward(
                     gradient[key_head, start + j, f] = sums[j, f] * factor
 
 
-def _layout(target: Target, query: Operand, value: Operand, causal: bool) -> Layout:
+def _blocking(target: Target, query: Operand, value: Operand, causal: bool) -> Blocking:
     """With the largest block at which backward's tiles fit in scratch memory."""
     features, value_features, block = query.shape[-1], value.shape[-1], _BLOCK
     widths = 5 * round_up(features, target.lanes) + 3 * round_up(value_features, target.lanes)
     room = target.scratch_bytes // query.dtype.compute.itemsize
     while block > 1 and max(block, target.panel) * (widths + 2 * (block + target.lanes)) > room:
         block //= 2
-    return Layout(features, value_features, block, causal)
+    return Blocking(features, value_features, block, causal)
 
 
 def _by_head(x: Operand | None) -> Any:
@@ -285,11 +285,11 @@ def _inputs(operands: tuple[Any, ...], dropout: Callable[..., Expr]) -> tuple[An
     return query, key, value, mask, draw[0] and combined(dropout, query.dtype.compute, *draw)
 
 
-def _cost(inputs: tuple[Any, ...], layout: Layout, products: int) -> dict[str, Any]:
+def _cost(inputs: tuple[Any, ...], blocking: Blocking, products: int) -> dict[str, Any]:
     query, key, *_ = inputs
     (heads, queries, _), keys = query.shape, key.shape[1]
-    scores = heads * queries * (min(keys, (queries + 1) // 2) if layout.causal else keys)
-    flops = scores * products * (layout.features + layout.value_features)
+    scores = heads * queries * (min(keys, (queries + 1) // 2) if blocking.causal else keys)
+    flops = scores * products * (blocking.features + blocking.value_features)
     moved = sum(x.cycles for x in inputs if x is not None)
     return {"flops": flops, "cycles": flops // 32 + scores * _SOFTMAX_CYCLES + moved}
 
@@ -307,14 +307,14 @@ def lower_attention(launcher: Launcher, *args: Any) -> None:
         with sliceable(launcher, out) as out:
             by_products.attend(launcher, inputs, _by_head(out), _by_head(statistics), scale, causal)
         return
-    layout = _layout(launcher.target, query, value, causal)
-    (heads, queries, _), out, cost = query.shape, _by_head(out), _cost(inputs, layout, 2)
-    settings = scale, heads // key.shape[0], layout
+    blocking = _blocking(launcher.target, query, value, causal)
+    (heads, queries, _), out, cost = query.shape, _by_head(out), _cost(inputs, blocking, 2)
+    settings = scale, heads // key.shape[0], blocking
     # Backward needs statistics of scores that were rounded as it will round them.
     if queries <= _FEW_QUERIES and statistics is None:
         launcher.launch(attend_singly, (heads, queries), inputs, out, *settings, **cost)
         return
-    grid, turns_mask = (heads, ceil_div(queries, layout.block)), bool(mask and mask.strides[1])
+    grid, turns_mask = (heads, ceil_div(queries, blocking.block)), bool(mask and mask.strides[1])
     launcher.launch(attend, grid, inputs, out, _by_head(statistics), *settings, turns_mask, **cost)
 
 
@@ -333,8 +333,8 @@ def lower_attention_backward(launcher: Launcher, *args: Any) -> None:
             gradients = tuple(map(_by_head, (*sinks, d_mask)))
             by_products.attend_backward(launcher, inputs, results, gradients, scale, causal)
         return
-    layout = _layout(launcher.target, query, value, causal)
-    key_heads, key_blocks = key.shape[0], ceil_div(key.shape[1], layout.block)
+    blocking = _blocking(launcher.target, query, value, causal)
+    key_heads, key_blocks = key.shape[0], ceil_div(key.shape[1], blocking.block)
     parts, accumulates = min(key_blocks, ceil_div(_ENOUGH_PROGRAMS, key_heads)), key_blocks > 1
     d_query, d_key, d_value, d_mask = map(_by_head, (d_query, d_key, d_value, d_mask))
     shares = d_query and d_query.grouped((), 0, 1, 2)
@@ -346,8 +346,8 @@ def lower_attention_backward(launcher: Launcher, *args: Any) -> None:
         inputs,
         results,
         (shares and (shares.as_sink() if accumulates else shares), d_key, d_value, d_mask),
-        *(scale, query.shape[0] // key_heads, parts, layout, accumulates),
-        **_cost(inputs, layout, 5),
+        *(scale, query.shape[0] // key_heads, parts, blocking, accumulates),
+        **_cost(inputs, blocking, 5),
     )
     if d_query is not None and accumulates:
         lower_reduce(launcher, shares, d_query, "add", (0,))

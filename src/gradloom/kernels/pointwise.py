@@ -76,7 +76,7 @@ def _bindable_halves(launcher: Launcher, out: Operand) -> list[Operand]:
     return halves if pages(halves[0]) < pages(out) else []
 
 
-class Pass:
+class PointwiseBuilder:
     """Builds one elementwise launch that stores several results."""
 
     def __init__(self, launcher: Launcher, shape: Shape) -> None:

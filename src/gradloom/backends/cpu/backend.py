@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gradloom.backends.allocator import Allocator, Block
+from gradloom.backends.allocator import Allocation, Allocator
 from gradloom.backends.base import Backend, Counters, Event, Executable, Places
 from gradloom.backends.code_cache import CodeCache, default_directory
 from gradloom.backends.cpu.allocator import reserve
@@ -58,27 +58,27 @@ class CpuBackend(Backend):
             raise ValueError(f"set_num_threads: expected 1 to {MAX_THREADS}, got {threads}")
         self.pool.threads = self.target.parallelism = threads
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> Allocation:
         return self.allocator.allocate(nbytes)
 
-    def allocate_arena(self, nbytes: int) -> Block:
+    def allocate_arena(self, nbytes: int) -> Allocation:
         return self.allocator.allocate_arena(nbytes)
 
-    def upload(self, array: np.ndarray) -> Block:
+    def upload(self, array: np.ndarray) -> Allocation:
         block = self.allocate(array.nbytes)
         np.ndarray(array.shape, array.dtype, block.bytes)[...] = array
         self.counters.uploaded_bytes += array.nbytes
         return block
 
-    def write(self, memory: Block, start: int, data: np.ndarray) -> None:
+    def write(self, memory: Allocation, start: int, data: np.ndarray) -> None:
         memory.bytes[start : start + data.size] = data
         self.counters.uploaded_bytes += data.size
 
-    def read(self, memory: Block, start: int, nbytes: int) -> np.ndarray:
+    def read(self, memory: Allocation, start: int, nbytes: int) -> np.ndarray:
         self.counters.downloaded_bytes += nbytes
         return memory.bytes[start : start + nbytes].copy()
 
-    def view(self, memory: Block, start: int, dtype: DType, shape: Shape) -> np.ndarray:
+    def view(self, memory: Allocation, start: int, dtype: DType, shape: Shape) -> np.ndarray:
         return np.ndarray(shape, dtype.numpy, memory.bytes, start if all(shape) else 0)
 
     def build(self, launches: Sequence[Launch], places: Places, slots: int) -> Executable:
@@ -174,7 +174,7 @@ class CpuExecutable(Executable):
         words = array.array("q", (0, 0, first, stop - start))
         return words.buffer_info()[0], words, start
 
-    def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
+    def run(self, memories: Sequence[Allocation], offsets: Sequence[int]) -> None:
         pool, timeline = self.pool, self.backend.timeline
         self.counters.launches += len(self.launches)
         with pool.lock:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gradloom.backends.allocator import Allocator, Block, LowestFirst, Reserved
+from gradloom.backends.allocator import Allocation, Allocator, LowestFirst, Reserved
 from gradloom.backends.base import Counters, Executable, Places
 from gradloom.backends.code_cache import CodeCache, default_directory
 from gradloom.backends.cuda.cublas import Cublas
@@ -102,7 +102,7 @@ class CudaBackend(GpuBackend):
             for address, _ in released:
                 self.runtime.free(address)
 
-    def put(self, memory: Block, start: int, data: np.ndarray) -> None:
+    def put(self, memory: Allocation, start: int, data: np.ndarray) -> None:
         runtime, data = self.runtime, np.ascontiguousarray(data)
         self.select()
         # The driver copies pageable memory before it returns, but reads pinned memory later.
@@ -112,13 +112,13 @@ class CudaBackend(GpuBackend):
             memory.address + start, data.ctypes.data, data.size, runtime.memcpyHostToDevice, STREAM
         )
 
-    def get(self, memory: Block, start: int, nbytes: int) -> np.ndarray:
+    def get(self, memory: Allocation, start: int, nbytes: int) -> np.ndarray:
         runtime, data = self.runtime, np.empty(nbytes, np.uint8)
         self.select()
         runtime.memcpy(data.ctypes.data, memory.address + start, nbytes, runtime.memcpyDeviceToHost)
         return data
 
-    def view(self, memory: Block, start: int, dtype: DType, shape: Shape) -> Any:
+    def view(self, memory: Allocation, start: int, dtype: DType, shape: Shape) -> Any:
         cuda, nbytes = self.cupy.cuda, prod(shape) * dtype.itemsize
         with self.lock:
             self.select()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gradloom.backends.allocator import Block
+from gradloom.backends.allocator import Allocation
 from gradloom.backends.base import Event, Executable, Place, Places
 from gradloom.backends.cuda.graphs import STREAM, Graphs, Use
 from gradloom.backends.cuda.printer import print_kernel
@@ -39,7 +39,7 @@ class CudaExecutable(Executable):
         if len(launches) >= _WORTH_A_GRAPH:
             self.graphs = Graphs(backend, self._enqueue, _uses(launches, places), len(launches))
 
-    def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
+    def run(self, memories: Sequence[Allocation], offsets: Sequence[int]) -> None:
         backend = self.backend
         addresses = [memory.address + offset for memory, offset in zip(memories, offsets)]
         with backend.lock:

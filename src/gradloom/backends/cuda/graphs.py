@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradloom.backends import cuda as switches
-from gradloom.backends.allocator import Block
+from gradloom.backends.allocator import Allocation
 from gradloom.graph.scalar import round_up
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Graphs:
         self._stage_used = self._misses = 0
         self._can_capture = True
 
-    def replay(self, memories: Sequence[Block], addresses: Sequence[int]) -> bool:
+    def replay(self, memories: Sequence[Allocation], addresses: Sequence[int]) -> bool:
         """Run the launches as a graph, or return False and run nothing."""
         if not self._can_capture or self._stages_an_alias(memories):
             return False
@@ -98,7 +98,7 @@ class Graphs:
             baked[slot] = address + addresses[slot] % _VECTOR_BYTES * self._uses[slot].by_library
         return tuple(baked)
 
-    def _stretch(self, slot: int, memory: Block, address: int, staged: int) -> tuple[int, ...]:
+    def _stretch(self, slot: int, memory: Allocation, address: int, staged: int) -> tuple[int, ...]:
         """A staged slot's bytes: their home, their place here, their count and `written`."""
         low, high, written, _ = self._uses[slot]
         # An empty tensor reaches one element, which need not exist.
@@ -106,7 +106,7 @@ class Graphs:
         high = min(high, memory.address + memory.nbytes - address)
         return address + low, staged + low, max(high - low, 0), written
 
-    def _stages_an_alias(self, memories: Sequence[Block]) -> bool:
+    def _stages_an_alias(self, memories: Sequence[Allocation]) -> bool:
         """A copy would hide a write through one slot from the other."""
         return any(
             use.written

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gradloom.backends.allocator import Allocator, Block
+from gradloom.backends.allocator import Allocation, Allocator
 from gradloom.backends.base import Backend
 
 # The fault is four int32: the code of the first check that failed or 0, a spare, and its int64.
@@ -38,11 +38,11 @@ class GpuBackend(Backend):
         """Make the device ready to allocate and to copy."""
 
     @abstractmethod
-    def put(self, memory: Block, start: int, data: np.ndarray) -> None:
+    def put(self, memory: Allocation, start: int, data: np.ndarray) -> None:
         """As `write`, uncounted and under `lock`. It takes effect after all earlier launches."""
 
     @abstractmethod
-    def get(self, memory: Block, start: int, nbytes: int) -> np.ndarray:
+    def get(self, memory: Allocation, start: int, nbytes: int) -> np.ndarray:
         """As `read`, uncounted and under `lock`. It waits for all earlier launches."""
 
     @abstractmethod
@@ -64,19 +64,19 @@ class GpuBackend(Backend):
         with self.lock:
             return 0 if error is None else self._codes.setdefault(error, len(self._codes) + 1)
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> Allocation:
         return self.allocator.allocate(nbytes)
 
-    def allocate_arena(self, nbytes: int) -> Block:
+    def allocate_arena(self, nbytes: int) -> Allocation:
         return self.allocator.allocate_arena(nbytes) if self.has_arena else self.allocate(nbytes)
 
-    def write(self, memory: Block, start: int, data: np.ndarray) -> None:
+    def write(self, memory: Allocation, start: int, data: np.ndarray) -> None:
         with self.lock:
             if data.size:
                 self.put(memory, start, data)
             self.counters.uploaded_bytes += data.size
 
-    def read(self, memory: Block, start: int, nbytes: int) -> np.ndarray:
+    def read(self, memory: Allocation, start: int, nbytes: int) -> np.ndarray:
         with self.lock:
             if self.may_have_failed:
                 self.synchronize()

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import wgpu
 
-from gradloom.backends.allocator import Allocator, Block, LowestFirst, Reserved
+from gradloom.backends.allocator import Allocation, Allocator, LowestFirst, Reserved
 from gradloom.backends.base import Counters, Executable, Places
 from gradloom.backends.gpu.backend import GpuBackend
 from gradloom.backends.webgpu.adapters import Adapter
-from gradloom.backends.webgpu.bindings import Window
+from gradloom.backends.webgpu.bindings import BufferRange
 from gradloom.backends.webgpu.executable import WebGpuExecutable
-from gradloom.backends.webgpu.printer import Layout, print_shader
+from gradloom.backends.webgpu.printer import BindingLayout, print_shader
 from gradloom.backends.webgpu.queue import Queue, as_memory_error
 from gradloom.backends.webgpu.target import WebGpuTarget
 from gradloom.graph.scalar import round_up
@@ -50,7 +50,7 @@ class WebGpuBackend(GpuBackend):
         )
         self.queue = Queue(self.device)
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> Allocation:
         if nbytes > self._largest:
             raise MemoryError(
                 f"cannot allocate {nbytes:,} bytes on {self.name}, whose largest buffer has "
@@ -71,12 +71,12 @@ class WebGpuBackend(GpuBackend):
             for address, _ in released:
                 self.buffers.pop(address).destroy()
 
-    def put(self, memory: Block, start: int, data: np.ndarray) -> None:
+    def put(self, memory: Allocation, start: int, data: np.ndarray) -> None:
         if spare := -data.size % 4:
             data = np.pad(data, (0, spare))
         self._transfer(data.size, self.queue.write, memory.bytes, start, data)
 
-    def get(self, memory: Block, start: int, nbytes: int) -> np.ndarray:
+    def get(self, memory: Allocation, start: int, nbytes: int) -> np.ndarray:
         early = start % 4
         size = round_up(early + nbytes, 4)
         words = self._transfer(size, self.queue.read, memory.bytes, start - early, size)
@@ -110,14 +110,14 @@ class WebGpuBackend(GpuBackend):
         both = [layout, self.queue.parameter_layout]
         return layout, self.device.create_pipeline_layout(bind_group_layouts=both)
 
-    def _pipeline(self, function: Function, layout: Layout) -> Any:
+    def _pipeline(self, function: Function, layout: BindingLayout) -> Any:
         return self._compiled(print_shader(function, layout, self.target), layout.writable)
 
     def _compile(self, source: str, writable: tuple[bool, ...]) -> Any:
         stage = {"module": self.device.create_shader_module(code=source), "entry_point": "main"}
         return self.device.create_compute_pipeline(layout=self._layouts(writable)[1], compute=stage)
 
-    def _bind_group(self, windows: tuple[Window, ...], writable: tuple[bool, ...]) -> Any:
+    def _bind_group(self, windows: tuple[BufferRange, ...], writable: tuple[bool, ...]) -> Any:
         entries = [
             {"binding": n, "resource": {"buffer": self.buffers[at], "offset": start, "size": size}}
             for n, (at, start, size) in enumerate(windows)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradloom.backends.webgpu.printer import Layout
+from gradloom.backends.webgpu.printer import BindingLayout
 from gradloom.backends.webgpu.target import ALIGNMENT, WebGpuTarget
 from gradloom.graph.scalar import round_up
 
@@ -29,26 +29,26 @@ class Reach(NamedTuple):
     written: bool
 
 
-class Window(NamedTuple):
+class BufferRange(NamedTuple):
     address: int
     start: int
     size: int
 
 
 class Bound(NamedTuple):
-    layout: Layout
-    windows: tuple[Window, ...]
+    layout: BindingLayout
+    windows: tuple[BufferRange, ...]
     # For each pointer, its bytes from the start of its first binding.
     starts: list[int]
     # Each stretch in the spare buffer, where it lies there, and whether it is copied back.
-    spilled: list[tuple[Window, int, bool]]
+    spilled: list[tuple[BufferRange, int, bool]]
     spare_bytes: int
 
 
-def _covering(reaches: Sequence[Reach]) -> Window:
+def _covering(reaches: Sequence[Reach]) -> BufferRange:
     low = min(reach.low for reach in reaches) // ALIGNMENT * ALIGNMENT
     high = round_up(max(reach.high for reach in reaches), 4)
-    return Window(reaches[0].address, low, min(high, reaches[0].buffer_size) - low)
+    return BufferRange(reaches[0].address, low, min(high, reaches[0].buffer_size) - low)
 
 
 def bind(label: str, reaches: Sequence[Reach], target: WebGpuTarget) -> Bound:
@@ -59,11 +59,13 @@ def bind(label: str, reaches: Sequence[Reach], target: WebGpuTarget) -> Bound:
     covered = {address: _covering(own) for address, own in by_buffer.items()}
     written = {address: any(r.written for r in own) for address, own in by_buffer.items()}
 
-    def pages(reach: Reach) -> list[Window]:
+    def pages(reach: Reach) -> list[BufferRange]:
         if reach.buffer_size <= page:
-            return [Window(reach.address, 0, reach.buffer_size)]
+            return [BufferRange(reach.address, 0, reach.buffer_size)]
         address, start, size = covered[reach.address]
-        return [Window(address, start + at, min(page, size - at)) for at in range(0, size, page)]
+        return [
+            BufferRange(address, start + at, min(page, size - at)) for at in range(0, size, page)
+        ]
 
     paged = {address: pages(own[0]) for address, own in by_buffer.items()}
     excess = sum(map(len, paged.values())) - target.most_bindings
@@ -80,11 +82,11 @@ def bind(label: str, reaches: Sequence[Reach], target: WebGpuTarget) -> Bound:
         )
     origins = {address: windows[0].start for address, windows in paged.items()}
     for window, place, _ in spilled:
-        paged[window.address] = [Window(SPARE, 0, spare_bytes)]
+        paged[window.address] = [BufferRange(SPARE, 0, spare_bytes)]
         origins[window.address] = window.start - place
     written[SPARE] = any(copied_back for *_, copied_back in spilled)
     windows = tuple(dict.fromkeys(window for own in paged.values() for window in own))
-    layout = Layout(
+    layout = BindingLayout(
         tuple(tuple(map(windows.index, paged[reach.address])) for reach in reaches),
         tuple(written[window.address] for window in windows),
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gradloom.backends.allocator import Block
+from gradloom.backends.allocator import Allocation
 from gradloom.backends.base import Event, Executable, Place, Places
 from gradloom.backends.gpu.matmul import ENOUGH_PROGRAMS
 from gradloom.backends.webgpu.bindings import SPARE, Bound, Reach, bind
@@ -68,7 +68,7 @@ class WebGpuExecutable(Executable):
         self.dispatches = [_Dispatch(backend, *each) for each in zip(launches, places)]
         self.may_fail = any(dispatch.may_fail for dispatch in self.dispatches)
 
-    def run(self, memories: Sequence[Block], offsets: Sequence[int]) -> None:
+    def run(self, memories: Sequence[Allocation], offsets: Sequence[int]) -> None:
         backend, queue = self.backend, self.backend.queue
         where = [(memory.address, offset) for memory, offset in zip(memories, offsets)]
         with backend.lock:

@@ -24,7 +24,7 @@ _SUBGROUP_OPS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _FAULT = Memory(int32, written=True)
 
 
-class Layout(NamedTuple):
+class BindingLayout(NamedTuple):
     """How a launch binds its buffers."""
 
     # For each of `memories_of` the kernel: the bindings that hold its consecutive pages.
@@ -52,14 +52,14 @@ def memories_of(function: ir.Function, target: WebGpuTarget) -> list[Memory]:
     return [each for each in function.parameters if isinstance(each, Memory)] + [_FAULT] * fails
 
 
-def print_shader(function: ir.Function, layout: Layout, target: WebGpuTarget) -> str:
+def print_shader(function: ir.Function, layout: BindingLayout, target: WebGpuTarget) -> str:
     return _Wgsl(function, layout, target).shader()
 
 
 class _Wgsl(Printer):
     barrier = "storageBarrier(); workgroupBarrier();"
 
-    def __init__(self, function: ir.Function, layout: Layout, target: WebGpuTarget) -> None:
+    def __init__(self, function: ir.Function, layout: BindingLayout, target: WebGpuTarget) -> None:
         super().__init__(function)
         self.target, self.layout = target, layout
         self.pages = dict(zip(memories_of(function, target), layout.pages))

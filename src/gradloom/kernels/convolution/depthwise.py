@@ -68,7 +68,7 @@ def _capacity(target: Target, x: Operand | Access) -> int:
     return min(_STAGE_BYTES, target.scratch_bytes // 4) // x.dtype.compute.itemsize
 
 
-class _Block:
+class _OutputTile:
     """Traces the work on one block."""
 
     def __init__(self, k: Program, x: Access, walks: Any, cuts: Any) -> None:
@@ -135,7 +135,7 @@ class _Block:
 
 
 def depthwise(k: Program, x: Access, weight: Access, out: Access, walks: Any, cuts: Any) -> None:
-    (image, group, output, plane, *_), block = k.position, _Block(k, x, walks, cuts)
+    (image, group, output, plane, *_), block = k.position, _OutputTile(k, x, walks, cuts)
     (planes, down, across), sums = block.walks, block.scratch()
     for place in k.range(0, block.length, block.step):
         for lanes in block.vectors:
@@ -163,7 +163,7 @@ def depthwise_gradient(
     k: Program, x: Access, y: Access, out: Access, walks: Any, cuts: Any
 ) -> None:
     """`out` is `[images, planes, blocks down, blocks across, groups, outputs, inputs, taps...]`."""
-    (image, group, output, plane, *corner), block = k.position, _Block(k, x, walks, cuts)
+    (image, group, output, plane, *corner), block = k.position, _OutputTile(k, x, walks, cuts)
     (outputs, inputs), factors, whole = out.shape[5:7], block.scratch(), Walk(None, 1, 0, 1, 1)
     at, height = (image, group * outputs + output, plane), block.bottom - block.top
     block.copy(factors, y, at, (whole, whole), (0, 0), height, block.right)

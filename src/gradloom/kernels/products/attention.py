@@ -18,7 +18,7 @@ from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher
 from gradloom.kernels.matmul import lower_matmul
 from gradloom.kernels.operand import Operand, combined
-from gradloom.kernels.pointwise import Pass, copy, fill
+from gradloom.kernels.pointwise import PointwiseBuilder, copy, fill
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.rows import Row, Walk, as_rows, each_row, grid_of
 
@@ -58,7 +58,7 @@ def weigh(
 
 
 @dataclass(frozen=True)
-class _Block:
+class _QueryChunk:
     """`count` queries from `first`, and the `seen` keys that any of them sees."""
 
     launcher: Launcher
@@ -109,12 +109,16 @@ def _scaling(out: Operand, scale: float) -> Operand:
     return out.storing(lambda value: value * literal(scale, out.dtype.compute))
 
 
-def _blocks(launcher: Launcher, query: Operand, key: Operand, causal: bool) -> Iterator[_Block]:
+def _blocks(
+    launcher: Launcher, query: Operand, key: Operand, causal: bool
+) -> Iterator[_QueryChunk]:
     (heads, queries, _), keys = query.shape, key.shape[1]
     height = max(_BLOCK_SCORES // (heads * keys) // _SHORTEST_BLOCK, 1) * _SHORTEST_BLOCK
     for first in range(0, queries, height):
         count = min(height, queries - first)
-        yield _Block(launcher, heads, first, count, min(first + count, keys) if causal else keys)
+        yield _QueryChunk(
+            launcher, heads, first, count, min(first + count, keys) if causal else keys
+        )
 
 
 def attend(
@@ -140,7 +144,7 @@ def attend(
 class _KeyGradient:
     """Sums `left.T @ right` over blocks, and over the query heads that share a key head."""
 
-    def __init__(self, launcher: Launcher, out: Operand, blocks: list[_Block]) -> None:
+    def __init__(self, launcher: Launcher, out: Operand, blocks: list[_QueryChunk]) -> None:
         self.launcher, self.out, self.totals = launcher, out, None
         if len(blocks) > 1 or blocks[0].seen < out.shape[1]:
             self.totals = launcher.temporary(out.shape, out.dtype.compute)
@@ -180,7 +184,7 @@ def attend_backward(
     key_sums = _KeyGradient(launcher, _scaling(d_key, scale), blocks) if d_key else None
     value_sums = _KeyGradient(launcher, d_value, blocks) if d_value else None
     for block in blocks:
-        each = Pass(launcher, block.shape)
+        each = PointwiseBuilder(launcher, block.shape)
         shift, reciprocal, mean = (
             x and each.load(block.queries(x).repeated(2, block.seen))
             for x in (statistics.select(1, 0), statistics.select(1, 1), means)

@@ -12,7 +12,7 @@ from gradloom.graph.scalar import where
 from gradloom.kernels.launch import Launcher
 from gradloom.kernels.matmul import lower_matmul
 from gradloom.kernels.operand import Operand
-from gradloom.kernels.pointwise import Pass, copy
+from gradloom.kernels.pointwise import PointwiseBuilder, copy
 
 if TYPE_CHECKING:
     from gradloom.kernels.recurrent import Cell
@@ -29,7 +29,9 @@ def _widened(launcher: Launcher, weight: Operand) -> Operand:
     return wide
 
 
-def _unless_padding(step: Pass, lengths: Operand | None, time: int) -> Callable[..., Any]:
+def _unless_padding(
+    step: PointwiseBuilder, lengths: Operand | None, time: int
+) -> Callable[..., Any]:
     if lengths is None:
         return lambda within, past: within
     now = step.load(step.launcher.positions(step.shape, (0, 0), time))
@@ -58,7 +60,7 @@ def recur(
         lower_matmul(
             launcher, states[0].select(0, old).as_source(), matrix, None, recalled.as_sink()
         )
-        step = Pass(launcher, (batch, hidden))
+        step = PointwiseBuilder(launcher, (batch, hidden))
         x, r, biases = (
             [*map(step.load, _parts(each, hidden))]
             for each in (projected.select(0, time), recalled, bias and bias.repeated(0, batch))
@@ -92,7 +94,7 @@ def recur_backward(
     )
     for number, time in enumerate(range(steps) if reverse else reversed(range(steps))):
         old, new = time + reverse, time + 1 - reverse
-        step = Pass(launcher, (batch, hidden))
+        step = PointwiseBuilder(launcher, (batch, hidden))
         d_after = [step.load(each) for each in carried]
         if number:
             d_later = d_projections[-1].select(0, new - reverse).as_source()
