@@ -26,7 +26,9 @@ def fuse(nodes: Sequence[Step], inputs: int, outputs: Collection[int], ask: Ask)
     """`nodes` has a step for each node, and stays as it is. The first buffers are the `inputs`."""
     fusion, likely = _Fusion(ask), _likely_outputs(nodes, inputs)
     steps = [Step(node.template, node.buffers, node.origins, node.barrier) for node in nodes]
-    steps = fusion.into_loads(steps, likely, lambda user: user.op is lower_map or user.op.draws)
+    steps = fusion.into_loads(
+        steps, likely, lambda user: user.op is lower_map or user.op.prefers_prologue
+    )
     steps = fusion.without_dead_code(fusion.into_stores(steps), likely)
     steps = fusion.into_updates(fusion.into_loads(steps, likely, lambda user: True))
     steps = fusion.without_dead_code(steps, likely)

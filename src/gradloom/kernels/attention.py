@@ -16,13 +16,13 @@ from gradloom.graph.dtypes import bool_, int32
 from gradloom.graph.expr import Expr
 from gradloom.graph.scalar import at_least, at_most, ceil_div, clamp, exp, fma, round_up, where
 from gradloom.kernels.access import Access
+from gradloom.kernels.gemm import attention as by_gemm
+from gradloom.kernels.gemm.attention import finite, reciprocal_or_zero
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand, combined
 from gradloom.kernels.pointwise import fill, sliceable
-from gradloom.kernels.products import attention as by_products
-from gradloom.kernels.products.attention import finite, reciprocal_or_zero
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.target import Target
 
@@ -305,7 +305,7 @@ def lower_attention(launcher: Launcher, *args: Any) -> None:
     query, key, value, mask, _ = inputs = _inputs(tuple(operands), dropout)
     if launcher.target.is_gpu:
         with sliceable(launcher, out) as out:
-            by_products.attend(launcher, inputs, _by_head(out), _by_head(statistics), scale, causal)
+            by_gemm.attend(launcher, inputs, _by_head(out), _by_head(statistics), scale, causal)
         return
     blocking = _blocking(launcher.target, query, value, causal)
     (heads, queries, _), out, cost = query.shape, _by_head(out), _cost(inputs, blocking, 2)
@@ -331,7 +331,7 @@ def lower_attention_backward(launcher: Launcher, *args: Any) -> None:
         with ExitStack() as stack:
             sinks = (stack.enter_context(sliceable(launcher, x)) for x in (d_query, d_key, d_value))
             gradients = tuple(map(_by_head, (*sinks, d_mask)))
-            by_products.attend_backward(launcher, inputs, results, gradients, scale, causal)
+            by_gemm.attend_backward(launcher, inputs, results, gradients, scale, causal)
         return
     blocking = _blocking(launcher.target, query, value, causal)
     key_heads, key_blocks = key.shape[0], ceil_div(key.shape[1], blocking.block)

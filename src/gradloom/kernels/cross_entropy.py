@@ -17,8 +17,8 @@ from gradloom.kernels.matmul import lower_matmul
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import fill
 from gradloom.kernels.reduce import lower_reduce
-from gradloom.kernels.rows import Row, Walk, as_rows, each_row, grid_of
-from gradloom.kernels.softmax import apart_from_top, log_of_sums
+from gradloom.kernels.rows import Row, RowTiling, as_rows, each_row, grid_of
+from gradloom.kernels.softmax import log_of_split_sum, split_off_max
 
 # Each chunk packs the weight twice and passes over its gradient, which this many rows pay for.
 _CHUNK_ROWS = 216
@@ -44,7 +44,7 @@ def logit_slope(
 
 def cross_entropy(
     k: Program,
-    walk: Walk,
+    tiling: RowTiling,
     x: Access,
     labels: Access,
     scales: Access | None,
@@ -80,12 +80,12 @@ def cross_entropy(
             row.look_ahead(i, x)
             if overwrites:
                 x[row(i)] = power
-            return [*apart_from_top(power, shifted), -shifted * weight_of(i), weight_of(i)]
+            return [*split_off_max(power, shifted), -shifted * weight_of(i), weight_of(i)]
 
         if overwrites and not row.across:
             k.barrier()
         below, ties, *smoothed = row.sums(terms, [dtype] * (2 if smoothing is None else 4))
-        total, log_total = below + ties, log_of_sums(below, ties)
+        total, log_total = below + ties, log_of_split_sum(below, ties)
         loss, mass = share * (gap + log_total), share
         if smoothing is not None:
             gaps, all_weight = smoothed
@@ -102,7 +102,7 @@ def cross_entropy(
                 )
                 x[row(i)] = where(counts, slope * scale, 0)
 
-    for row in each_row(k, walk, x):
+    for row in each_row(k, tiling, x):
         score(row)
 
 
@@ -123,17 +123,17 @@ def lower_cross_entropy(
 ) -> None:
     """Classes lie along `axis`, and there is at least one. An `x` that is a sink is overwritten."""
     if x.numel:
-        launcher, walk, operands = as_rows(
+        launcher, tiling, operands = as_rows(
             launcher, axis, x, labels, scales, losses, shares, tops, gains
         )
-        grid = grid_of(operands[0], walk)
+        grid = grid_of(operands[0], tiling)
         options = weights, ignored, smoothing or None, bool(x.targets)
-        launcher.launch(cross_entropy, grid, walk, *operands, *options, cycles=3 * x.numel)
+        launcher.launch(cross_entropy, grid, tiling, *operands, *options, cycles=3 * x.numel)
 
 
 def shard_terms(
     k: Program,
-    walk: Walk,
+    tiling: RowTiling,
     x: Access,
     labels: Access,
     tops: Access,
@@ -161,7 +161,7 @@ def shard_terms(
                 k.value(1 if weights is None else weights[i], dtype),
             )
             row.look_ahead(i, x)
-            return [*apart_from_top(exp(shifted), shifted), -shifted * weight, weight]
+            return [*split_off_max(exp(shifted), shifted), -shifted * weight, weight]
 
         below, ties, *smoothed = row.sums(terms, [dtype] * (2 if gaps is None else 4))
         label = labels[row.at]
@@ -171,7 +171,7 @@ def shard_terms(
         if gaps is not None and masses is not None:
             gaps[row.at], masses[row.at] = smoothed
 
-    for row in each_row(k, walk, x):
+    for row in each_row(k, tiling, x):
         summarise(row)
 
 
@@ -181,9 +181,9 @@ def lower_shard_terms(
 ) -> None:
     """`x` is `[rows, classes]`, with any number of classes, and `labels` count from its first."""
     if x.numel:
-        launcher, walk, operands = as_rows(launcher, 1, x, labels, *terms)
-        grid = grid_of(operands[0], walk)
-        launcher.launch(shard_terms, grid, walk, *operands, weights, cycles=2 * x.numel)
+        launcher, tiling, operands = as_rows(launcher, 1, x, labels, *terms)
+        grid = grid_of(operands[0], tiling)
+        launcher.launch(shard_terms, grid, tiling, *operands, weights, cycles=2 * x.numel)
         return
     for term, of_nothing in zip(terms, (-inf, -1, 0, 0, 0)):
         if term is not None:

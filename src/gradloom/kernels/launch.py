@@ -69,7 +69,7 @@ class Launch:
 
 @dataclass(frozen=True, eq=False)
 class Lowering:
-    """An op as a node names it. `lowering(launcher, *inputs, *outputs, *attributes)` launches it."""
+    """A node's op. `lowering(launcher, *inputs, *outputs, *attributes)` launches it."""
 
     lower: Callable[..., None]
     # The inputs and outputs, by position, that may have elementwise work fused in.
@@ -78,16 +78,19 @@ class Lowering:
     # An effect is never dropped, merged or moved.
     effect: bool
     # Elementwise work joins its loads before any producer's stores, since it runs faster there.
-    draws: bool = False
+    prefers_prologue: bool = False
 
     def __call__(self, launcher: Launcher, *args: Any) -> None:
         self.lower(launcher, *args)
 
 
 def lowering(
-    loads: Sequence[int] = (), stores: Sequence[int] = (), effect: bool = False, draws: bool = False
+    loads: Sequence[int] = (),
+    stores: Sequence[int] = (),
+    effect: bool = False,
+    prefers_prologue: bool = False,
 ) -> Callable[[Callable[..., None]], Lowering]:
-    return lambda lower: Lowering(lower, loads, stores, effect, draws)
+    return lambda lower: Lowering(lower, loads, stores, effect, prefers_prologue)
 
 
 @dataclass
@@ -109,18 +112,18 @@ class Launcher:
         view = StridedView(Buffer(self.device, position, 0), start, axes_of(shape, strides))
         return Operand.of(shape, view)
 
-    def paired(self, run: int) -> Launcher:
+    def wide(self, run: int) -> Launcher:
         """This launcher with two vectors in flight, if lane loops of `run` elements fill them.
 
         One vector at a time, a long chain of dependent steps (`exp`, a sum) leaves a core idle.
         """
-        target = self.target.paired
+        target = self.target.wide
         fills = run % target.lanes == 0 or run >= 4 * target.lanes
         return Launcher(self.device, target, self.label, self.launches) if fills else self
 
-    def paired_for(self, operand: Operand, run: int) -> Launcher:
-        """As `paired`, if the operand's formulas are long enough to wait on their own results."""
-        return self.paired(run) if cost(operand.formulas) >= _LONG_FORMULA else self
+    def wide_for(self, operand: Operand, run: int) -> Launcher:
+        """As `wide`, if the operand's formulas are long enough to wait on their own results."""
+        return self.wide(run) if cost(operand.formulas) >= _LONG_FORMULA else self
 
     def launch(
         self,

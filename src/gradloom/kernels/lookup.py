@@ -74,7 +74,7 @@ def lower_check_range(
     size = _CHECK_GRAINS * launcher.target.grain
     if ids.numel > size:
         found = launcher.temporary((ceil_div(ids.numel, size),), launcher.target.index)
-        launcher.paired(size).launch(find_bad, found.shape, ids, bounds, found, size)
+        launcher.wide(size).launch(find_bad, found.shape, ids, bounds, found, size)
     launcher.launch(check_range, (1,), ids, bounds, found, error=_Failure(error, message))
 
 
@@ -181,7 +181,7 @@ def lower_scatter(
     height = ceil_div(launcher.target.grain, width)
     if launcher.target.is_gpu:
         # A thread owns one column, so that it walks a long run of equal ids only once.
-        launcher = launcher.paired(width)
+        launcher = launcher.wide(width)
         width, height = (
             launcher.target.lanes,
             min(ceil_div(table_rows, launcher.target.parallelism), _SCATTER_ROWS),

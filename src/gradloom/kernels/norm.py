@@ -26,10 +26,10 @@ from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import fill
 from gradloom.kernels.rows import (
     Row,
-    Walk,
+    RowTiling,
     each_row,
     grid_of,
-    walk_of,
+    tiling_of,
 )
 
 # The axes of the batch, the group, the channel and the space.
@@ -52,15 +52,15 @@ def channels_last(x: Operand) -> bool:
     return space > 1 and groups * channels > 1 and channel_stride < space_stride
 
 
-def in_pieces(launcher: Launcher, x: Operand, across: bool) -> tuple[Launcher, Walk]:
-    """The launcher and the walk for sums over rows that are cut into pieces."""
+def in_pieces(launcher: Launcher, x: Operand, across: bool) -> tuple[Launcher, RowTiling]:
+    """The launcher and the tiling for sums over rows that are cut into pieces."""
     _, inner, width = x.shape
-    launcher = launcher.paired(inner if across else width)
+    launcher = launcher.wide(inner if across else width)
     if across:
         longest = min(max(2 * _PIECE // inner, 32), 256)
     else:
         longest = max(_PIECE, 64 * launcher.target.lanes)
-    return launcher, walk_of(launcher.target, min(width, longest), across)
+    return launcher, tiling_of(launcher.target, min(width, longest), across)
 
 
 def _store_statistics(
@@ -72,7 +72,7 @@ def _store_statistics(
 
 
 def moments(
-    k: Program, walk: Walk, x: Access, outputs: tuple[Any, ...], eps: Value, centred: bool
+    k: Program, tiling: RowTiling, x: Access, outputs: tuple[Any, ...], eps: Value, centred: bool
 ) -> None:
     """The mean, variance and reciprocal deviation of each piece, at `[part, outer, inner]`."""
     dtype = x.dtype.compute
@@ -96,7 +96,7 @@ def moments(
             mean, variance = None, row.sum(lambda i: (value := x[row(i)]) * value, dtype) * share
         _store_statistics(outputs, (k.position[1], *row.at), mean, variance, eps)
 
-    for row in each_row(k, walk, x):
+    for row in each_row(k, tiling, x):
         measure(row)
 
 
@@ -165,21 +165,21 @@ def lower_statistics(
         x = x.grouped((0, 1), (2, 3))
         run = x.straight_run(1)
         x = x.split(1, x.shape[1] // run, run).grouped(1, 0, 2)
-    paired, walk = in_pieces(launcher, x, across)
-    grid = outer, parts, _ = grid_of(x, walk)
+    wide, tiling = in_pieces(launcher, x, across)
+    grid = outer, parts, _ = grid_of(x, tiling)
     cycles, centred = 2 * x.cycles + x.numel // 2, mean is not None
     if not across and outer * parts == 1 and rstd.numel == kept:
         whole = tuple(out and out.grouped(1, (), 0) for out in outputs)
-        paired.launch(moments, grid, walk, x, whole, eps, centred, cycles=cycles)
+        wide.launch(moments, grid, tiling, x, whole, eps, centred, cycles=cycles)
         return
     variances = launcher.temporary((parts, *x.shape[:2]), dtype)
     means = launcher.temporary(variances.shape, dtype) if centred else None
-    paired.launch(moments, grid, walk, x, (means, variances, None), eps, centred, cycles=cycles)
+    wide.launch(moments, grid, tiling, x, (means, variances, None), eps, centred, cycles=cycles)
 
     def by_group(piece: Operand) -> Operand:
         if across:
             return piece.split(2, groups, channels).grouped((1, 2), 0, 3)
         return piece.grouped(2, 0, 1)
 
-    arguments = means and by_group(means), by_group(variances), outputs, eps, walk[1], x.shape[2]
+    arguments = means and by_group(means), by_group(variances), outputs, eps, tiling[1], x.shape[2]
     launcher.launch(merge_moments, (ceil_div(kept, launcher.target.lanes),), *arguments)

@@ -18,8 +18,8 @@ from gradloom.kernels.pointwise import copy, fill
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.rows import (
     Row,
-    Stash,
-    Walk,
+    RowCache,
+    RowTiling,
     capacity_for,
     each_row,
     grid_of,
@@ -51,7 +51,7 @@ def norm_backward(
     weight varies `per_element`, one for each program and element.
     """
     (block, group), (batch, _, runs, length), dtype = k.position, x.shape, grad.dtype
-    stash, share = Stash(k, capacity, dtype), 1 / k.value(runs * length, dtype)
+    cache, share = RowCache(k, capacity, dtype), 1 / k.value(runs * length, dtype)
     if per_element:
         for run in k.range(runs):
             for i in k.lanes(length):
@@ -71,7 +71,7 @@ def norm_backward(
             tilt, level = k.variable(0, dtype), k.variable(0, dtype)
             for i in k.lanes(length):
                 at = sample, group, run, i
-                change, unit = stash.keep(run * length + i, grad[at]), normalised(*at)
+                change, unit = cache.keep(run * length + i, grad[at]), normalised(*at)
                 if x_grad is not None and capacity:
                     prefetch(x_grad, *at)
                 if per_element:
@@ -92,7 +92,7 @@ def norm_backward(
         for run in k.range(runs):
             for i in k.lanes(length):
                 at = sample, group, run, i
-                change = stash.get(run * length + i, partial(grad.__getitem__, at))
+                change = cache.get(run * length + i, partial(grad.__getitem__, at))
                 change = weighted(change, group, run, i)
                 change = change if mean is None else change - offset
                 x_grad[at] = fma(normalised(*at), -slope, change) * rstd[sample, group]
@@ -123,11 +123,11 @@ def _backward_by_groups(
 
     shape = (blocks, groups, runs, length) if per_element else (batch, groups, runs, 1)
     sums = tuple(out and launcher.temporary(shape, grad.dtype) for out in parameter_grads)
-    stashed = size if x_grad and not grad.is_plain else 0
-    capacity = capacity_for(launcher.target, stashed, grad.dtype) if stashed else Fixed(0)
+    cached = size if x_grad and not grad.is_plain else 0
+    capacity = capacity_for(launcher.target, cached, grad.dtype) if cached else Fixed(0)
     inputs = cut(grad), cut(x), weight and cut(weight), mean, rstd
     options = height, per_element, capacity
-    launcher.paired(length).launch(
+    launcher.wide(length).launch(
         norm_backward, (blocks, groups), *inputs, x_grad and cut(x_grad), sums, *options
     )
     for parts, out in zip(sums, parameter_grads):
@@ -138,7 +138,7 @@ def _backward_by_groups(
 
 
 def channel_sums(
-    k: Program, walk: Walk, grad: Access, unit: Access, kept: Access | None, sums: Access
+    k: Program, tiling: RowTiling, grad: Access, unit: Access, kept: Access | None, sums: Access
 ) -> None:
     """`sums[part, outer, :, inner]` adds up `grad * unit` and `grad`, which is stored in `kept`."""
 
@@ -148,7 +148,7 @@ def channel_sums(
             kept[row(i)] = change
         return [change * unit[row(i)], change]
 
-    for row in each_row(k, walk, grad):
+    for row in each_row(k, tiling, grad):
         for which, total in enumerate(row.sums(partial(terms, row), [grad.dtype] * 2)):
             sums[k.position[1], row.at[0], which, row.at[1]] = total
 
@@ -190,11 +190,11 @@ def _backward_by_channels(
         return whole.split(3, space // run, run).grouped((3, 0), (1, 2), 4)
 
     changes = as_pieces(grad)
-    paired, walk = in_pieces(launcher, changes, across)
-    grid = outer, parts, _ = grid_of(changes, walk)
+    wide, tiling = in_pieces(launcher, changes, across)
+    grid = outer, parts, _ = grid_of(changes, tiling)
     sums = launcher.temporary((parts, outer, 2, groups * channels), dtype)
-    paired.launch(
-        channel_sums, grid, walk, changes, as_pieces(unit), kept and as_pieces(kept), sums
+    wide.launch(
+        channel_sums, grid, tiling, changes, as_pieces(unit), kept and as_pieces(kept), sums
     )
     totals = launcher.temporary((batch, 2, groups, channels), dtype)
     sums = sums.split(3, groups, channels).split(1, outer // batch, batch)
@@ -230,7 +230,7 @@ def _input_gradient(change: Any, unit: Any, slope: Any, offset: Any, rstd: Any) 
     return fma(unit, -slope, change - offset) * rstd
 
 
-@lowering(loads=[0], stores=[0, 1, 2], draws=True)
+@lowering(loads=[0], stores=[0, 1, 2], prefers_prologue=True)
 def lower_norm_backward(
     launcher: Launcher,
     grad: Operand,

@@ -39,7 +39,7 @@ def lower_map(launcher: Launcher, out: Operand) -> None:
     transposes = rows > 1 and any(view.strides[1] > 1 for view in out.all_views)
     width = min(columns, _TRANSPOSE_BLOCK if transposes else launcher.target.grain)
     height = max(launcher.target.grain // width, 1)
-    launcher = launcher if transposes else launcher.paired_for(out, width)
+    launcher = launcher if transposes else launcher.wide_for(out, width)
     launcher.launch(
         pointwise, (ceil_div(rows, height), ceil_div(columns, width)), out, height, width
     )

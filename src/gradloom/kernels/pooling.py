@@ -15,12 +15,12 @@ from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import copy
 from gradloom.kernels.windows import (
-    Walks,
+    Stencils,
     Window,
     as_arguments,
     as_volume,
     each_tap,
-    forward_walks,
+    forward_stencils,
     from_arguments,
     load_or,
     prefetch,
@@ -32,10 +32,10 @@ _UNROLLED_TAPS = 3
 
 
 def _rows(
-    k: Program, x: Access, walks: Walks, plane: Value, row: Value
+    k: Program, x: Access, stencils: Stencils, plane: Value, row: Value
 ) -> Iterator[tuple[Value, Value]]:
     """The plane and row of each row of a window that is not padding."""
-    planes, down, _ = walks
+    planes, down, _ = stencils
     for plane_tap in k.range(planes.taps):
         for row_tap in k.range(down.taps):
             at = planes.source(plane, plane_tap), down.source(row, row_tap)
@@ -44,13 +44,13 @@ def _rows(
 
 
 def _largest(
-    k: Program, x: Access, walks: Walks, cell: Sequence[Value], index_type: DType
+    k: Program, x: Access, stencils: Stencils, cell: Sequence[Value], index_type: DType
 ) -> tuple[Value, Value]:
     """The value and row-major index of a window's first largest element, or of its last NaN."""
-    (image, channel, plane, row, column), across = cell, walks[2]
+    (image, channel, plane, row, column), across = cell, stencils[2]
     lowest, first = extremes(x.dtype)[0], column - k.lane
     best, place = k.variable(lowest, x.dtype.compute), k.variable(-1, index_type)
-    for at in _rows(k, x, walks, plane, row):
+    for at in _rows(k, x, stencils, plane, row):
         prefetch(x, image, channel + 1, *at, across.source(first, across.taps // 2))
         for tap in each_tap(k, across.taps):
             inside = across.lanes_inside(k, first, tap, x.shape[4])
@@ -64,15 +64,15 @@ def _largest(
 
 
 def max_pool(
-    k: Program, x: Access, out: Access, indices: Access | None, walks: Any, block: Any
+    k: Program, x: Access, out: Access, indices: Access | None, stencils: Any, block: Any
 ) -> None:
     (image, channel_block, plane, row_block), (channels, height) = k.position, block
-    walks, index_type = from_arguments(walks), int32 if indices is None else indices.dtype
+    stencils, index_type = from_arguments(stencils), int32 if indices is None else indices.dtype
     for channel in k.range(*k.span(channel_block, channels, out.shape[1])):
         for column in k.lanes(out.shape[4]):
             for row in k.range(*k.span(row_block, height, out.shape[3])):
                 cell = image, channel, plane, row, column
-                out[cell], place = _largest(k, x, walks, cell, index_type)
+                out[cell], place = _largest(k, x, stencils, cell, index_type)
                 if indices is not None:
                     indices[cell] = place
 
@@ -82,13 +82,13 @@ def lower_max_pool(
     launcher: Launcher, x: Operand, out: Operand, indices: Operand | None, windows: Sequence[Window]
 ) -> None:
     x, out, indices = as_volume(x), as_volume(out), indices and as_volume(indices)
-    planes, down, across = walks = forward_walks(windows, out.shape[2:])
+    planes, down, across = stencils = forward_stencils(windows, out.shape[2:])
     rows = ceil_div(launcher.target.grain, across.count * across.stride * down.stride)
     height, channels = min(rows, down.count), max(rows // down.count, 1)
     grid = x.shape[0], ceil_div(x.shape[1], channels), planes.count, ceil_div(down.count, height)
-    arguments = x, out, indices, as_arguments(walks, _UNROLLED_TAPS), (channels, height)
+    arguments = x, out, indices, as_arguments(stencils, _UNROLLED_TAPS), (channels, height)
     launcher.launch(
-        max_pool, grid, *arguments, cycles=out.numel * prod(each.taps for each in walks)
+        max_pool, grid, *arguments, cycles=out.numel * prod(each.taps for each in stencils)
     )
 
 

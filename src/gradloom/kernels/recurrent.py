@@ -18,12 +18,12 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.graph.scalar import at_most, ceil_div, clamp, round_up, sigmoid, tanh, where
 from gradloom.kernels.access import Access
+from gradloom.kernels.gemm import recurrent as by_gemm
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import copy, fill
-from gradloom.kernels.products import recurrent as products
 from gradloom.kernels.target import Target
 
 _MAX_UNITS = 128
@@ -294,7 +294,7 @@ def lower_recurrence(
         weights = weight.split(0, cell.gates, hidden).grouped(0, 2, 1)
         _through_time(launcher, recur, weights, h, *arguments)
     else:
-        products.recur(launcher, weight, *arguments)
+        by_gemm.recur(launcher, weight, *arguments)
 
 
 @lowering()
@@ -328,4 +328,4 @@ def lower_recurrence_backward(
     if not launcher.target.is_gpu:
         _through_time(launcher, recur_backward, weight.split(0, cell.gates, hidden), h, *arguments)
     else:
-        products.recur_backward(launcher, weight, *arguments)
+        by_gemm.recur_backward(launcher, weight, *arguments)

@@ -99,7 +99,7 @@ def _by_rows(launcher: Launcher, x: Operand, out: Operand, op: str) -> None:
     )
     grid = (ceil_div(kept, count), *parts)
     arguments = x.split(1, rows, columns), partial, op, count, height, width
-    launcher.paired(width).launch(reduce_rows, grid, *arguments)
+    launcher.wide(width).launch(reduce_rows, grid, *arguments)
     if not whole:
         lower_reduce(launcher, partial, out, op, (1, 2))
 
@@ -113,6 +113,6 @@ def _by_columns(launcher: Launcher, x: Operand, out: Operand, op: str, columns: 
     grid = (parts, outer, ceil_div(columns, _COLUMN_BLOCK))
     x = x.grouped(1, 0).split(1, outer, columns)
     sums = partial.split(1, outer, columns)
-    launcher.paired(columns).launch(reduce_columns, grid, x, sums, op, _PART_ROWS)
+    launcher.wide(columns).launch(reduce_columns, grid, x, sums, op, _PART_ROWS)
     if parts > 1:
         lower_reduce(launcher, partial, out, op, (0,))

@@ -1,4 +1,4 @@
-"""Walking over rows, so that a kernel is written once for both ways of dealing out the lanes.
+"""Loops over rows, so that a kernel is written once for both ways of dealing out the lanes.
 
 Operands are `[outer, inner, column]`. Lanes lie along one row where its elements are adjacent.
 Otherwise they lie *across* rows, and each lane works through a row of its own.
@@ -28,7 +28,7 @@ _TURNS_PER_ROW = 128
 _CAPACITIES = (1 << 8, 1 << 11, 1 << 18)
 
 # How many rows a program takes, how many of their columns, and whether lanes lie across them.
-Walk = tuple[Any, Any, bool]
+RowTiling = tuple[Any, Any, bool]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Row:
             prefetch(x, outer, inner + 1, column)
 
     def slot(self, column: Value) -> Value:
-        """An element's place in a `Stash`."""
+        """An element's place in a `RowCache`."""
         return column * self.k.width + self.k.lane if self.across else column
 
 
@@ -84,23 +84,23 @@ def prefetch(x: Access, *at: Value) -> None:
             x.k.prefetch(view.memory, index.args[0])
 
 
-def each_row(k: Program, walk: Walk, x: Access) -> Iterator[Row]:
+def each_row(k: Program, tiling: RowTiling, x: Access) -> Iterator[Row]:
     """This program's rows. The grid is that of `grid_of`."""
-    (outer, part, block), (height, width, across) = k.position, walk
+    (outer, part, block), (height, width, across) = k.position, tiling
     columns = k.span(part, width, x.shape[2])
     for inner in (k.lanes if across else k.range)(*k.span(block, height, x.shape[1])):
         yield Row(k, (outer, inner), *columns, across)
 
 
-def walk_of(target: Target, width: int, across: bool) -> Walk:
+def tiling_of(target: Target, width: int, across: bool) -> RowTiling:
     height = ceil_div(target.grain, width)
     if across:
         return round_up(height, target.lanes), width, across
     return min(height, target.longest_loop // _TURNS_PER_ROW), width, across
 
 
-def grid_of(x: Operand, walk: Walk) -> tuple[int, int, int]:
-    return x.shape[0], ceil_div(x.shape[2], walk[1]), ceil_div(x.shape[1], walk[0])
+def grid_of(x: Operand, tiling: RowTiling) -> tuple[int, int, int]:
+    return x.shape[0], ceil_div(x.shape[2], tiling[1]), ceil_div(x.shape[1], tiling[0])
 
 
 def shared_run(axis: int, operands: Iterable[Operand | None]) -> int:
@@ -110,8 +110,8 @@ def shared_run(axis: int, operands: Iterable[Operand | None]) -> int:
 
 def as_rows(
     launcher: Launcher, axis: int, *operands: Operand | None
-) -> tuple[Launcher, Walk, list[Any]]:
-    """The launcher for a walk over whole rows along `axis`, the walk, and the operands arranged for it.
+) -> tuple[Launcher, RowTiling, list[Any]]:
+    """The launcher and the tiling for whole rows along `axis`, and the operands arranged for them.
 
     An operand has the shape of the first or, with one value for each row, that shape less `axis`.
     """
@@ -134,11 +134,11 @@ def as_rows(
     across &= width <= launcher.target.longest_loop
     inner = run if across else count
     arranged = [x and x.split(0, count // inner, inner) for x in flat]
-    launcher = launcher.paired(inner if across else width)
-    return launcher, walk_of(launcher.target, width, across), arranged
+    launcher = launcher.wide(inner if across else width)
+    return launcher, tiling_of(launcher.target, width, across), arranged
 
 
-class Stash:
+class RowCache:
     """Keeps values from one pass for the next. With a capacity of 0 they are computed again."""
 
     def __init__(self, k: Program, capacity: int, dtype: DType) -> None:
@@ -154,7 +154,7 @@ class Stash:
 
 
 def capacity_for(target: Target, slots: int, dtype: DType) -> Fixed:
-    """One of a few sizes of `Stash`, so that a new length seldom compiles a new kernel."""
+    """One of a few sizes of `RowCache`, so that a new length seldom compiles a new kernel."""
     # On a large scratch memory the small sizes would save nothing.
     fitting = [size for size in _CAPACITIES if size * dtype.itemsize < target.scratch_bytes]
     sizes = fitting[-1:] if len(fitting) == len(_CAPACITIES) else fitting

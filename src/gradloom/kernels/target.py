@@ -31,14 +31,14 @@ class Target(ABC):
     bindings = binding_bytes = 1 << 62
     # How many turns a lane's loop should take at most. Kernels cut longer work.
     longest_loop = 1 << 62
-    # A GPU wants many short programs. They have no `dot` or `copy`: see `kernels.products`.
+    # A GPU wants many short programs. They have no `dot` or `copy`: see `kernels.gemm`.
     is_gpu = False
     # Whether `lacks` may refuse a kernel for its float64.
     may_lack_float64 = False
 
     @property
-    def paired(self) -> Target:
-        """This device as a kernel sees it if it wants two vectors in flight."""
+    def wide(self) -> Target:
+        """This device with more lanes: loops unrolled by two, or a GPU's larger workgroup."""
         return self
 
     def expand(self, op: str, args: tuple[Value, ...]) -> Value | None:

@@ -37,7 +37,7 @@ class Window(NamedTuple):
         return (count - 1) * self.stride + self.reach - 2 * self.padding
 
 
-class Walk(NamedTuple):
+class Stencil(NamedTuple):
     """Along one axis, `count` results that each gather `taps` elements of a source."""
 
     count: Any
@@ -61,7 +61,7 @@ class Walk(NamedTuple):
         return tap * self.tap_step + self.first_tap
 
     @property
-    def ascending(self) -> Walk:
+    def ascending(self) -> Stencil:
         """The same taps, in the order of their sources."""
         if self.spacing > 0:
             return self
@@ -77,7 +77,7 @@ class Walk(NamedTuple):
         return cast(places, uint32) < cast(size, uint32)
 
 
-Walks = tuple[Walk, ...]
+Stencils = tuple[Stencil, ...]
 
 
 def within(index: Any, size: Any) -> Value:
@@ -109,10 +109,10 @@ def as_volume(x: Operand) -> Operand:
     return x.grouped(0, 1, *[()] * (5 - len(x.shape)), *range(2, len(x.shape)))
 
 
-def taps_of(weight: Operand, walks: Walks) -> Operand:
-    """The taps of `[groups, outputs, inputs, taps...]` that the walks use."""
-    for axis, walk in enumerate(walks, 3):
-        weight = weight.narrow(axis, walk.first_tap, walk.taps, walk.tap_step)
+def taps_of(weight: Operand, stencils: Stencils) -> Operand:
+    """The taps of `[groups, outputs, inputs, taps...]` that the stencils use."""
+    for axis, stencil in enumerate(stencils, 3):
+        weight = weight.narrow(axis, stencil.first_tap, stencil.taps, stencil.tap_step)
     return weight
 
 
@@ -120,23 +120,23 @@ def _three(windows: Sequence[Window]) -> tuple[Window, ...]:
     return (*[Window()] * (3 - len(windows)), *windows)
 
 
-def forward_walks(windows: Sequence[Window], counts: Sequence[int]) -> Walks:
+def forward_stencils(windows: Sequence[Window], counts: Sequence[int]) -> Stencils:
     """Each window gathers the elements that it covers."""
     return tuple(
-        Walk(count, each.taps, -each.padding, each.stride, each.dilation)
+        Stencil(count, each.taps, -each.padding, each.stride, each.dilation)
         for each, count in zip(_three(windows), counts)
     )
 
 
-def transposed_walks(windows: Sequence[Window], sizes: Sequence[int]) -> Iterator[Walks]:
+def transposed_stencils(windows: Sequence[Window], sizes: Sequence[int]) -> Iterator[Stencils]:
     """Each element gathers the windows that cover it.
 
-    Elements that lie a stride apart are covered by the same taps, so each such phase is one walk.
+    Elements that lie a stride apart are covered by the same taps, so each phase is one stencil.
     """
     return product(*map(_phases, _three(windows), sizes))
 
 
-def _phases(window: Window, size: int) -> Iterator[Walk]:
+def _phases(window: Window, size: int) -> Iterator[Stencil]:
     taps, stride, padding, dilation = window
     common = gcd(stride, dilation)
     period = stride // common
@@ -145,16 +145,16 @@ def _phases(window: Window, size: int) -> Iterator[Walk]:
         tap = first_taps.get(phase, taps)
         start = (phase + padding - tap * dilation) // stride
         counts = ceil_div(size - phase, stride), len(range(tap, taps, period))
-        yield Walk(*counts, start, 1, -dilation // common, phase, stride, tap, period)
+        yield Stencil(*counts, start, 1, -dilation // common, phase, stride, tap, period)
 
 
-def as_arguments(walks: Walks, unrolled_taps: int = 0) -> tuple[tuple[Any, ...], ...]:
+def as_arguments(stencils: Stencils, unrolled_taps: int = 0) -> tuple[tuple[Any, ...], ...]:
     """Kernels are specialised on the steps that their lanes take, and on a few taps along a row."""
-    *outer, across = walks
+    *outer, across = stencils
     taps = Fixed(across.taps) if across.taps <= unrolled_taps else across.taps
     across = across._replace(taps=taps, stride=Fixed(across.stride), step=Fixed(across.step))
     return tuple(map(tuple, (*outer, across)))
 
 
-def from_arguments(arguments: Sequence[Sequence[Any]]) -> Walks:
-    return tuple(Walk(*each) for each in arguments)
+def from_arguments(arguments: Sequence[Sequence[Any]]) -> Stencils:
+    return tuple(Stencil(*each) for each in arguments)

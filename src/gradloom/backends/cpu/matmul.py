@@ -158,7 +158,7 @@ def lower_matmul(
     block = height, width, region_height, part_depth, slab, int(keeps)
     flops = 2 * out.numel * depth
     grid_of_blocks = (*grid, ceil_div(region_height, height))
-    launcher.paired_for(result, width).launch(
+    launcher.wide_for(result, width).launch(
         matmul, grid_of_blocks, a, b, result, block, variant, flops=flops
     )
     if parts > 1:

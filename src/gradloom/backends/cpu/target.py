@@ -33,15 +33,15 @@ class CpuTarget(Target):
         self.parallelism = threads
         # What `dot` and `copy` are traced for, whatever the lanes of the kernel that calls them.
         self.single = self
-        self._paired = copy.copy(self)
-        self._paired.lanes *= 2
+        self._wide = copy.copy(self)
+        self._wide.lanes *= 2
 
     @property
-    def paired(self) -> Target:
+    def wide(self) -> Target:
         if self.single is not self or self.panel < 2 * self.lanes:
             return self
-        self._paired.parallelism = self.parallelism
-        return self._paired
+        self._wide.parallelism = self.parallelism
+        return self._wide
 
     def tile_vectors(self, dtype: DType) -> int:
         """The width of the register tile: its sums and one row of `b` must fit in registers."""

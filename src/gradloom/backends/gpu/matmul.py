@@ -143,7 +143,7 @@ def lower_matmul(launcher: Launcher, a: Operand, b: Operand, out: Operand) -> No
         grid = parts, batches, ceil_div(rows * columns, launcher.target.lanes)
         launcher.launch(dot_products, grid, *arguments, flops=2 * products)
     else:
-        target = launcher.target if shape is _SMALL else launcher.target.paired
+        target = launcher.target if shape is _SMALL else launcher.target.wide
         variant = shape, (lies_along_last(a), lies_along_last(b))
         replace(launcher, target=target).launch(
             matmul, (parts, batches, *tiles(shape)), *arguments, *variant, flops=2 * products

@@ -29,7 +29,7 @@ class GpuTarget(Target):
         self._wide._wide = self._wide
 
     @property
-    def paired(self) -> Target:
+    def wide(self) -> Target:
         return self._wide
 
     def matmul(self, launcher: Launcher, a: Operand, b: Operand, out: Operand) -> None:

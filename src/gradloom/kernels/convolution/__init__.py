@@ -11,17 +11,17 @@ from contextlib import nullcontext
 from types import ModuleType
 
 from gradloom.kernels.convolution import depthwise, unfolded, winograd
+from gradloom.kernels.gemm import convolution as by_gemm
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import copy, fill, sliceable
-from gradloom.kernels.products import convolution as products
 from gradloom.kernels.windows import (
     MAX_EXTENT,
-    Walks,
+    Stencils,
     Window,
     as_volume,
-    forward_walks,
-    transposed_walks,
+    forward_stencils,
+    transposed_stencils,
 )
 
 Windows = Sequence[Window]
@@ -62,15 +62,15 @@ def _convolve(
     source, out = _as_volumes(windows, source, out)
     weight = as_volume(weight).split(0, groups, weight.shape[0] // groups)
     if not transposed:
-        _correlate(launcher, source, weight, out, forward_walks(windows, out.shape[2:]))
+        _correlate(launcher, source, weight, out, forward_stencils(windows, out.shape[2:]))
         return
-    phases = list(transposed_walks(windows, out.shape[2:]))
-    reached = [walks for walks in phases if all(walk.taps for walk in walks)]
+    phases = list(transposed_stencils(windows, out.shape[2:]))
+    reached = [stencils for stencils in phases if all(stencil.taps for stencil in stencils)]
     result = out
     if len(reached) < len(phases):
         fill(launcher, result := launcher.temporary(out.shape, out.dtype.compute), 0)
-    for walks in reached:
-        _correlate(launcher, source, weight.grouped(0, 2, 1, 3, 4, 5), result, walks)
+    for stencils in reached:
+        _correlate(launcher, source, weight.grouped(0, 2, 1, 3, 4, 5), result, stencils)
     if result is not out:
         copy(launcher, result, out)
 
@@ -83,23 +83,29 @@ def lower_weight_gradient(
         fill(launcher, out, 0)
         return
     x, y = _as_volumes(windows, x, y)
-    walks = forward_walks(windows, y.shape[2:])
-    method = _method(launcher, x, walks, out.shape[0] // groups, out.shape[1])
+    stencils = forward_stencils(windows, y.shape[2:])
+    method = _method(launcher, x, stencils, out.shape[0] // groups, out.shape[1])
     with sliceable(launcher, out) if launcher.target.is_gpu else nullcontext(out) as out:
-        method.weight_gradient(launcher, x, y, as_volume(out), walks, groups)
+        method.weight_gradient(launcher, x, y, as_volume(out), stencils, groups)
 
 
-def _correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
+def _correlate(
+    launcher: Launcher, x: Operand, weight: Operand, out: Operand, stencils: Stencils
+) -> None:
     """`weight` is `[groups, outputs, inputs, taps...]`."""
-    _method(launcher, x, walks, *weight.shape[1:3]).correlate(launcher, x, weight, out, walks)
+    _method(launcher, x, stencils, *weight.shape[1:3]).correlate(launcher, x, weight, out, stencils)
 
 
-def _method(launcher: Launcher, x: Operand, walks: Walks, outputs: int, inputs: int) -> ModuleType:
+def _method(
+    launcher: Launcher, x: Operand, stencils: Stencils, outputs: int, inputs: int
+) -> ModuleType:
     if launcher.target.is_gpu:
-        return products
-    if outputs * inputs <= _FEW_PAIRS or not unfolded.fits(launcher.target, walks, x.dtype):
+        return by_gemm
+    if outputs * inputs <= _FEW_PAIRS or not unfolded.fits(launcher.target, stencils, x.dtype):
         return depthwise
-    return winograd if winograd.suits(launcher.target, x, walks, min(outputs, inputs)) else unfolded
+    return (
+        winograd if winograd.suits(launcher.target, x, stencils, min(outputs, inputs)) else unfolded
+    )
 
 
 def _as_volumes(windows: Windows, a: Operand, b: Operand) -> tuple[Operand, Operand]:

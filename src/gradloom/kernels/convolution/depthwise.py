@@ -21,8 +21,8 @@ from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.target import Target
 from gradloom.kernels.tile import Tile
 from gradloom.kernels.windows import (
-    Walk,
-    Walks,
+    Stencil,
+    Stencils,
     as_arguments,
     from_arguments,
     load_or,
@@ -50,11 +50,11 @@ class _Cut(NamedTuple):
     def halo(self) -> Any:
         return (self.run - 1) * self.shift
 
-    def runs(self, k: Program, walk: Walk) -> Iterator[tuple[Value, Value]]:
+    def runs(self, k: Program, stencil: Stencil) -> Iterator[tuple[Value, Value]]:
         """The start and stop of each run of taps."""
-        for phase in k.range(at_most(self.period, walk.taps)):
-            for first in k.range(phase, walk.taps, self.period * self.run):
-                yield first, at_most(first + self.period * self.run, walk.taps)
+        for phase in k.range(at_most(self.period, stencil.taps)):
+            for first in k.range(phase, stencil.taps, self.period * self.run):
+                yield first, at_most(first + self.period * self.run, stencil.taps)
 
     def taps(self, k: Program, run: tuple[Value, Value]) -> Iterator[tuple[Value, Value]]:
         """Each tap of a run, and its offset in the stage."""
@@ -71,11 +71,11 @@ def _capacity(target: Target, x: Operand | Access) -> int:
 class _OutputTile:
     """Traces the work on one block."""
 
-    def __init__(self, k: Program, x: Access, walks: Any, cuts: Any) -> None:
-        self.k, self.x, self.walks = k, x, from_arguments(walks)
+    def __init__(self, k: Program, x: Access, stencils: Any, cuts: Any) -> None:
+        self.k, self.x, self.stencils = k, x, from_arguments(stencils)
         self.rows, self.columns = (_Cut(*cut) for cut in cuts)
-        self.top, self.bottom = k.span(k.position[-2], self.rows.size, self.walks[1].count)
-        self.left, self.right = k.span(k.position[-1], self.columns.size, self.walks[2].count)
+        self.top, self.bottom = k.span(k.position[-2], self.rows.size, self.stencils[1].count)
+        self.left, self.right = k.span(k.position[-1], self.columns.size, self.stencils[2].count)
         self.pitch = self.columns.size + self.columns.halo
         self.length = (self.bottom - self.top) * self.pitch
         self.vectors = [k.lane + n * k.width for n in range(min(_VECTORS, 128 // k.width or 1))]
@@ -87,10 +87,10 @@ class _OutputTile:
         return self.k.scratch(1, size, self.x.dtype.compute)
 
     def copy(
-        self, to: Tile, x: Access, at: Any, walks: Any, taps: Any, height: Value, width: Value
+        self, to: Tile, x: Access, at: Any, stencils: Any, taps: Any, height: Value, width: Value
     ) -> None:
         """`height` rows of what `taps` see of the plane `x[at]`, with zeros from column `width`."""
-        k, (down, across) = self.k, walks
+        k, (down, across) = self.k, stencils
         exists = within(at[2], x.shape[2])
         vectors = ceil_div(self.pitch, k.width)
         # From the right, so that what a row's last vector spills into the next is overwritten.
@@ -113,7 +113,7 @@ class _OutputTile:
 
     def stages(self, image: Value, channel: Value, plane: Value) -> Iterator[tuple[Any, ...]]:
         """Fill the stage for each plane tap, run of row taps and run of column taps."""
-        k, (planes, down, across) = self.k, self.walks
+        k, (planes, down, across) = self.k, self.stencils
         height = self.bottom - self.top + self.rows.halo
         for plane_tap in k.range(planes.taps):
             at = image, channel, planes.source(plane, plane_tap)
@@ -130,13 +130,13 @@ class _OutputTile:
         """Each staged tap's place in the weight, and its view of the stage."""
         for row_tap, row in self.rows.taps(self.k, rows):
             for column_tap, column in self.columns.taps(self.k, columns):
-                taps = tuple(map(Walk.tap, self.walks, (plane_tap, row_tap, column_tap)))
+                taps = tuple(map(Stencil.tap, self.stencils, (plane_tap, row_tap, column_tap)))
                 yield taps, self.stage.at(0, row * self.pitch + column)
 
 
-def depthwise(k: Program, x: Access, weight: Access, out: Access, walks: Any, cuts: Any) -> None:
-    (image, group, output, plane, *_), block = k.position, _OutputTile(k, x, walks, cuts)
-    (planes, down, across), sums = block.walks, block.scratch()
+def depthwise(k: Program, x: Access, weight: Access, out: Access, stencils: Any, cuts: Any) -> None:
+    (image, group, output, plane, *_), block = k.position, _OutputTile(k, x, stencils, cuts)
+    (planes, down, across), sums = block.stencils, block.scratch()
     for place in k.range(0, block.length, block.step):
         for lanes in block.vectors:
             sums[0, place + lanes] = 0
@@ -160,11 +160,11 @@ def depthwise(k: Program, x: Access, weight: Access, out: Access, walks: Any, cu
 
 
 def depthwise_gradient(
-    k: Program, x: Access, y: Access, out: Access, walks: Any, cuts: Any
+    k: Program, x: Access, y: Access, out: Access, stencils: Any, cuts: Any
 ) -> None:
     """`out` is `[images, planes, blocks down, blocks across, groups, outputs, inputs, taps...]`."""
-    (image, group, output, plane, *corner), block = k.position, _OutputTile(k, x, walks, cuts)
-    (outputs, inputs), factors, whole = out.shape[5:7], block.scratch(), Walk(None, 1, 0, 1, 1)
+    (image, group, output, plane, *corner), block = k.position, _OutputTile(k, x, stencils, cuts)
+    (outputs, inputs), factors, whole = out.shape[5:7], block.scratch(), Stencil(None, 1, 0, 1, 1)
     at, height = (image, group * outputs + output, plane), block.bottom - block.top
     block.copy(factors, y, at, (whole, whole), (0, 0), height, block.right)
     vectors = block.vectors[:4]
@@ -179,13 +179,13 @@ def depthwise_gradient(
                 out[(image, plane, *corner, group, output, channel, *taps)] = result
 
 
-def _blocks(target: Target, x: Operand, walks: Walks) -> tuple[tuple[int, ...], Any]:
+def _blocks(target: Target, x: Operand, stencils: Stencils) -> tuple[tuple[int, ...], Any]:
     """How many blocks there are down and across, and their cuts."""
     cuts, capacity = [], _capacity(target, x)
-    for walk in walks[1:]:
-        period, shift = (step // gcd(walk.stride, walk.spacing) for step in walk[3:5])
-        run = min(ceil_div(walk.taps, period), _MAX_HALO // shift + 1)
-        cuts.append(_Cut(walk.count, run, period, shift))
+    for stencil in stencils[1:]:
+        period, shift = (step // gcd(stencil.stride, stencil.spacing) for step in stencil[3:5])
+        run = min(ceil_div(stencil.taps, period), _MAX_HALO // shift + 1)
+        cuts.append(_Cut(stencil.count, run, period, shift))
     rows, columns = cuts
     widest = capacity // (min(rows.size, 8) + rows.halo) - columns.halo
     across = ceil_div(columns.size, widest)
@@ -195,23 +195,27 @@ def _blocks(target: Target, x: Operand, walks: Walks) -> tuple[tuple[int, ...], 
     return (down, across), (tuple(rows), tuple(columns))
 
 
-def correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
-    walks = tuple(walk.ascending for walk in walks)
-    blocks, cuts = _blocks(launcher.target, x, walks)
-    grid = x.shape[0], *weight.shape[:2], walks[0].count, *blocks
-    flops = 2 * prod((x.shape[0], *weight.shape[:3], *(walk.count * walk.taps for walk in walks)))
-    arguments = x, weight, out, as_arguments(walks), cuts
+def correlate(
+    launcher: Launcher, x: Operand, weight: Operand, out: Operand, stencils: Stencils
+) -> None:
+    stencils = tuple(stencil.ascending for stencil in stencils)
+    blocks, cuts = _blocks(launcher.target, x, stencils)
+    grid = x.shape[0], *weight.shape[:2], stencils[0].count, *blocks
+    flops = 2 * prod(
+        (x.shape[0], *weight.shape[:3], *(stencil.count * stencil.taps for stencil in stencils))
+    )
+    arguments = x, weight, out, as_arguments(stencils), cuts
     launcher.launch(depthwise, grid, *arguments, cycles=flops // 8 + out.cycles, flops=flops)
 
 
 def weight_gradient(
-    launcher: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
+    launcher: Launcher, x: Operand, y: Operand, out: Operand, stencils: Stencils, groups: int
 ) -> None:
-    (blocks, cuts), outputs = _blocks(launcher.target, x, walks), out.shape[0] // groups
+    (blocks, cuts), outputs = _blocks(launcher.target, x, stencils), out.shape[0] // groups
     images, planes, flops = y.shape[0], y.shape[2], 2 * y.numel * prod(out.shape[1:])
     shape = images, planes, *blocks, groups, outputs, *out.shape[1:]
     sums = launcher.temporary(shape, x.dtype.compute)
-    grid, arguments = (images, groups, outputs, planes, *blocks), (as_arguments(walks), cuts)
+    grid, arguments = (images, groups, outputs, planes, *blocks), (as_arguments(stencils), cuts)
     launcher.launch(
         depthwise_gradient, grid, x, y, sums, *arguments, cycles=flops // 8, flops=flops
     )

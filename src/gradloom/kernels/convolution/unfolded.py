@@ -31,7 +31,7 @@ from gradloom.kernels.pointwise import copy
 from gradloom.kernels.target import Target
 from gradloom.kernels.tile import Tile
 from gradloom.kernels.windows import (
-    Walks,
+    Stencils,
     as_arguments,
     each_tap,
     from_arguments,
@@ -58,27 +58,29 @@ def _sums_size(target: Target, dtype: DType) -> int:
     return target.scratch_bytes // 4 // dtype.compute.itemsize
 
 
-def _taps(walks: Walks) -> Any:
-    return prod(walk.taps for walk in walks)
+def _taps(stencils: Stencils) -> Any:
+    return prod(stencil.taps for stencil in stencils)
 
 
-def fits(target: Target, walks: Walks, dtype: DType) -> bool:
-    return _taps(walks) * (target.panel + target.lanes) <= _ring_size(target, dtype)
+def fits(target: Target, stencils: Stencils, dtype: DType) -> bool:
+    return _taps(stencils) * (target.panel + target.lanes) <= _ring_size(target, dtype)
 
 
 class _Ring:
     """Traces the walk down one strip."""
 
-    def __init__(self, k: Program, x: Access, walks: Walks, strip: Strip, motion: Any) -> None:
-        self.k, self.x, self.walks, self.strip = k, x, walks, strip
+    def __init__(
+        self, k: Program, x: Access, stencils: Stencils, strip: Strip, motion: Any
+    ) -> None:
+        self.k, self.x, self.stencils, self.strip = k, x, stencils, strip
         self.turn, *self.fresh = motion
         scratch = k.scratch(1, _ring_size(k.target, x.dtype), x.dtype.compute)
         self.slots = Tile(k, scratch.memory, 0, strip.pitch, 1)
 
     @staticmethod
-    def motion(walks: Walks) -> tuple[int, int, int]:
+    def motion(stencils: Stencils) -> tuple[int, int, int]:
         """How far the ring turns for each output row, and the range of taps that are then new."""
-        down = walks[1]
+        down = stencils[1]
         rows, uneven = divmod(down.stride, down.spacing)
         rows = down.taps if uneven or abs(rows) > down.taps else rows
         return rows % down.taps, *((down.taps - rows, down.taps) if rows > 0 else (0, -rows))
@@ -89,7 +91,7 @@ class _Ring:
         """Fill the slots that `row` lacks. Then yield the ring's rows in the order of their taps,
         as two runs at most: where each starts in that order, its tile and its length.
         """
-        k, (planes, down, across) = self.k, self.walks
+        k, (planes, down, across) = self.k, self.stencils
         turn, rows = row * self.turn % down.taps, planes.taps * across.taps * channels
         lacking = (where(row == top, *ends) for ends in zip((0, down.taps), self.fresh))
         for tap in k.range(*lacking):
@@ -109,7 +111,7 @@ class _Ring:
             yield run * head, self.slots.at((1 - run) * wrapped, 0), where(run == 0, head, wrapped)
 
     def _unfold(self, to: Tile, source: Any, channels: Value) -> None:
-        k, x, (_, down, across) = self.k, self.x, self.walks
+        k, x, (_, down, across) = self.k, self.x, self.stencils
         image, first_channel, plane, row = source
         size = where(within(plane, x.shape[2]) & within(row, x.shape[3]), x.shape[4], 0)
         for column in k.range(0, self.strip.width, k.width):
@@ -132,15 +134,15 @@ def convolve(
     x: Access,
     weight: Access,
     out: Access,
-    walks: Any,
+    stencils: Any,
     strips: Any,
     motion: Any,
     block: Any,
 ) -> None:
     """`weight` is `[groups, outputs, inputs * taps]`, as `_ordered` leaves it."""
     (group, index, row_block, output_block), (height, chunk, most_outputs) = k.position, block
-    planes, down, across = walks = from_arguments(walks)
-    ring = _Ring(k, x, walks, strip := Strip(k, Strips(*strips), index), motion)
+    planes, down, across = stencils = from_arguments(stencils)
+    ring = _Ring(k, x, stencils, strip := Strip(k, Strips(*strips), index), motion)
     top, bottom = k.span(row_block, height, down.count)
     first, last = k.span(output_block, most_outputs, weight.shape[1])
     inputs, outputs = x.shape[1] // weight.shape[0], last - first
@@ -148,7 +150,7 @@ def convolve(
     sums = Tile(k, scratch.memory, 0, strip.pitch, 1)
     for front in k.range(0, inputs, chunk):
         channels = at_most(chunk, inputs - front)
-        factors = weight.tile(group).at(first, front * _taps(walks))
+        factors = weight.tile(group).at(first, front * _taps(stencils))
         for row in k.range(top, bottom):
             for start, unfolded, depth in ring.advance(row, top, group * inputs + front, channels):
                 tiles = sums.at((row - top) * outputs, 0), factors.at(0, start), unfolded
@@ -166,11 +168,18 @@ def convolve(
 
 
 def convolve_gradient(
-    k: Program, x: Access, y: Access, out: Access, walks: Any, strips: Any, motion: Any, block: Any
+    k: Program,
+    x: Access,
+    y: Access,
+    out: Access,
+    stencils: Any,
+    strips: Any,
+    motion: Any,
+    block: Any,
 ) -> None:
     """`out[part, group, input, taps..., output]` sums over one part of the strips' row blocks."""
     (part, group, input_block, output_block), (height, chunk, most_outputs) = k.position, block
-    planes, down, across = walks = from_arguments(walks)
+    planes, down, across = stencils = from_arguments(stencils)
     strips, inputs, dtype = Strips(*strips), out.shape[2], x.dtype.compute
     front, back = k.span(input_block, chunk, inputs)
     first, last = k.span(output_block, most_outputs, out.shape[6])
@@ -182,7 +191,7 @@ def convolve_gradient(
     for piece in k.range(start, stop):
         index, row_block = unravel(piece, (None, row_blocks))
         top, bottom = k.span(row_block, height, down.count)
-        ring = _Ring(k, x, walks, strip := Strip(k, strips, index), motion)
+        ring = _Ring(k, x, stencils, strip := Strip(k, strips, index), motion)
         packed = turned.as_packed(strip.columns)
         for row in k.range(top, bottom):
             for column, image, plane in strip.lines(planes.count):
@@ -195,7 +204,7 @@ def convolve_gradient(
             for place, unfolded, rows in ring.advance(row, top, group * inputs + front, channels):
                 tiles = sums.at(place, 0), unfolded, packed
                 k.dot(*tiles, rows, outputs, strip.columns, add=(piece > start) | (row > top))
-    for taps in k.range(_taps(walks)):
+    for taps in k.range(_taps(stencils)):
         tap, plane_tap, column_tap = unravel(taps, (None, planes.taps, across.taps))
         for channel in k.range(channels):
             for output in k.lanes(outputs):
@@ -203,10 +212,14 @@ def convolve_gradient(
                 out[at] = sums[taps * channels + channel, output]
 
 
-def _cut(target: Target, x: Operand, walks: Walks, columns: int, unit: int) -> tuple[Strips, int]:
+def _cut(
+    target: Target, x: Operand, stencils: Stencils, columns: int, unit: int
+) -> tuple[Strips, int]:
     """The strips, and how many channels of one fit in the ring."""
-    room = _ring_size(target, x.dtype) // _taps(walks)
-    strips = Strips.cut(target, x.shape[0] * walks[0].count, walks[2].count, columns, room, unit)
+    room = _ring_size(target, x.dtype) // _taps(stencils)
+    strips = Strips.cut(
+        target, x.shape[0] * stencils[0].count, stencils[2].count, columns, room, unit
+    )
     return strips, room // strips.pitch
 
 
@@ -225,11 +238,13 @@ def _ordered(launcher: Launcher, weight: Operand, chunk: int) -> Operand:
     return ordered
 
 
-def correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
-    target, down, weight = launcher.target, walks[1], taps_of(weight, walks)
+def correlate(
+    launcher: Launcher, x: Operand, weight: Operand, out: Operand, stencils: Stencils
+) -> None:
+    target, down, weight = launcher.target, stencils[1], taps_of(weight, stencils)
     groups, outputs, inputs = weight.shape[:3]
     columns = _COLUMNS // 2 if weight.numel // groups <= _FEW_WEIGHTS else _COLUMNS
-    strips, room = _cut(target, x, walks, columns, target.panel)
+    strips, room = _cut(target, x, stencils, columns, target.panel)
     chunk, rows = even_size(inputs, room), _sums_size(target, x.dtype) // strips.pitch
     # Cutting the outputs and the rows changes no sum, so that may follow the thread count.
     wanted = ceil_div(4 * target.parallelism, groups * strips.number)
@@ -237,18 +252,18 @@ def correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, wal
     wanted = ceil_div(wanted, ceil_div(outputs, block))
     height = even_size(down.count, min(rows // block, max(down.count // wanted, 4)))
     grid = groups, strips.number, ceil_div(down.count, height), ceil_div(outputs, block)
-    operands = x, _ordered(launcher, weight, chunk), out, as_arguments(walks, _UNROLLED_TAPS)
-    cuts = tuple(strips), _Ring.motion(walks), (height, chunk, block)
+    operands = x, _ordered(launcher, weight, chunk), out, as_arguments(stencils, _UNROLLED_TAPS)
+    cuts = tuple(strips), _Ring.motion(stencils), (height, chunk, block)
     flops = 2 * weight.numel * strips.total * down.count * strips.length
     launcher.launch(convolve, grid, *operands, *cuts, flops=flops)
 
 
 def weight_gradient(
-    launcher: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
+    launcher: Launcher, x: Operand, y: Operand, out: Operand, stencils: Stencils, groups: int
 ) -> None:
-    target, down, capacity = launcher.target, walks[1], _sums_size(launcher.target, x.dtype)
-    outputs, inputs, taps = out.shape[0] // groups, out.shape[1], _taps(walks)
-    strips, room = _cut(target, x, walks, min(_COLUMNS, capacity // target.panel // 4), 1)
+    target, down, capacity = launcher.target, stencils[1], _sums_size(launcher.target, x.dtype)
+    outputs, inputs, taps = out.shape[0] // groups, out.shape[1], _taps(stencils)
+    strips, room = _cut(target, x, stencils, min(_COLUMNS, capacity // target.panel // 4), 1)
     widest = min(capacity // max(strips.pitch, taps), _GRADIENT_OUTPUTS)
     block = even_size(outputs, max(widest // target.panel, 1) * target.panel, target.panel)
     chunk = even_size(inputs, min(room, capacity // (taps * block)))
@@ -257,8 +272,8 @@ def weight_gradient(
     height = even_size(down.count, max(down.count // ceil_div(wanted, strips.number), 8))
     parts = min(wanted, strips.number * ceil_div(down.count, height))
     sums = launcher.temporary((parts, groups, *out.shape[1:], outputs), x.dtype.compute)
-    operands = x, y.grouped(0, 2, 3, 4, 1), sums, as_arguments(walks, _UNROLLED_TAPS)
-    cuts = tuple(strips), _Ring.motion(walks), (height, chunk, block)
+    operands = x, y.grouped(0, 2, 3, 4, 1), sums, as_arguments(stencils, _UNROLLED_TAPS)
+    cuts = tuple(strips), _Ring.motion(stencils), (height, chunk, block)
     flops = 2 * y.numel * inputs * taps
     launcher.launch(convolve_gradient, (parts, *grid), *operands, *cuts, flops=flops)
     store_gradient(launcher, sums, out)

@@ -31,7 +31,7 @@ from gradloom.kernels.launch import Launcher
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.target import Target
 from gradloom.kernels.tile import Tile
-from gradloom.kernels.windows import Walk, Walks, prefetch, within
+from gradloom.kernels.windows import Stencil, Stencils, prefetch, within
 
 _POINTS = 16
 _COLUMNS = 64
@@ -79,14 +79,14 @@ def _points(k: Program, pitch: Value) -> Callable[[Any], Tile]:
     return lambda point: Tile(k, memory, point * (_POINT_SIZE + _GAP), pitch, 1)
 
 
-def _patches(walks: Walks) -> tuple[int, int]:
-    return ceil_div(walks[1].count, 2), ceil_div(walks[2].count, 2)
+def _patches(stencils: Stencils) -> tuple[int, int]:
+    return ceil_div(stencils[1].count, 2), ceil_div(stencils[2].count, 2)
 
 
-def suits(target: Target, x: Operand, walks: Walks, channels: int) -> bool:
+def suits(target: Target, x: Operand, stencils: Stencils, channels: int) -> bool:
     """`channels` is the smaller of a group's input and output counts."""
-    planes, down, across = walks
-    patches = prod(_patches(walks))
+    planes, down, across = stencils
+    patches = prod(_patches(stencils))
     return (
         x.dtype.compute is float32
         and target.scratch_bytes >= (3 * _POINTS + 5) * _POINT_SIZE * float32.itemsize
@@ -104,7 +104,7 @@ def _transform_inputs(
 ) -> Callable[[Any], Tile]:
     """`[channels, strip]` at each point."""
     (patch_rows, top, left), points = geometry, _points(k, strip.pitch)
-    across = Walk(None, 4, left, 2, 1)
+    across = Stencil(None, 4, left, 2, 1)
     for start, image, patch_row in strip.lines(patch_rows):
         rows = [top + 2 * patch_row + tap for tap in range(4)]
         for column in k.range(0, strip.width, k.width):
@@ -229,22 +229,24 @@ def winograd_gradient(
                 out[(part, group, front + channel, 0, *divmod(tap, 3), first + output)] = value
 
 
-def _cut(target: Target, x: Operand, walks: Walks, unit: int) -> tuple[Strips, Any]:
+def _cut(target: Target, x: Operand, stencils: Stencils, unit: int) -> tuple[Strips, Any]:
     """The strips; and the rows of patches in an image, with the first patch's corner in `x`."""
-    down, across = _patches(walks)
+    down, across = _patches(stencils)
     strips = Strips.cut(target, x.shape[0] * down, across, _COLUMNS, _MAX_PITCH, unit)
-    return strips, (down, *(walk.ascending.start for walk in walks[1:]))
+    return strips, (down, *(stencil.ascending.start for stencil in stencils[1:]))
 
 
-def correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, walks: Walks) -> None:
+def correlate(
+    launcher: Launcher, x: Operand, weight: Operand, out: Operand, stencils: Stencils
+) -> None:
     target, (groups, outputs, inputs) = launcher.target, weight.shape[:3]
     spaced = launcher.temporary((groups, _POINTS, outputs * inputs + _GAP), float32)
     points = spaced.narrow(2, 0, outputs * inputs).split(2, outputs, inputs)
     grid = groups, ceil_div(outputs, _WEIGHT_ROWS)
     launcher.launch(
-        transform_weights, grid, weight, points, walks[1].spacing < 0, cycles=weight.numel
+        transform_weights, grid, weight, points, stencils[1].spacing < 0, cycles=weight.numel
     )
-    strips, geometry = _cut(target, x, walks, target.panel)
+    strips, geometry = _cut(target, x, stencils, target.panel)
     room = _POINT_SIZE // strips.pitch
     wanted = ceil_div(2 * target.parallelism, groups * strips.number)
     block = even_size(inputs, room), even_size(outputs, min(room, max(outputs // wanted, 64)))
@@ -256,10 +258,10 @@ def correlate(launcher: Launcher, x: Operand, weight: Operand, out: Operand, wal
 
 
 def weight_gradient(
-    launcher: Launcher, x: Operand, y: Operand, out: Operand, walks: Walks, groups: int
+    launcher: Launcher, x: Operand, y: Operand, out: Operand, stencils: Stencils, groups: int
 ) -> None:
     target, outputs, inputs = launcher.target, out.shape[0] // groups, out.shape[1]
-    strips, geometry = _cut(target, x, walks, 1)
+    strips, geometry = _cut(target, x, stencils, 1)
     widest = _GRADIENT_CHANNELS // target.panel * target.panel
     block = (
         even_size(inputs, _POINT_SIZE // max(strips.pitch, widest)),

@@ -20,7 +20,7 @@ from gradloom.kernels.matmul import lower_matmul
 from gradloom.kernels.operand import Operand, combined
 from gradloom.kernels.pointwise import PointwiseBuilder, copy, fill
 from gradloom.kernels.reduce import lower_reduce
-from gradloom.kernels.rows import Row, Walk, as_rows, each_row, grid_of
+from gradloom.kernels.rows import Row, RowTiling, as_rows, each_row, grid_of
 
 _BLOCK_SCORES = 1 << 24
 _SHORTEST_BLOCK = 128
@@ -37,7 +37,7 @@ def finite(top: Any) -> Any:
 
 def weigh(
     k: Program,
-    walk: Walk,
+    tiling: RowTiling,
     scores: Access,
     keep: Access | None,
     weights: Access,
@@ -53,7 +53,7 @@ def weigh(
             weight = exp(scores[row(i)] - shift) * reciprocal
             weights[row(i)] = weight if keep is None else weight * keep[row(i)]
 
-    for row in each_row(k, walk, scores):
+    for row in each_row(k, tiling, scores):
         normalise(row)
 
 
@@ -134,10 +134,10 @@ def attend(
         weights = launcher.temporary(block.shape, value.dtype)
         saved = [statistics and block.queries(statistics.select(1, n)) for n in range(2)]
         scores = block.scores(inputs, scale, causal)
-        rows, walk, operands = as_rows(
+        rows, tiling, operands = as_rows(
             launcher, 2, scores, keep and block.pairs(keep), weights, *saved
         )
-        rows.launch(weigh, grid_of(operands[0], walk), walk, *operands)
+        rows.launch(weigh, grid_of(operands[0], tiling), tiling, *operands)
         lower_matmul(launcher, weights, block.keys(value), None, block.queries(out))
 
 
