@@ -250,11 +250,11 @@ def test_idle_memory_makes_way_for_a_new_kernel(emulated, monkeypatch):
     x, gpu = gl.ones(3, device=emulated), backends[emulated].gpu
     gl.empty(1 << 20, device=emulated)
     monkeypatch.setattr(gpu, "capacity", sum(gpu.sizes.values()) + 4096)
-    assert gl.compile(lambda x: x * 1234 + 5)(x).tolist() == [1239] * 3
+    assert gl.compile(lambda x: (x * 1234 + 5).abs().abs())(x).tolist() == [1239] * 3
     gl.cuda.empty_cache()
     gpu.capacity = sum(gpu.sizes.values()) + 4096
     with pytest.raises(MemoryError, match=r"cannot load a kernel.*smaller batch"):
-        gl.compile(lambda x: x * 1234 + 6)(x)
+        gl.compile(lambda x: (x * 1234 - 5).abs().abs())(x)
 
 
 def test_pinned_memory_may_be_refilled_as_soon_as_it_is_uploaded(emulated, monkeypatch):
