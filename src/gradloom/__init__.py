@@ -56,11 +56,12 @@ from gradloom.tensor.ops.statistics import *
 from gradloom.tensor.ops.switches import *
 from gradloom.tensor.ops.views import *
 from gradloom.tensor.ops.writes import *
+from gradloom.tensor.transforms.vmap import vmap
 
 __version__ = "0.1.0"
 long, int, float, double, half = int64, int32, float32, float64, float16
 _LAZY = (
-    *("amp", "backends", "cuda", "data", "linalg", "matlab", "models"),
+    *("amp", "backends", "cuda", "data", "func", "linalg", "matlab", "models"),
     *("nn", "optim", "parallel", "train", "utils", "vulkan"),
 )
 
@@ -364,6 +365,7 @@ __all__ = [
     "use_deterministic_algorithms",
     "var",
     "var_mean",
+    "vmap",
     "vstack",
     "where",
     "xlogy",

@@ -114,6 +114,10 @@ def case_regions(world):
     for wrap in MODES:
         for got, wanted in zip(wrap(derivatives)(sharded, x, cotangent), expected):
             close(got, wanted)
+    mapped = gl.vmap(sharded)
+    for got, wanted in zip(derivatives(mapped, x, cotangent), expected):
+        close(got, wanted)
+    close(gl.func.jvp(mapped, (x,), (cotangent,))[1], expected[1])
     wide = gl.randn(2, world.size + 1)
     close(parallel.gather_from_region(parallel.scatter_to_region(wide, world), world), wide)
 

@@ -39,7 +39,7 @@ Values = Sequence[Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class RecurrentCell:
     """One unit's step, as scalar maths over lists with an entry for each gate or each state.
 
     - `forward(x, r, before)` takes the input's and the state's projections. It returns the new
@@ -58,7 +58,9 @@ class Cell:
     additive: bool = True
 
 
-def _plain_cell(name: str, activation: Callable[..., Any], slope: Callable[..., Any]) -> Cell:
+def _plain_cell(
+    name: str, activation: Callable[..., Any], slope: Callable[..., Any]
+) -> RecurrentCell:
     def forward(x: Values, r: Values, before: Values) -> Any:
         return [activation(x[0] + r[0])], []
 
@@ -66,7 +68,7 @@ def _plain_cell(name: str, activation: Callable[..., Any], slope: Callable[..., 
         d_sum = [slope(d_after[0], after[0])]
         return d_sum, d_sum, [0]
 
-    return Cell(name, 1, 1, 0, forward, backward)
+    return RecurrentCell(name, 1, 1, 0, forward, backward)
 
 
 def _lstm(x: Values, r: Values, before: Values) -> Any:
@@ -103,11 +105,11 @@ def _gru_backward(d_after: Values, before: Values, after: Values, kept: Values) 
 
 RNN_TANH = _plain_cell("rnn", tanh, lambda dh, h: dh * (1 - h * h))
 RNN_RELU = _plain_cell("rnn", lambda x: where(x <= 0, 0, x), lambda dh, h: where(h <= 0, 0, dh))
-LSTM = Cell("lstm", 4, 2, 4, _lstm, _lstm_backward)
-GRU = Cell("gru", 3, 1, 4, _gru, _gru_backward, additive=False)
+LSTM = RecurrentCell("lstm", 4, 2, 4, _lstm, _lstm_backward)
+GRU = RecurrentCell("gru", 3, 1, 4, _gru, _gru_backward, additive=False)
 
 
-def _tile_shape(target: Target, cell: Cell, dtype: DType) -> tuple[int, int]:
+def _tile_shape(target: Target, cell: RecurrentCell, dtype: DType) -> tuple[int, int]:
     """The most rows and units whose gates a program holds at once."""
     units = round_up(_MAX_UNITS, target.panel)
     return min(_MAX_ROWS, target.scratch_bytes // (cell.gates * units * dtype.itemsize)), units
@@ -124,7 +126,7 @@ def _tiles(k: Program, work: Values, shape: Values, units: int) -> Iterator[tupl
         k.barrier()
 
 
-def _gates(k: Program, cell: Cell, step: Value) -> Iterator[tuple[Value, Value]]:
+def _gates(k: Program, cell: RecurrentCell, step: Value) -> Iterator[tuple[Value, Value]]:
     """Turns and gates. A step starts with the weights that the last one left in the cache."""
     for turn in k.range(cell.gates):
         yield turn, where(step & 1, cell.gates - 1 - turn, turn)
@@ -155,7 +157,7 @@ def recur(
     states: tuple[Access, ...],
     kept: Access | None,
     reverse: Value,
-    cell: Cell,
+    cell: RecurrentCell,
 ) -> None:
     steps, (_, batch, hidden) = projected.shape[0], states[0].shape
     height, units = _tile_shape(k.target, cell, packed.dtype)
@@ -195,7 +197,7 @@ def recur_backward(
     d_projections: tuple[Access, ...],
     carried: tuple[Access, ...],
     reverse: Value,
-    cell: Cell,
+    cell: RecurrentCell,
 ) -> None:
     """`carried` holds each state's gradient, short of what comes back through the weights."""
     steps, (_, batch, hidden) = d_projections[0].shape[0], states[0].shape
@@ -279,7 +281,7 @@ def lower_recurrence(
     h: Operand,
     c: Operand | None,
     kept: Operand | None,
-    cell: Cell,
+    cell: RecurrentCell,
     reverse: bool,
 ) -> None:
     """Every state from `projected[steps, batch, gates * hidden]`. Padding changes no state."""
@@ -312,7 +314,7 @@ def lower_recurrence_backward(
     d_recalled: Operand | None,
     d_h0: Operand,
     d_c0: Operand | None,
-    cell: Cell,
+    cell: RecurrentCell,
     reverse: bool,
 ) -> None:
     """The gradients of both projections. `d_h0` lacks what the first step's product gives it."""

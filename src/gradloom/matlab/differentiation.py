@@ -15,9 +15,9 @@ from gradloom.matlab import trees
 from gradloom.matlab.array import Array, describe, dlarray, rewrap, wrap
 from gradloom.matlab.matching import Matched
 from gradloom.matlab.options import flag, outputs, parse, split, whole
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import snapshot
+from gradloom.tensor.primitive import Primitive, record
 
 evaluating: ContextVar[bool] = ContextVar("evaluating", default=False)
 # What `EnableHigherDerivatives` is when a call leaves it out.
@@ -95,11 +95,14 @@ def _gradients(y: Tensor, variables: Sequence[Tensor], higher: bool) -> list[Ten
     return [view(grad) if view else grad for view, grad in zip(views, found)]
 
 
-def _refuse_backward(*_: Any) -> NoReturn:
-    raise UntracedGradientError(
-        "dlgradient: the value depends on the result of an earlier dlgradient; give that call "
-        "EnableHigherDerivatives=True, or False to treat its result as a constant"
-    )
+class _UntracedGradient(Primitive):
+    label = "dlgradient"
+
+    def vjp(self, *_: Any) -> NoReturn:
+        raise UntracedGradientError(
+            "dlgradient: the value depends on the result of an earlier dlgradient; give that call "
+            "EnableHigherDerivatives=True, or False to treat its result as a constant"
+        )
 
 
 def dlgradient(y: dlarray, *arguments: Any, **keywords: Any) -> Any:
@@ -124,7 +127,7 @@ def dlgradient(y: dlarray, *arguments: Any, **keywords: Any) -> Any:
     tensors = [_require_traced(op, f"variables{path}", x) for (x,), path, _ in matched.leaves]
     found = _gradients(scalar, tensors, higher) if tensors else []
     if asked is None and not higher:
-        found = record(op, list(map(snapshot, found)), [scalar], _refuse_backward)
+        found = record(_UntracedGradient(), list(map(snapshot, found)), [scalar])
     results = matched.rebuilt([rewrap(x, grad) for ((x,), *_), grad in zip(matched.leaves, found)])
     return results if len(results) > 1 else results[0]
 

@@ -15,7 +15,6 @@ from gradloom.graph.dtypes import DType, float32, float64, int32
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.scalar import cast, sqrt
 from gradloom.graph.spec import ShapeError
-from gradloom.kernels.lookup import lower_check_range
 from gradloom.kernels.pointwise import lower_map
 from gradloom.matlab.accelerate import number_of
 from gradloom.matlab.array import (
@@ -46,6 +45,7 @@ from gradloom.matlab.varying import PLAIN, Varying, derived, on_device, packed, 
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import constant, launch
 from gradloom.tensor.mode import mode
+from gradloom.tensor.ops.lookup import CheckRange
 from gradloom.tensor.ops.pointwise import typed
 from gradloom.tensor.ops.reductions import reduce_formula
 
@@ -90,7 +90,7 @@ def _require_finite(op: str, path: str, results: Sequence[Tensor]) -> None:
     found = reduce_formula(op, "max", _not_finite(len(results)), results, axes, False)
     place = path.replace("{", "{{").replace("}", "}}")
     message = f"{op}: expected finite inputs and results at parameters{place}, got Inf or NaN"
-    launch(op, lower_check_range, (0, 1, 0, ValueError, message), [found], [])
+    CheckRange(op, 0, 1, 0, ValueError, message).run(found)
 
 
 def real_operand(op: str, name: str, value: Any, device: Device | None = None) -> Tensor:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from gradloom.tensor.autograd.graph import record, tracks
+from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import snapshot
+from gradloom.tensor.primitive import Grads, Needs, Primitive
 
 if TYPE_CHECKING:
     from gradloom.nn.module import Module
@@ -105,10 +106,27 @@ class _BackwardHooks:
         return tuple(grads) if grad_output is None else self._run(self.after, grads, grad_output)
 
 
+class _Watch(Primitive):
+    """An identity that passes its gradients through `rule`."""
+
+    label = "module_hook"
+
+    def __init__(self, rule: Callable[..., Gradients]) -> None:
+        self.rule = rule
+
+    def run(self, *inputs: Any) -> list[Any]:
+        return [None if x is None else snapshot(x) for x in inputs]
+
+    def vjp(self, grads: Grads, needs: Needs) -> Grads:
+        return self.rule(grads, needs)
+
+    def jvp(self, tangents: Grads) -> Grads:
+        return tangents
+
+
 def _through_identity(values: tuple[Any, ...], rule: Callable[..., Gradients]) -> tuple[Any, ...]:
     tracked = [value if isinstance(value, Tensor) and tracks(value) else None for value in values]
     if all(tensor is None for tensor in tracked):
         return values
-    copies = [None if tensor is None else snapshot(tensor) for tensor in tracked]
-    record("module_hook", copies, tracked, rule)
+    copies = _Watch(rule).apply(*tracked)
     return tuple(value if copy is None else copy for value, copy in zip(values, copies))

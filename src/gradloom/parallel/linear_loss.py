@@ -17,7 +17,7 @@ from gradloom.parallel.losses import vocab_parallel_cross_entropy
 from gradloom.parallel.padded import new_gradient, padded_linear
 from gradloom.parallel.regions import copy_to_region
 from gradloom.parallel.scoring import Scorer, flat_labels
-from gradloom.tensor.autograd.function import record_fused
+from gradloom.tensor.autograd.fused import FusedOp
 from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import DTypeError, Tensor
 from gradloom.tensor.dispatch import constant, launch, snapshot, update
@@ -27,6 +27,7 @@ from gradloom.tensor.ops.layers.cross_entropy import check_options, reduced
 from gradloom.tensor.ops.layers.fused import require_floats
 from gradloom.tensor.ops.layers.losses import chosen_reduction
 from gradloom.tensor.ops.matmul import autocast, check_factors, linear
+from gradloom.tensor.primitive import Grads, Needs
 
 _SCALED = (argument(0) * argument(1),)
 # Another op to the compiler, which would otherwise keep the first logits rather than repeat them.
@@ -78,7 +79,7 @@ def vocab_parallel_linear_cross_entropy(
     scorer = Scorer(op, shard, int(ignore_index), float(label_smoothing))
     labels = flat_labels(op, target, leading, mask, scorer.ignored)
     tensors = x.reshape(leading.numel(), x.shape[-1]), matrix, bias, labels, weight
-    losses, shares = _in_chunks(scorer, tensors, reduction != "none")
+    losses, shares, *_ = _InChunks(scorer, reduction != "none").apply(*tensors)
     losses = losses.view(leading) if reduction == "none" else losses
     return reduced(losses, shares, reduction, x.dtype)
 
@@ -131,41 +132,44 @@ class _Pass:
         ]
 
 
-def _in_chunks(scorer: Scorer, tensors: Sequence[Any], summed: bool) -> tuple[Tensor, Tensor]:
+class _InChunks(FusedOp):
     """A sum's gradients are made along with it, and backward only scales them."""
-    real, unspent = scorer.shard.real, summed
 
-    def rule(grad: Tensor, needs: Sequence[bool], *saved: Any) -> list[Any]:
-        nonlocal unspent
-        inputs, kept, grads = saved[:5], saved[5:8], saved[8:]
-        if not unspent:
-            walk, grad = _Pass(scorer, inputs, needs), grad.expand(kept[0].shape)
+    def __init__(self, scorer: Scorer, summed: bool) -> None:
+        self.label, self.scorer, self.summed, self.unspent = scorer.op, scorer, summed, summed
+
+    def definition(self, *inputs: Any) -> Sequence[Tensor]:
+        (x, matrix, bias, labels, weight), real = inputs, self.scorer.shard.real
+        logits = linear(x, matrix[:real], None if bias is None else bias[:real])
+        losses, shares = self.scorer.defined(logits, labels, weight)
+        return losses.sum() if self.summed else losses, shares
+
+    def forward(self, *inputs: Any) -> list[Any]:
+        scorer, parts = self.scorer, []
+        walk = _Pass(scorer, inputs, [self.summed and tracks(x) for x in inputs[:3]])
+        with no_grad():
+            for rows in walk.chunks():
+                logits = walk.logits(rows, lower_matmul)
+                parts.append(scorer.score(logits, walk.labels[rows], walk.weight))
+                if any(walk.needs):
+                    walk.add(rows, logits, constant(1, walk.dtype, logits.device), parts[-1][1:])
+                del logits
+            losses, *kept = map(cat, zip(*parts))
+            return [losses.sum() if self.summed else losses, *kept, *walk.gradients()]
+
+    def backward(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
+        inputs, kept, grads, real = saved[:5], saved[5:8], saved[8:], self.scorer.shard.real
+        if not self.unspent:
+            walk, grad = _Pass(self.scorer, inputs, needs), grad.expand(kept[0].shape)
             for rows in walk.chunks():
                 walk.add(
                     rows, walk.logits(rows, _matmul_again), grad[rows], [x[rows] for x in kept]
                 )
             return [*walk.gradients(), None, None]
         # Scaling in place spares a copy as large as the weight. Another backward starts afresh.
-        unspent = mode.trace is not None
+        self.unspent = unspent = mode.trace is not None
         grads = tuple(snapshot(each) if unspent and each is not None else each for each in grads)
         for unscaled, need, stop in zip(grads, needs, (None, real, real)):
             if need:
-                update(scorer.op, lower_map, _SCALED, [unscaled[:stop], grad], [unscaled[:stop]])
+                update(self.label, lower_map, _SCALED, [unscaled[:stop], grad], [unscaled[:stop]])
         return [*grads, None, None]
-
-    def definition(x: Tensor, matrix: Tensor, bias: Any, labels: Tensor, weight: Any) -> Tensor:
-        logits = linear(x, matrix[:real], None if bias is None else bias[:real])
-        losses, _ = scorer.defined(logits, labels, weight)
-        return losses.sum() if summed else losses
-
-    walk, parts = _Pass(scorer, tensors, [summed and tracks(x) for x in tensors[:3]]), []
-    with no_grad():
-        for rows in walk.chunks():
-            logits = walk.logits(rows, lower_matmul)
-            parts.append(scorer.score(logits, walk.labels[rows], walk.weight))
-            if any(walk.needs):
-                walk.add(rows, logits, constant(1, walk.dtype, logits.device), parts[-1][1:])
-            del logits
-        losses, *kept = map(cat, zip(*parts))
-        losses, saved = losses.sum() if summed else losses, [*kept, *walk.gradients()]
-    return record_fused(scorer.op, losses, tensors, rule, definition, saved), kept[0]

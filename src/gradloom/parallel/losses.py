@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from gradloom.graph.spec import ShapeError
@@ -12,12 +13,13 @@ from gradloom.parallel.regions import copy_to_region, summed
 from gradloom.parallel.scoring import Scorer, check_mask, flat_labels
 from gradloom.parallel.shard import Shard
 from gradloom.parallel.softmax import log_softmax
-from gradloom.tensor.autograd.function import record_fused
+from gradloom.tensor.autograd.fused import FusedOp
 from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.layers.cross_entropy import check_options, reduced
 from gradloom.tensor.ops.layers.fused import require_floats
 from gradloom.tensor.ops.layers.losses import chosen_reduction
+from gradloom.tensor.primitive import Grads, Needs
 
 
 def vocab_parallel_cross_entropy(
@@ -57,23 +59,24 @@ def vocab_parallel_cross_entropy(
     scorer = Scorer(op, shard, int(ignore_index), float(label_smoothing))
     labels = flat_labels(op, target, leading, mask, scorer.ignored)
     rows = logits.reshape(leading.numel(), shard.width)
-    losses, shares = _against_labels(scorer, rows, labels, weight)
+    fused = _AgainstLabels(scorer)
+    losses, shares, *_ = (fused.definition if tracks(weight) else fused.apply)(rows, labels, weight)
     return reduced(losses.view(leading), shares, reduction, logits.dtype)
 
 
-def _against_labels(
-    scorer: Scorer, x: Tensor, labels: Tensor, weight: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    def definition(x: Tensor, labels: Tensor, weight: Tensor | None) -> Tensor:
-        return scorer.defined(without_padding(x, scorer.shard), labels, weight)[0]
+class _AgainstLabels(FusedOp):
+    def __init__(self, scorer: Scorer) -> None:
+        self.label, self.scorer = scorer.op, scorer
 
-    def rule(grad: Tensor, needs: Any, x: Tensor, labels: Tensor, weight: Any, *kept: Any) -> Any:
-        return [scorer.slopes(x, labels, weight, grad, kept, in_place=False), None, None]
+    def definition(self, x: Tensor, labels: Tensor, weight: Tensor | None) -> Sequence[Tensor]:
+        return self.scorer.defined(without_padding(x, self.scorer.shard), labels, weight)
 
-    if tracks(weight):
-        return scorer.defined(without_padding(x, scorer.shard), labels, weight)
-    losses, *kept = scorer.score(without_padding(x.detach(), scorer.shard), labels, weight)
-    return record_fused(scorer.op, losses, (x, labels, weight), rule, definition, kept), kept[0]
+    def forward(self, x: Tensor, labels: Tensor, weight: Tensor | None) -> Sequence[Tensor]:
+        return self.scorer.score(without_padding(x.detach(), self.scorer.shard), labels, weight)
+
+    def backward(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
+        x, labels, weight, *kept = saved
+        return [self.scorer.slopes(x, labels, weight, grad, kept, in_place=False), None, None]
 
 
 def _own_columns(op: str, target: Tensor, leading: Any, shard: Shard) -> Tensor:

@@ -8,11 +8,12 @@ from gradloom.graph.spec import Spec
 from gradloom.kernels.matmul import lower_matmul
 from gradloom.parallel.layout import with_padding, without_padding
 from gradloom.parallel.shard import Shard
-from gradloom.tensor.autograd.function import record_fused
+from gradloom.tensor.autograd.fused import FusedOp
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import empty, update
 from gradloom.tensor.mode import no_grad
 from gradloom.tensor.ops.matmul import autocast, linear
+from gradloom.tensor.primitive import Grads, Needs
 
 
 def new_gradient(spec: Spec, shard: Shard, slopes: Tensor, x: Tensor) -> Tensor:
@@ -24,17 +25,22 @@ def new_gradient(spec: Spec, shard: Shard, slopes: Tensor, x: Tensor) -> Tensor:
     return gradient
 
 
-def padded_linear(x: Tensor, weight: Tensor, bias: Tensor | None, shard: Shard) -> Tensor:
-    """`linear` of the real rows, and zeros for the others."""
-    if shard.real == shard.width:
-        return linear(x, weight, bias)
+class _PaddedLinear(FusedOp):
+    label = "linear"
 
-    def definition(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        bias = None if bias is None else without_padding(bias, shard)
-        return with_padding(linear(x, without_padding(weight, shard, 0), bias), shard)
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
 
-    def rule(grad: Tensor, needs: Any, x: Tensor, weight: Tensor, bias: Any) -> list[Any]:
-        count = x.shape[:-1].numel()
+    def definition(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> list[Tensor]:
+        bias = None if bias is None else without_padding(bias, self.shard)
+        return [with_padding(linear(x, without_padding(weight, self.shard, 0), bias), self.shard)]
+
+    def forward(self, *inputs: Any) -> list[Tensor]:
+        with no_grad():
+            return [self.definition(*inputs)[0].detach()]
+
+    def backward(self, grad: Tensor, needs: Needs, x: Tensor, weight: Tensor, bias: Any) -> Grads:
+        count, shard = x.shape[:-1].numel(), self.shard
         slopes = without_padding(grad, shard).reshape(count, shard.real)
         rows = x.reshape(count, x.shape[-1])
         return [
@@ -43,7 +49,9 @@ def padded_linear(x: Tensor, weight: Tensor, bias: Tensor | None, shard: Shard) 
             with_padding(slopes.sum(0), shard) if needs[2] else None,
         ]
 
-    operands = autocast(x, weight, bias)
-    with no_grad():
-        logits = definition(*operands).detach()
-    return record_fused("linear", logits, operands, rule, definition)
+
+def padded_linear(x: Tensor, weight: Tensor, bias: Tensor | None, shard: Shard) -> Tensor:
+    """`linear` of the real rows, and zeros for the others."""
+    if shard.real == shard.width:
+        return linear(x, weight, bias)
+    return _PaddedLinear(shard).apply(*autocast(x, weight, bias))[0]

@@ -10,11 +10,69 @@ from collections.abc import Sequence
 
 from gradloom.graph.device import CPU
 from gradloom.parallel.group import Group, require_group
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor, axis_of, require_tensor
 from gradloom.tensor.dispatch import snapshot
 from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.exchange import tensor
+from gradloom.tensor.primitive import Grads, IdentityOp, LinearOp, Needs
+
+
+class _CopyToRegion(IdentityOp):
+    def __init__(self, group: Group) -> None:
+        self.label, self.group = "copy_to_region", group
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return [reduce_from_region(grad, self.group)]
+
+    def jvp(self, tangents: Grads) -> Tensor:
+        return self.apply(tangents[0])
+
+
+class _ReduceFromRegion(LinearOp):
+    label = "reduce_from_region"
+
+    def __init__(self, name: str, group: Group) -> None:
+        self.name, self.group = name, group
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.group._reduced(self.name, x)
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return [copy_to_region(grad, self.group)]
+
+    def batch(self, x: Tensor) -> Tensor:
+        return self.run(x)
+
+
+class _ScatterToRegion(LinearOp):
+    label = "scatter_to_region"
+
+    def __init__(self, group: Group, widths: tuple[int, ...], axis: int) -> None:
+        self.group, self.widths, self.axis = group, widths, axis
+
+    def run(self, x: Tensor) -> Tensor:
+        widths, rank = self.widths, self.group.rank
+        return snapshot(x).narrow(self.axis, sum(widths[:rank]), widths[rank]).detach()
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return [gathered(self.label, grad, self.group, self.widths, self.axis)]
+
+
+class _GatherFromRegion(LinearOp):
+    label = "gather_from_region"
+
+    def __init__(self, name: str, group: Group, widths: tuple[int, ...], dim: int) -> None:
+        self.name, self.group, self.widths, self.dim = name, group, widths, dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.group._gathered(self.name, x, self.dim, self.widths)
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return [scatter_to_region(grad, self.group, self.widths, self.dim)]
+
+    def batch(self, x: Tensor) -> Tensor:
+        dim = axis_of(self.name, self.dim, x.ndim - 1, scalars=False) + 1
+        return gathered(self.name, x, self.group, self.widths, dim)
 
 
 def copy_to_region(input: Tensor, group: Group) -> Tensor:
@@ -22,7 +80,7 @@ def copy_to_region(input: Tensor, group: Group) -> Tensor:
     op = "copy_to_region"
     require_tensor(op, input)
     require_group(op, group)
-    return record(op, snapshot(input), [input], lambda grad, _: [reduce_from_region(grad, group)])
+    return _CopyToRegion(group).apply(input)
 
 
 def reduce_from_region(input: Tensor, group: Group) -> Tensor:
@@ -34,8 +92,7 @@ def reduce_from_region(input: Tensor, group: Group) -> Tensor:
 
 
 def summed(name: str, input: Tensor, group: Group) -> Tensor:
-    total = group._reduced(name, input)
-    return record("reduce_from_region", total, [input], lambda g, _: [copy_to_region(g, group)])
+    return _ReduceFromRegion(name, group).apply(input)
 
 
 def scatter_to_region(
@@ -45,8 +102,7 @@ def scatter_to_region(
     op = "scatter_to_region"
     require_group(op, group)
     axis, cut = group._cut(op, input, dim, widths)
-    part = snapshot(input).narrow(axis, sum(cut[: group.rank]), cut[group.rank]).detach()
-    return record(op, part, [input], lambda grad, _: [gathered(op, grad, group, cut, axis)])
+    return _ScatterToRegion(group, cut, axis).apply(input)
 
 
 def gather_from_region(
@@ -67,7 +123,4 @@ def gather_from_region(
 
 
 def gathered(name: str, input: Tensor, group: Group, widths: tuple[int, ...], dim: int) -> Tensor:
-    def rule(grad: Tensor, needs: tuple[bool, ...]) -> list[Tensor]:
-        return [scatter_to_region(grad, group, widths, dim)]
-
-    return record("gather_from_region", group._gathered(name, input, dim, widths), [input], rule)
+    return _GatherFromRegion(name, group, widths, dim).apply(input)

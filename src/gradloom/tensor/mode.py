@@ -24,12 +24,14 @@ class Mode(threading.local):
     trace: Trace | None = None
     # Stands in for the default random generator, so that a loader's threads draw on their own.
     generator: Any = None
+    # The `gl.func` transforms in progress, outermost first. A `vmap` is its `batching.Level`.
+    transforms: tuple[object, ...] = ()
     # Of the eager checkpoints whose first run is in progress. Whatever has state notes it in them.
     moments: tuple[Moment, ...] = ()
 
 
 mode = Mode()
-_PER_THREAD = "grad_enabled", "autocast", "trace", "generator", "moments"
+_PER_THREAD = "grad_enabled", "autocast", "trace", "generator", "moments", "transforms"
 Result = TypeVar("Result")
 
 

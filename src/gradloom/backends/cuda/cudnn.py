@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradloom.graph.dtypes import DType, float16, float32, float64
 from gradloom.kernels import recurrent as cells
-from gradloom.kernels.recurrent import Cell
+from gradloom.kernels.recurrent import RecurrentCell
 
 if TYPE_CHECKING:
     from gradloom.backends.cuda.backend import CudaBackend
@@ -43,7 +43,7 @@ _SIGNATURES = {
 class Stack(NamedTuple):
     """Layers, and the batch that they run on."""
 
-    cell: Cell
+    cell: RecurrentCell
     dtype: DType
     layers: int
     directions: int

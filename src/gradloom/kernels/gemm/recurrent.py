@@ -15,7 +15,7 @@ from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import PointwiseBuilder, copy
 
 if TYPE_CHECKING:
-    from gradloom.kernels.recurrent import Cell
+    from gradloom.kernels.recurrent import RecurrentCell
 
 
 def _parts(x: Operand | None, hidden: int) -> list[Operand]:
@@ -48,7 +48,7 @@ def recur(
     states: tuple[Operand, ...],
     kept: Operand | None,
     reverse: int,
-    cell: Cell,
+    cell: RecurrentCell,
 ) -> None:
     (steps, batch, width), hidden = projected.shape, weight.shape[1]
     matrix, recalled = (
@@ -85,7 +85,7 @@ def recur_backward(
     d_projections: tuple[Operand, ...],
     carried: tuple[Operand, ...],
     reverse: int,
-    cell: Cell,
+    cell: RecurrentCell,
 ) -> None:
     steps, (batch, hidden) = d_projections[0].shape[0], carried[0].shape
     matrix, returned = (

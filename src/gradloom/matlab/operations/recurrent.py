@@ -8,7 +8,7 @@ from typing import Any
 import gradloom as gl
 import gradloom.nn.functional as F
 from gradloom.graph.spec import ShapeError
-from gradloom.kernels.recurrent import GRU, LSTM, Cell
+from gradloom.kernels.recurrent import GRU, LSTM, RecurrentCell
 from gradloom.matlab.array import describe, format_of, wrap
 from gradloom.matlab.formats import size_text
 from gradloom.matlab.operations.data import Data
@@ -34,7 +34,7 @@ _DEFAULTS = {
 
 
 def _stepwise(
-    cell: Cell, x: Tensor, states: list[Tensor], parameters: Sequence[Any], *variant: Any
+    cell: RecurrentCell, x: Tensor, states: list[Tensor], parameters: Sequence[Any], *variant: Any
 ) -> tuple[Tensor, list[Tensor]]:
     """The variants that have no fused kernel."""
     (weights, recurrent, bias, recurrent_bias), (squash, gate, resets_first) = parameters, variant
@@ -66,7 +66,7 @@ def _state(data: Data, value: Any, hidden: int, batch: int) -> Tensor:
 
 
 def recurrence(
-    cell: Cell,
+    cell: RecurrentCell,
     X: Any,
     initial: Sequence[Any],
     parameters: Sequence[Any],

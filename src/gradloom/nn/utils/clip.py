@@ -20,8 +20,8 @@ from gradloom.tensor.core import Tensor, require_tensor, wrap
 from gradloom.tensor.dispatch import empty, update
 from gradloom.tensor.mode import mode, no_grad
 from gradloom.tensor.ops.pointwise import Elementwise, typed
-from gradloom.tensor.ops.reductions import cast_to, reduce_formula
-from gradloom.tensor.ops.writes import filled
+from gradloom.tensor.ops.reductions import reduce_formula
+from gradloom.tensor.ops.writes import cast_to, filled
 
 _PRODUCT = (argument(0) * argument(1),)
 _root = Elementwise("norm", lambda x, power: s.sqrt(x) if power == 2 else x ** (1 / power))

@@ -12,14 +12,13 @@ import numpy as np
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import int64
 from gradloom.graph.spec import ShapeError
-from gradloom.kernels.lookup import lower_check_range
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
-from gradloom.tensor.dispatch import from_host, launch, to_host
+from gradloom.tensor.dispatch import from_host, to_host
 from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.joining import cat, stack
 from gradloom.tensor.ops.layers.recurrent import zero_padding
-from gradloom.tensor.ops.lookup import check_range, scatter_rows, take_rows
+from gradloom.tensor.ops.lookup import CheckRange, check_range, scatter_rows, take_rows
 from gradloom.tensor.ops.writes import filled
 
 __all__ = [
@@ -135,9 +134,7 @@ class PackedSequence:
 
 def _require(values: Tensor, low: int, high: int, message: str) -> None:
     """Raise on the device, with `message` formatted with the first value outside [low, high]."""
-    launch(
-        "check_lengths", lower_check_range, (low, high + 1, low, ValueError, message), [values], []
-    )
+    CheckRange("check_lengths", low, high + 1, low, ValueError, message).run(values)
 
 
 def pack_padded_sequence(

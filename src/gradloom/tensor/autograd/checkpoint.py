@@ -10,7 +10,14 @@ from typing import Any
 from gradloom.compiler.recompute import producers_of
 from gradloom.tensor.autograd.dropped import Dropped, Place, value_of
 from gradloom.tensor.autograd.engine import reachable
-from gradloom.tensor.autograd.graph import GradNode, Leaf, Saved, edge_of, sequence, with_history
+from gradloom.tensor.autograd.graph import (
+    AccumulateGrad,
+    GradNode,
+    Saved,
+    edge_of,
+    sequence,
+    with_history,
+)
 from gradloom.tensor.compile.recompute import drop_saved
 from gradloom.tensor.compile.tree import Other, flatten, unflatten
 from gradloom.tensor.core import Cell, Tensor
@@ -80,7 +87,7 @@ def _saved_by(nodes: list[GradNode], floor: int) -> tuple[list[Place], list[Any]
 
 
 def _outer_leaves(nodes: list[GradNode], floor: int) -> set[GradNode]:
-    return {node for node in nodes if type(node) is Leaf and node.number < floor}
+    return {node for node in nodes if type(node) is AccumulateGrad and node.number < floor}
 
 
 class _Rerun:
@@ -88,7 +95,8 @@ class _Rerun:
 
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         self.function = function
-        self.modes = {"autocast": mode.autocast, "generator": mode.generator}
+        self.modes: dict[str, Any] = {"autocast": mode.autocast, "generator": mode.generator}
+        self.modes["transforms"] = mode.transforms
         inputs: list[Tensor] = []
         self.args = [_flattened(arg, inputs) for arg in args]
         self.kwargs = {name: _flattened(arg, inputs) for name, arg in kwargs.items()}
@@ -160,7 +168,7 @@ def checkpoint(
     with switched(moments=(*mode.moments, rerun.moment)):
         result = function(*args, **kwargs)
     nodes = _graph_under(result, floor)
-    rerun.moment.note(node.tensor() for node in nodes if type(node) is Leaf)
+    rerun.moment.note(node.tensor() for node in nodes if type(node) is AccumulateGrad)
     places, rerun.description = _saved_by(nodes, floor)
     rerun.leaves = _outer_leaves(nodes, floor)
     for key, (saved, n) in enumerate(places):

@@ -1,13 +1,14 @@
-"""Walks the backward graph, without recursion, newest node first."""
+"""Walks the autograd graph without recursion: backward for gradients, forward for tangents."""
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from gradloom.graph.spec import ShapeError, Spec
-from gradloom.tensor.autograd.graph import Edge, GradNode, Leaf, edge_of
+from gradloom.tensor.autograd.graph import AccumulateGrad, Edge, GradNode, Saved, edge_of
+from gradloom.tensor.batching import active_levels
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.dispatch import lock
 from gradloom.tensor.mode import mode, restoring, switched
@@ -24,20 +25,36 @@ def reachable(roots: Iterable[GradNode], floor: int = 0) -> list[GradNode]:
             if edge is not None and edge[0] not in found:
                 found.add(edge[0])
                 stack.append(edge[0])
-    return sorted(found, key=lambda node: node.number)
+    return sorted(found, key=attrgetter("number"))
 
 
-def _wanted_edges(nodes: list[GradNode], targets: set[Edge], floor: int) -> dict[GradNode, Any]:
-    """For each node that leads to a target, which of its edges do."""
-    needs: dict[GradNode, Any] = {}
+def _schedule(nodes: list[GradNode], targets: set[Edge], floor: int) -> list[tuple[GradNode, Any]]:
+    """The nodes to visit, last first, each with which of its edges lead to a target, or None.
+
+    A leaf is visited right after the oldest node that uses it, so its gradient is not kept waiting.
+    """
+    ends = {node for node, _ in targets}
+    leaves = {node for node in ends if type(node) is AccumulateGrad}
+    leading: set[GradNode] = set()
+    order: list[tuple[GradNode, Any]] = []
     for node in nodes:
-        if node.number >= floor:
-            flags = tuple(
-                edge is not None and (edge in targets or edge[0] in needs) for edge in node.edges
-            )
-            if any(flags):
-                needs[node] = flags
-    return needs
+        needs = []
+        for edge in node.edges if node.number >= floor else ():
+            if edge is None or edge[0] in leading:
+                needs.append(edge is not None)
+                continue
+            needs.append(edge in targets)
+            if edge[0] in leaves:
+                leaves.remove(edge[0])
+                order.append((edge[0], None))
+        if True in needs:
+            leading.add(node)
+            order.append((node, tuple(needs)))
+        elif node in ends and type(node) is not AccumulateGrad:
+            order.append((node, None))
+    if leaves:
+        order[:0] = [(node, None) for node in nodes if node in leaves]
+    return order
 
 
 def propagate(
@@ -55,56 +72,87 @@ def propagate(
     boundary = floor if floor is not None else mode.trace.first_node if mode.trace else 0
     nodes = reachable((node for (node, _), _ in seeds), boundary)
     wanted: set[Edge] = (
-        {(node, 0) for node in nodes if type(node) is Leaf} if targets is None else {*targets}
+        {(node, 0) for node in nodes if type(node) is AccumulateGrad}
+        if targets is None
+        else {*targets}
     )
     if mode.trace is not None and floor is None:
         ends = {node for node, _ in wanted}
-        if any(n.number < boundary and type(n) is not Leaf and n not in ends for n in nodes):
+        if any(
+            n.number < boundary and type(n) is not AccumulateGrad and n not in ends for n in nodes
+        ):
             mode.trace.refuse("backward reaches a graph that was built outside; detach the input")
-        mode.trace.reached.update(n for n in nodes if n.number < boundary or type(n) is Leaf)
+        mode.trace.reached.update(
+            n for n in nodes if n.number < boundary or type(n) is AccumulateGrad
+        )
         mode.trace.before_backward(nodes)
-    needs = _wanted_edges(nodes, wanted, boundary)
-    waiting = dict.fromkeys(nodes, 0)
-    for node, flags in needs.items():
-        for edge, needed in zip(node.edges, flags):
-            if needed and edge:
-                waiting[edge[0]] += 1
-    pending: dict[GradNode, list[Any]] = {}
-
-    def add(edge: Edge, grad: Tensor) -> None:
-        node, slot = edge
-        grads = pending.setdefault(node, [None] * len(node.specs))
-        grads[slot] = grad if grads[slot] is None else grads[slot] + grad
-
+    order = _schedule(nodes, wanted, boundary)
+    del nodes
+    pending: dict[GradNode, Any] = {}
     with switched(grad_enabled=create_graph, autocast=None):
         for edge, seed in seeds:
-            add(edge, _fitted("backward", seed, edge))
-        ready = [(-node.number, node) for node in pending if not waiting[node]]
-        heapq.heapify(ready)
-        del nodes
-        while ready:
-            _, node = heapq.heappop(ready)
-            grads = pending.pop(node, None)
-            if grads is not None:
-                if node.hooks and (floor is None or node.number >= floor):
-                    _run_hooks(node, grads)
-                for slot, grad in enumerate(grads):
-                    if grad is not None and (node, slot) in wanted:
-                        deliver((node, slot), grad)
-            if node not in needs:
+            _add(pending, edge, seed, "backward")
+        while order:
+            node, needs = order.pop()
+            if (grads := pending.pop(node, None)) is None:
                 continue
-            results = _run_rule(node, grads, needs[node], retain_graph)
-            for edge, needed, result in zip(node.edges, needs[node], results):
-                if not needed or edge is None:
-                    continue
-                if result is not None:
-                    add(edge, _fitted(node.label, result, edge))
-                waiting[parent := edge[0]] -= 1
-                if not waiting[parent]:
-                    # A leaf goes first, so that its gradient is not kept waiting.
-                    rank = parent.number + (1 << 62) * (type(parent) is Leaf)
-                    heapq.heappush(ready, (-rank, parent))
-            grads = results = result = grad = None  # type: ignore[assignment]
+            if node.hooks and (floor is None or node.number >= floor):
+                _run_hooks(node, grads)
+            if node.several:
+                for slot in range(len(grads)):
+                    if grads[slot] is not None and (node, slot) in wanted:
+                        deliver((node, slot), grads[slot])
+            elif (node, 0) in wanted:
+                deliver((node, 0), grads[0])
+            if needs is None:
+                continue
+            op, grad = node.op, grads if node.several else grads[0]
+            if node.saved == ():
+                grads = op.vjp(grad, needs)
+            else:
+                grads = op.vjp(grad, needs, *_unpacked(node, retain_graph, create_graph))
+            for parent, needed, grad in zip(node.edges, needs, grads):
+                if needed and grad is not None:
+                    _add(pending, parent, grad, op.label)  # type: ignore[arg-type]
+            grads = grad = None
+
+
+def _add(pending: dict[GradNode, list[Any]], edge: Edge, grad: Tensor, label: str) -> None:
+    node, slot = edge
+    if grad._spec is not (_spec_of(edge) if type(node) is AccumulateGrad else node.specs[slot]):
+        grad = _fitted(label, grad, edge)
+    if (grads := pending.get(node)) is None:
+        grads = pending[node] = [None] * len(node.specs)
+    grads[slot] = grad if grads[slot] is None else grads[slot] + grad
+
+
+def push_forward(
+    seeds: Sequence[tuple[Edge, Tensor]],
+    targets: Sequence[Edge | None],
+    create_graph: bool,
+    floor: int,
+) -> list[Any]:
+    """The tangents of `targets`, given some in `seeds`, through the nodes from `floor` on."""
+    nodes = reachable([edge[0] for edge in targets if edge], floor)
+    # A tangent is let go after its last use.
+    last_use = {edge: node for node in nodes for edge in node.edges if edge not in targets}
+    known: dict[Edge | None, Tensor] = {}
+    with switched(grad_enabled=create_graph, autocast=None):
+        for edge, seed in seeds:
+            known[edge] = seed.to(_spec_of(edge).dtype)
+        for node in nodes:
+            tangents = [known.get(edge) for edge in node.edges]
+            if all(each is None for each in tangents):
+                continue
+            found = node.op.jvp(tangents, *_unpacked(node, True, create_graph))
+            for slot, (spec, y) in enumerate(zip(node.specs, found if node.several else [found])):
+                if y is not None and spec is not None and spec.dtype.is_floating_point:
+                    y = y.to(spec.dtype)
+                    known[node, slot] = y if y._spec.shape == spec.shape else y.expand(spec.shape)
+            for used in node.edges:
+                if last_use.get(used) is node:
+                    known.pop(used, None)
+    return [known.get(edge) for edge in targets]
 
 
 def _run_hooks(node: GradNode, grads: list[Any]) -> None:
@@ -116,19 +164,20 @@ def _run_hooks(node: GradNode, grads: list[Any]) -> None:
             grads[slot] = _fitted("hook", changed, (node, slot))
 
 
-def _run_rule(node: GradNode, grads: Any, needs: tuple[bool, ...], retain: bool) -> Sequence[Any]:
-    if grads is None:
-        return [None] * len(needs)
+def _unpacked(node: GradNode, retain: bool, create_graph: bool) -> list[Any]:
     if node.saved is None:
         raise RuntimeError(
             f"backward: the tensors that {node.label} saved were freed by an earlier backward; "
             "pass retain_graph=True to that one, or detach what is carried between steps"
         )
-    assert node.rule is not None
-    saved = [None if each is None else each.unpack(node) for each in node.saved]
-    if saved and not retain:
+    tensors = []
+    for each in node.saved:
+        if each is not None:
+            each = each.value if type(each) is Saved and not create_graph else each.unpack(node)
+        tensors.append(each)
+    if tensors and not retain:
         node.saved = None
-    return node.rule(grads if node.several else grads[0], needs, *saved)
+    return tensors
 
 
 def _require_shape(op: str, grad: Tensor, like: Tensor) -> None:
@@ -141,19 +190,19 @@ def _require_shape(op: str, grad: Tensor, like: Tensor) -> None:
 def _spec_of(edge: Edge) -> Spec:
     node, slot = edge
     # A parameter may have changed type or device since its leaf was made.
-    tensor = node.tensor() if type(node) is Leaf else None
+    tensor = node.tensor() if type(node) is AccumulateGrad else None
     return node.specs[slot] if tensor is None else tensor._spec
 
 
 def _fitted(label: str, grad: Tensor, edge: Edge) -> Tensor:
     spec = _spec_of(edge)
     if grad._spec.shape != spec.shape:
-        pairs = zip(reversed(spec.shape), reversed(grad._spec.shape))
-        if grad.ndim < len(spec.shape) or any(size not in (1, has) for size, has in pairs):
+        try:
+            grad = grad.sum_to_size(spec.shape)
+        except ShapeError:
             raise ShapeError(
                 f"{label}: expected a gradient of shape {list(spec.shape)}, got {list(grad.shape)}"
-            )
-        grad = grad.sum_to_size(spec.shape)
+            ) from None
     return grad if grad._spec.dtype is spec.dtype else grad.to(spec.dtype)
 
 
@@ -215,6 +264,8 @@ def backward(
     inputs: Any = None,
 ) -> None:
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
+    if mode.transforms and active_levels():
+        raise RuntimeError("backward: cannot fill .grad inside vmap; use gl.func.grad")
     seeds = _seeds("backward", tensors, grad_tensors)
     owners = None
     if inputs is not None:

@@ -1,49 +1,17 @@
-"""Ops that bring their own backward: the user's `Function`, and the fused ops."""
+"""Ops whose derivatives the user writes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradloom.tensor.autograd.engine import grad
-from gradloom.tensor.autograd.graph import Rule, edge_of, record, tracks
+from gradloom.tensor.autograd.graph import edge_of, tracks, with_history
+from gradloom.tensor.batching import exposed, hidden, levels_of
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import snapshot
 from gradloom.tensor.mode import mode, switched
 from gradloom.tensor.ops.writes import filled
-
-
-def record_fused(
-    label: str,
-    output: Any,
-    inputs: Sequence[Tensor | None],
-    kernel_rule: Rule,
-    definition: Callable[..., Any],
-    saved: Sequence[Tensor | None] = (),
-) -> Any:
-    """As `record`, for an op whose backward is a kernel, which cannot be differentiated.
-
-    Backward calls `kernel_rule(grad, needs, *inputs, *saved)`. Under `create_graph=True` it
-    differentiates `definition(*inputs)` instead: the same outputs, from primitives.
-    """
-    count = len(inputs)
-
-    def rule(grads: Any, needs: tuple[bool, ...], *tensors: Any) -> Sequence[Tensor | None]:
-        if not mode.grad_enabled:
-            return kernel_rule(grads, needs, *tensors)
-        # A history of its own for each input, in case one tensor was passed twice.
-        originals = [x.view_as(x) if need else x for x, need in zip(tensors[:count], needs)]
-        results = definition(*originals)
-        pairs = [(results, grads)] if isinstance(results, Tensor) else zip(results, grads)
-        used = [(y, dy) for y, dy in pairs if dy is not None and y.requires_grad]
-        if not used:
-            return [None] * count
-        outputs, seeds = zip(*used)
-        wanted = [x for x, need in zip(originals, needs) if need]
-        found = iter(grad(outputs, wanted, seeds, create_graph=True, materialize_grads=True))
-        return [next(found) if need else None for need in needs]
-
-    return record(label, output, inputs, rule, (*inputs, *saved))
+from gradloom.tensor.primitive import Grads, Needs, Primitive, record
 
 
 class FunctionCtx:
@@ -52,11 +20,16 @@ class FunctionCtx:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self.saved_tensors: tuple[Any, ...] = ()
+        self._for_forward: tuple[Any, ...] = ()
         self._non_differentiable: tuple[Tensor, ...] = ()
         self._materialize_grads = True
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         self.saved_tensors = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """What `jvp` finds in `saved_tensors`."""
+        self._for_forward = tensors
 
     def mark_non_differentiable(self, *outputs: Tensor) -> None:
         self._non_differentiable = outputs
@@ -71,6 +44,10 @@ class Function:
 
     `forward(ctx, *args)` runs without recording. `backward(ctx, *grads)` returns one gradient, or
     None, for each argument. If it is written in ops, it can be differentiated in turn.
+
+    Forward mode needs a static `jvp(ctx, *tangents)`. Inside `vmap`, `forward` and `backward` are
+    batched as any function is. A static `vmap(info, in_dims, *args)`, which returns the outputs and
+    their batch dimensions, takes the place of a `forward` that has a separate `setup_context`.
     """
 
     forward: Callable[..., Any]
@@ -82,7 +59,7 @@ class Function:
         ctx = FunctionCtx(tuple(edge_of(tensor) is not None for tensor in inputs))
         with switched(grad_enabled=False):
             if hasattr(cls, "setup_context"):
-                cls.setup_context(ctx, args, result := cls.forward(*args))
+                cls.setup_context(ctx, args, result := _batched_forward(cls, args))
             else:
                 result = cls.forward(ctx, *args)
         if not tracks(*inputs):
@@ -96,38 +73,104 @@ class Function:
         # Tensors leave `ctx` for the graph, which saves them by value and frees them in time.
         names = [name for name, value in vars(ctx).items() if isinstance(value, Tensor)]
         kept = [*(vars(ctx).pop(name) for name in names), *ctx.saved_tensors]
-        ctx.saved_tensors = ctx._non_differentiable = ()
+        count = len(kept)
+        kept += ctx._for_forward if mode.transforms else ()
+        ctx.saved_tensors = ctx._for_forward = ctx._non_differentiable = ()
         new = {id(old): y for old, y in zip(results, outputs) if y is not None}
         new.update({id(x): x for x in inputs if x is not None})
-        specs = [None if y is None else y._spec for y in outputs]
-        rule = _user_rule(cls, ctx, names, specs)
-        record(cls.__name__, outputs, inputs, rule, [new.get(id(x), x) for x in kept])
+        op = _UserOp(cls, ctx, names, count, inputs, outputs)
+        record(op, outputs, inputs, [new.get(id(x), x) for x in kept])
         results = tuple(old if y is None else y for old, y in zip(results, outputs))
         return results if isinstance(result, tuple) else results[0]
 
 
-def _user_rule(function: type[Function], ctx: FunctionCtx, names: list[str], specs: Any) -> Rule:
-    def rule(grads: Any, needs: tuple[bool, ...], *saved: Any) -> Sequence[Tensor | None]:
-        # Snapshots, so that a backward which writes to its arguments harms nothing else.
-        grads = [
-            grad.clone()
-            if grad is not None
+class _VmapInfo:
+    def __init__(self, batch_size: int, randomness: str) -> None:
+        self.batch_size, self.randomness = batch_size, randomness
+
+
+def _batched_forward(function: Any, args: Sequence[Any]) -> Any:
+    """`function.forward(*args)` or, for batched arguments, its own rule for those."""
+    levels = levels_of(*(x for x in args if isinstance(x, Tensor)))
+    if not levels or not hasattr(function, "vmap"):
+        return function.forward(*args)
+    level = levels[0]
+    in_dims = tuple(0 if isinstance(x, Tensor) and level in levels_of(x) else None for x in args)
+    whole = [x if dim is None else exposed(x, level) for x, dim in zip(args, in_dims)]
+    with switched(transforms=tuple(each for each in mode.transforms if each is not level)):
+        result, out_dims = function.vmap(_VmapInfo(level.size, level.randomness), in_dims, *whole)
+    results = result if isinstance(result, tuple) else (result,)
+    dims = out_dims if isinstance(out_dims, tuple) else (out_dims,) * len(results)
+    outputs = []
+    for y, dim in zip(results, dims, strict=True):
+        if dim is not None and y.shape[dim] != level.size:
+            raise ValueError(
+                f"{function.__name__}.vmap: expected {level.size} examples along dimension {dim}, "
+                f"got shape {list(y.shape)}"
+            )
+        outputs.append(y if dim is None else hidden(y.movedim(dim, 0), level))
+    return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+class _UserOp(Primitive):
+    """One call of a `Function`.
+
+    It saves the tensors that `ctx` has under `names`, then those for backward up to `count`, and
+    then those for `jvp`.
+    """
+
+    def __init__(
+        self,
+        function: Any,
+        ctx: FunctionCtx,
+        names: list[str],
+        count: int,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+    ) -> None:
+        self.function, self.label = function, function.__name__
+        self.ctx, self.names, self.count = ctx, names, count
+        self.input_specs = [None if x is None else x._spec for x in inputs]
+        self.specs = [None if y is None else y._spec for y in outputs]
+
+    def _call(self, rule: Any, seeds: Grads, specs: Any, saved: Sequence[Any]) -> tuple[Any, ...]:
+        # Copies, so that a rule which writes to its arguments harms nothing else.
+        saved = [None if x is None else with_history(snapshot(x), edge_of(x)) for x in saved]
+        seeds = [
+            seed.clone()
+            if seed is not None
             else filled(spec.like(), 0)
-            if spec and ctx._materialize_grads
+            if spec and self.ctx._materialize_grads
             else None
-            for grad, spec in zip(grads, specs)
+            for seed, spec in zip(seeds, specs)
         ]
-        vars(ctx).update(zip(names, saved), saved_tensors=saved[len(names) :])
-        ctx.needs_input_grad = needs
+        names, attributes = self.names, vars(self.ctx)
+        attributes.update(zip(names, saved), saved_tensors=tuple(saved[len(names) :]))
         try:
-            results = function.backward(ctx, *grads)
+            results = rule(self.ctx, *seeds)
         finally:
-            vars(ctx).update(dict.fromkeys(names), saved_tensors=())
-        results = results if isinstance(results, tuple) else (results,)
+            attributes.update(dict.fromkeys(names), saved_tensors=())
+        return results if isinstance(results, tuple) else (results,)
+
+    def vjp(self, grads: Grads, needs: Needs, *saved: Any) -> Grads:
+        self.ctx.needs_input_grad = tuple(needs)
+        results = self._call(self.function.backward, grads, self.specs, saved[: self.count])
         if len(results) < len(needs) or any(extra is not None for extra in results[len(needs) :]):
             raise RuntimeError(
-                f"{function.__name__}.backward: expected {len(needs)} gradients, got {len(results)}"
+                f"{self.label}.backward: expected {len(needs)} gradients, got {len(results)}"
             )
         return results
 
-    return rule
+    def jvp(self, tangents: Grads, *saved: Any) -> Grads:
+        if not hasattr(self.function, "jvp"):
+            raise NotImplementedError(
+                f"{self.label}: forward mode needs a static jvp(ctx, *tangents); "
+                "define one, or use reverse mode"
+            )
+        saved = *saved[: len(self.names)], *saved[self.count :]
+        results = self._call(self.function.jvp, tangents, self.input_specs, saved)
+        if len(results) != len(self.specs):
+            raise RuntimeError(
+                f"{self.label}.jvp: expected {len(self.specs)} tangents, got {len(results)}"
+            )
+        return results

@@ -8,7 +8,8 @@ from typing import Any
 
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.autograd import engine
-from gradloom.tensor.autograd.graph import GradNode, Leaf, node_of
+from gradloom.tensor.autograd.graph import AccumulateGrad, GradNode, node_of
+from gradloom.tensor.batching import levels_of, require_room
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of
 from gradloom.tensor.mode import mode
@@ -54,10 +55,10 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         if not self.is_floating_point():
             raise DTypeError(f"requires_grad: expected a floating type, got {self.dtype}")
         # The same leaf again, so that its hooks survive a spell of being frozen.
-        self._node = vars(self).pop("_frozen_leaf", None) or Leaf(self)
+        self._node = vars(self).pop("_frozen_leaf", None) or AccumulateGrad(self)
         self._slot, self._base = 0, None
     elif node is not None and not requires_grad:
-        if type(node) is not Leaf:
+        if type(node) is not AccumulateGrad:
             raise RuntimeError("requires_grad: only a leaf's flag can change; use detach()")
         self._node, self._frozen_leaf = None, node
     return self
@@ -96,7 +97,7 @@ def _hooks_of(op: str, tensor: Tensor) -> dict[Any, Any]:
 @method
 def retain_grad(self: Tensor) -> None:
     """Let backward fill this tensor's `.grad` although it is no leaf."""
-    if type(node_of(self)) is Leaf:
+    if type(node_of(self)) is AccumulateGrad:
         return
     reference = weakref.ref(self)
 
@@ -118,7 +119,7 @@ def _requires_grad(self: Tensor) -> bool:
 
 def _grad_fn(self: Tensor) -> GradNode | None:
     node = node_of(self)
-    return None if type(node) is Leaf else node
+    return None if type(node) is AccumulateGrad else node
 
 
 def _grad(self: Tensor) -> Tensor | None:
@@ -128,6 +129,7 @@ def _grad(self: Tensor) -> Tensor | None:
 def _set_grad(self: Tensor, grad: Tensor | None) -> None:
     if grad is not None:
         require_tensor("grad", grad)
+        require_room("grad", self, levels_of(grad))
         if grad._spec[:3] != self._spec[:3]:
             raise ShapeError(
                 f"grad: expected {list(self.shape)} of {self.dtype} on {self.device}, "
@@ -141,6 +143,7 @@ def _set_grad(self: Tensor, grad: Tensor | None) -> None:
 
 def _set_data(self: Tensor, data: Tensor) -> None:
     require_tensor("data", data)
+    require_room("data", self, levels_of(data))
     if self._node is not None and not data.is_floating_point():
         raise DTypeError(
             f"data: a tensor that requires grad needs a floating type, got {data.dtype}"

@@ -73,6 +73,8 @@ class CompiledFunction:
         if mode.trace is not None:
             mode.trace.recomputes |= self._recompute == "balanced"
             return self._function(*args, **kwargs)
+        if mode.transforms:
+            return self._function(*args, **kwargs)
         arguments: list[Tensor] = []
         structure = flatten((args, kwargs), arguments)
         key = structure, mode.grad_enabled, mode.autocast, mode.device

@@ -11,19 +11,25 @@ from typing import Any
 
 from gradloom.tensor.autograd.dropped import places_of_values
 from gradloom.tensor.autograd.engine import propagate, reachable
-from gradloom.tensor.autograd.graph import Edge, Leaf, Saved, edge_of, record
+from gradloom.tensor.autograd.graph import AccumulateGrad, Edge, Saved, edge_of
 from gradloom.tensor.compile.trace import Trace
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import mode
+from gradloom.tensor.primitive import Primitive, record
 
 
-def _spent(*_: Any) -> Any:
-    raise RuntimeError(
-        "backward: the compiled function has already run backward through this result"
-    )
+class _Spent(Primitive):
+    label = "compiled"
+
+    def vjp(self, *_: Any) -> Any:
+        raise RuntimeError(
+            "backward: the compiled function has already run backward through this result"
+        )
 
 
-class OuterBackward:
+class OuterBackward(Primitive):
+    label = "compiled"
+
     def __init__(
         self, trace: Trace, results: Sequence[Tensor], compile: Callable[[Any], Any]
     ) -> None:
@@ -35,7 +41,7 @@ class OuterBackward:
         for number, tensor in enumerate(results):
             if (edge := edge_of(tensor)) is None or trace.is_input(tensor):
                 continue
-            if type(edge[0]) is Leaf:
+            if type(edge[0]) is AccumulateGrad:
                 leaves[number] = edge
             elif any(node.saved is None for node in reachable([edge[0]], self.floor)):
                 self.spent.append(number)
@@ -72,7 +78,7 @@ class OuterBackward:
             self.take_saved()
         return [found.get(edge) for edge in self.ends]
 
-    def _rule(self, grads: list[Any], needs: tuple[bool, ...], *saved: Tensor) -> list[Any]:
+    def vjp(self, grads: list[Any], needs: Any, *saved: Tensor) -> list[Any]:
         if mode.grad_enabled:
             raise RuntimeError(
                 "backward: create_graph=True cannot pass through a compiled function; "
@@ -89,7 +95,7 @@ class OuterBackward:
         if self.roots:
             outputs = [results[n] for n in self.roots]
             ends = [inputs[n] for n in self.ends.values()]
-            record("compiled", outputs, ends, self._rule, saved)
+            record(self, outputs, ends, saved)
         if self.spent:
             anchors = [inputs[n] for n in self.differentiable[:1]]
-            record("compiled", [results[n] for n in self.spent], anchors, _spent)
+            record(_Spent(), [results[n] for n in self.spent], anchors)

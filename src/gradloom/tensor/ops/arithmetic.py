@@ -23,6 +23,7 @@ __all__ = [
 
 _add = Elementwise("add", operator.add)
 _sub = Elementwise("sub", operator.sub, kinds=NUMERIC)
+_mul = Elementwise("mul", operator.mul)
 _add_scaled = Elementwise("add", lambda a, b, alpha: s.fma(b, alpha, a), kinds=NUMERIC)
 
 
@@ -33,16 +34,21 @@ def _is_one(alpha: Any) -> bool:
 @published
 def add(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
     """`input + alpha * other`."""
-    return _add(input, other) if _is_one(alpha) else _add_scaled(input, other, alpha)
+    return _add.binary(input, other) if _is_one(alpha) else _add_scaled(input, other, alpha)
 
 
 @published
 def sub(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
     """`input - alpha * other`."""
-    return _sub(input, other) if _is_one(alpha) else _add_scaled(input, other, -alpha)
+    return _sub.binary(input, other) if _is_one(alpha) else _add_scaled(input, other, -alpha)
 
 
-mul = binary("mul", operator.mul, "`input * other`.")
+@published
+def mul(input: Any, other: Any) -> Tensor:
+    """`input * other`."""
+    return _mul.binary(input, other)
+
+
 neg = unary("neg", operator.neg, "`-input`.", kinds=NUMERIC)
 abs = unary("abs", operator.abs, "The absolute value.", kinds=NUMERIC)
 
@@ -140,14 +146,14 @@ def pow(input: Any, exponent: Any) -> Tensor:
         if exponent < 0 and not is_floating(input, exponent):
             raise ValueError(f"pow: integers cannot take the negative integer power {exponent}")
         if exponent in _fixed_powers:
-            return _fixed_powers[exponent](input, exponent)
+            return _fixed_powers[exponent].binary(input, exponent)
     return (_float_power if is_floating(input, exponent) else _integer_power)(input, exponent)
 
 
 @published
 def square(input: Tensor) -> Tensor:
     """`input ** 2`."""
-    return _fixed_powers[2](input, 2)
+    return _fixed_powers[2].binary(input, 2)
 
 
 def _extreme(value: Expr, a: Expr, b: Expr, beaten: Any) -> Expr:
@@ -233,8 +239,10 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     return _masked_fill(input, mask, value.to(input.dtype))
 
 
-for _name, _function in {"add": add, "sub": sub, "mul": mul, "pow": pow}.items():
-    as_operator(_name, _function)
+as_operator("add", add, plain=_add)
+as_operator("sub", sub, plain=_sub)
+as_operator("mul", mul, plain=_mul)
+as_operator("pow", pow)
 method(neg, "__neg__")
 method(abs, "__abs__")
 method(lambda self: self, "__pos__")

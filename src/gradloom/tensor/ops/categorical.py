@@ -6,18 +6,20 @@ from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import float32, float64, int64
 from gradloom.graph.expr import argument
 from gradloom.graph.spec import ShapeError
-from gradloom.kernels.lookup import lower_check_range
+from gradloom.tensor.batching import require_unbatched
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import DTypeError, Tensor, method
-from gradloom.tensor.dispatch import constant, launch
+from gradloom.tensor.dispatch import constant
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.gathering import counting
-from gradloom.tensor.ops.lookup import check_range, require_ids, scatter_rows
+from gradloom.tensor.ops.lookup import CheckRange, check_range, require_ids, scatter_rows
 from gradloom.tensor.ops.pointwise import apply_formula
-from gradloom.tensor.ops.random import Generator, draw, random_bits
-from gradloom.tensor.ops.reductions import cast_to, reduce_formula
+from gradloom.tensor.ops.random import Generator, random_bits
+from gradloom.tensor.ops.reductions import reduce_formula
+from gradloom.tensor.ops.sampling import random_operands
 from gradloom.tensor.ops.scans import cumsum
 from gradloom.tensor.ops.sorting import searchsorted, topk
+from gradloom.tensor.ops.writes import cast_to
 
 __all__ = ["bincount", "multinomial"]
 
@@ -34,7 +36,7 @@ def _check_weights(weights: Tensor, total: Tensor, needed: int) -> None:
         f"multinomial: expected finite weights, none negative and at least {needed} positive, "
         "got others in row {}"
     )
-    launch("multinomial", lower_check_range, (-1, 0, -1, RuntimeError, message), [bad_row], [])
+    CheckRange("multinomial", -1, 0, -1, RuntimeError, message).run(bad_row)
 
 
 @method
@@ -62,7 +64,7 @@ def multinomial(
         ends = cumsum((weights / total * _SHARES).to(int64), -1)
         spec = ends._spec.like((len(ends), num_samples))
         point = (s.cast(high >> 1, int64) << 32 | s.cast(low, int64)) % argument(2)
-        operands = [*draw(spec.device, spec.shape, generator), ends[:, -1:]]
+        operands = [*random_operands(spec.device, spec.shape, generator), ends[:, -1:]]
         points = apply_formula("multinomial", s.cast(point, int64), spec, operands)
         drawn = searchsorted(ends, points, right=True)
     else:
@@ -70,7 +72,7 @@ def multinomial(
         spec, dtype = weights._spec.like(), weights.dtype
         time = -s.log1p(-(s.cast(s.cast(high >> 9, int64), dtype) + 0.5) * 2.0**-23)
         lead = s.cast(s.log(argument(2)) - s.log(time), dtype)
-        operands = [*draw(spec.device, spec.shape, generator), weights]
+        operands = [*random_operands(spec.device, spec.shape, generator), weights]
         drawn = topk(apply_formula("multinomial", lead, spec, operands), num_samples).indices
     return drawn if input.ndim == 2 else drawn.squeeze(0)
 
@@ -78,6 +80,7 @@ def multinomial(
 def class_count(op: str, ids: Tensor) -> int:
     """One more than the largest of `ids`."""
     refuse_in_trace(f"{op} has a result whose shape depends on the data")
+    require_unbatched(op, ids, "the shape of a result cannot depend on the data")
     if not ids.numel():
         return 0
     axes = tuple(range(ids.ndim))

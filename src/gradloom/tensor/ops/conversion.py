@@ -17,12 +17,12 @@ from gradloom.graph.formats import (
     memory_format,
     preserve_format,
 )
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import DTypeError, Tensor, method
 from gradloom.tensor.dispatch import transferred
 from gradloom.tensor.mode import Mode
 from gradloom.tensor.ops.pointwise import as_number, common_type
 from gradloom.tensor.ops.writes import converted
+from gradloom.tensor.primitive import Grads, LinearOp, Needs
 
 __all__ = [
     "channels_last", "channels_last_3d", "contiguous_format", "finfo", "get_default_dtype", "iinfo",
@@ -50,9 +50,20 @@ def device_named(device: Any, default: Device | None = None) -> Device:
     return Device("cuda", device) if isinstance(device, int) else Device(device)
 
 
-def _moved(x: Tensor, device: Device) -> Tensor:
-    source, out = x.device, transferred("to", x, device)
-    return record("to", out, [x], lambda grad, needs: [_moved(grad, source)])
+class _Transfer(LinearOp):
+    label = "to"
+
+    def __init__(self, source: Device, destination: Device) -> None:
+        self.source, self.destination = source, destination
+
+    def forward(self, x: Tensor) -> Tensor:
+        return transferred(self.label, x, self.destination)
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return [_Transfer(self.destination, self.source).apply(grad)]
+
+    def batch(self, x: Tensor) -> Tensor:
+        return self.run(x.contiguous())
 
 
 @method
@@ -85,7 +96,7 @@ def to(
     if device is not None and (device := device_named(device)) is not spec.device:
         # The GPU may lack float64, and would send it back to be converted.
         source = to(self, dtype) if spec.device is CPU and spec.dtype is dtypes.float64 else self
-        return to(_moved(source, device), dtype, memory_format=memory_format)
+        return to(_Transfer(spec.device, device).apply(source), dtype, memory_format=memory_format)
     if memory_format not in (None, preserve_format):
         wanted = laid_out("to", spec, memory_format)
         if wanted.strides != spec.strides:

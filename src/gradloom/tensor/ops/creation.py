@@ -21,7 +21,7 @@ from gradloom.tensor.ops.conversion import checked_type, device_named
 from gradloom.tensor.ops.exchange import tensor
 from gradloom.tensor.ops.pointwise import apply_formula, as_number, common_type
 from gradloom.tensor.ops.views import integers
-from gradloom.tensor.ops.writes import filled
+from gradloom.tensor.ops.writes import batched_as, filled
 
 __all__ = [
     "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor",
@@ -71,10 +71,10 @@ def _number(op: str, value: Any) -> Any:
     return value.item() if isinstance(value, Tensor) else as_number(op, value)
 
 
-def _filled(op: str, spec: Spec, value: Any, options: dict[str, Any]) -> Tensor:
+def _filled(op: str, spec: Spec, value: Any, options: dict[str, Any], *models: Tensor) -> Tensor:
     if isinstance(value, Tensor):
-        return finished(filled(spec, 0).fill_(value.detach()), options)
-    return finished(filled(spec, as_number(op, value)), options)
+        return finished(filled(spec, 0, value, *models).fill_(value.detach()), options)
+    return finished(filled(spec, as_number(op, value), *models), options)
 
 
 def empty(*size: Any, **options: Any) -> Tensor:
@@ -100,25 +100,26 @@ def full(size: Sequence[int], fill_value: Any, **options: Any) -> Tensor:
 
 
 def empty_like(input: Tensor, **options: Any) -> Tensor:
-    return finished(dispatch.empty(spec_like("empty_like", input, options)), options)
+    spec = spec_like("empty_like", input, options)
+    return finished(batched_as(dispatch.empty(spec), input), options)
 
 
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
-    return _filled("zeros_like", spec_like("zeros_like", input, options), 0, options)
+    return _filled("zeros_like", spec_like("zeros_like", input, options), 0, options, input)
 
 
 def ones_like(input: Tensor, **options: Any) -> Tensor:
-    return _filled("ones_like", spec_like("ones_like", input, options), 1, options)
+    return _filled("ones_like", spec_like("ones_like", input, options), 1, options, input)
 
 
 def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
-    return _filled("full_like", spec_like("full_like", input, options), fill_value, options)
+    return _filled("full_like", spec_like("full_like", input, options), fill_value, options, input)
 
 
 def _inheriting(create: Any) -> None:
     def new(self: Tensor, *args: Any, dtype: Any = None, device: Any = None, **rest: Any) -> Tensor:
         device = device_named(device, self.device)
-        return create(*args, dtype=dtype or self.dtype, device=device, **rest)
+        return batched_as(create(*args, dtype=dtype or self.dtype, device=device, **rest), self)
 
     new.__name__ = f"new_{create.__name__}"
     new.__doc__ = f"As `gl.{create.__name__}`, by default in this tensor's type and on its device."

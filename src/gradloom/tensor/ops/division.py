@@ -95,6 +95,6 @@ def fmod(input: Any, other: Any) -> Tensor:
     return _checked(_fmod, input, other)
 
 
-as_operator("truediv", div)
+as_operator("truediv", div, plain=_exact)
 as_operator("floordiv", floor_divide)
 as_operator("mod", remainder)

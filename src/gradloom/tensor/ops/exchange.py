@@ -10,6 +10,7 @@ import numpy as np
 from gradloom.graph.device import Device
 from gradloom.graph.dtypes import TENSOR_TYPES, DType, bfloat16, float32, float64
 from gradloom.graph.spec import ShapeError
+from gradloom.tensor.batching import require_unbatched
 from gradloom.tensor.core import DTypeError, Tensor, method, wrap
 from gradloom.tensor.dispatch import cell_of, from_host, new_cell, to_host
 from gradloom.tensor.ops.conversion import checked_type, device_named
@@ -107,22 +108,27 @@ def is_tensor(obj: Any) -> bool:
     return isinstance(obj, Tensor)
 
 
+def _values(op: str, x: Tensor) -> np.ndarray:
+    require_unbatched(op, x, "a tensor has a value for each example, which cannot be read")
+    return to_host(op, x)
+
+
 @method
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
     """A copy as a NumPy array."""
-    return to_host("numpy()", self)
+    return _values("numpy()", self)
 
 
 @method
 def tolist(self: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
-    return to_host("tolist()", self).tolist()
+    return _values("tolist()", self).tolist()
 
 
 def _only_element(op: str, x: Tensor) -> Any:
     if x.numel() != 1:
         raise ShapeError(f"{op}: expected a tensor of one element, got shape {list(x.shape)}")
-    return to_host(op, x).item()
+    return _values(op, x).item()
 
 
 @method
@@ -157,7 +163,7 @@ def __index__(self: Tensor) -> int:
 def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     if copy is False:
         raise ValueError("asarray: a tensor cannot share its memory with NumPy; allow a copy")
-    array = to_host("asarray()", self)
+    array = _values("asarray()", self)
     return array if dtype is None else array.astype(dtype, copy=False)
 
 
@@ -165,7 +171,7 @@ def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.n
 def __dlpack__(self: Tensor, *, copy: bool | None = None, **options: Any) -> Any:
     if copy is False:
         raise BufferError("__dlpack__: a tensor cannot share its memory; allow a copy")
-    return to_host("__dlpack__()", self).__dlpack__(**options)
+    return _values("__dlpack__()", self).__dlpack__(**options)
 
 
 @method
@@ -212,5 +218,5 @@ def _unpickled(kind: type[Tensor], array: np.ndarray, dtype: DType, device: Devi
 
 @method
 def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
-    parts = type(self), to_host("pickle", self), self.dtype, self.device
+    parts = type(self), _values("pickle", self), self.dtype, self.device
     return _unpickled, parts, _state("pickle", self)

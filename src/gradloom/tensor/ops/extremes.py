@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import int64
 from gradloom.graph.expr import Expr, argument
-from gradloom.graph.spec import Shape, dense
-from gradloom.tensor.autograd.graph import record
+from gradloom.graph.spec import Shape, Spec
 from gradloom.tensor.core import Tensor, axis_of
 from gradloom.tensor.dispatch import positions
 from gradloom.tensor.ops.arithmetic import maximum, minimum
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.reductions import (
     Dims,
-    cast_to,
-    kept_shape,
+    Reduce,
     reduce_formula,
     reduced_axes,
     reduction,
 )
+from gradloom.tensor.ops.writes import cast_to
+from gradloom.tensor.primitive import ComposedOp, Grads, Needs
 
 __all__ = ["amax", "amin", "argmax", "argmin", "max", "min"]
 
@@ -53,36 +54,62 @@ def _axes(label: str, x: Tensor, dim: Dims) -> Shape:
     return axes
 
 
+class _Extreme(Reduce):
+    """Ties share the derivative."""
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs[0], output
+
+    def _shares(self, change: Tensor, x: Tensor, best: Tensor) -> Tensor:
+        x, best = x.detach(), best.detach().view(self.kept)
+        ties = reduce_formula(self.backward_label, "add", _TIES, [x, best], self.axes, True)
+        return _shared(x, best, change, ties)
+
+    def vjp(self, grad: Tensor, needs: Needs, x: Tensor, best: Tensor) -> Grads:
+        return [self._shares(grad.reshape(self.kept), x, best)]
+
+    def jvp(self, tangents: Grads, x: Tensor, best: Tensor) -> Tensor:
+        return self.total(self._shares(tangents[0], x, best))
+
+
 def _extreme(label: str, op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    axes = _axes(label, x, dim)
-    out = reduce_formula(label, op, cast_to(x.dtype), [x], axes, keepdim)
-    kept = kept_shape(x._spec.shape, axes)
-
-    def rule(grad: Tensor, needs: Any, x: Tensor, best: Tensor) -> list[Tensor]:
-        x, best = x.detach(), best.detach().view(kept)
-        ties = reduce_formula(f"{label}_backward", "add", _TIES, [x, best], axes, True)
-        return [_shared(x, best, grad.reshape(kept), ties)]
-
-    return record(label, out, [x], rule, [x, out])
+    return _Extreme(label, op, cast_to(x.dtype), _axes(label, x, dim), keepdim, x._spec).apply(x)
 
 
-def _places(x: Tensor, axes: Shape) -> Tensor:
-    """Each element's position among those that it is reduced with."""
-    shape = x._spec.shape
-    steps = dict(zip(axes, dense(x.device, int64, tuple(shape[axis] for axis in axes)).strides))
-    return positions(x.device, shape, tuple(steps.get(axis, 0) for axis in range(x.ndim)))
+class _LocatedExtreme(ComposedOp):
+    """The extreme and its first index, which alone has the derivative."""
+
+    def __init__(self, label: str, op: str, x: Spec, axes: Shape, keepdim: bool) -> None:
+        self.label, self.axes, self.keepdim = label, axes, keepdim
+        self.reduce = Reduce(label, op, cast_to(x.dtype), axes, keepdim, x)
+        # Each element's position among those that it is reduced with.
+        steps = dict(zip(axes, x.like(tuple(x.shape[axis] for axis in axes)).strides))
+        self.places = x.device, x.shape, tuple(steps.get(axis, 0) for axis in range(len(x.shape)))
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        values = self.reduce.run(x)
+        operands = [x, values.view(self.reduce.kept), positions(*self.places)]
+        return [
+            values,
+            reduce_formula(self.label, "min", _FIRST, operands, self.axes, self.keepdim),
+        ]
+
+    def save(self, needs: Needs, output: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+        return output[1:]
+
+    def _at(self, change: Tensor, indices: Tensor) -> Tensor:
+        return _picked(change, positions(*self.places), indices.view(self.reduce.kept))
+
+    def vjp(self, grads: Grads, needs: Needs, indices: Tensor) -> Grads:
+        return [self._at(grads[0].reshape(self.reduce.kept), indices)]
+
+    def jvp(self, tangents: Grads, indices: Tensor) -> Grads:
+        return [self.reduce.total(self._at(tangents[0], indices)), None]
 
 
 def _located(label: str, op: str, x: Tensor, dim: int | None, keepdim: bool) -> Extremes:
     axes = _axes(label, x, None if dim is None else axis_of(label, dim, x.ndim))
-    values = reduce_formula(label, op, cast_to(x.dtype), [x], axes, keepdim)
-    kept, places = kept_shape(x._spec.shape, axes), _places(x, axes)
-    indices = reduce_formula(label, "min", _FIRST, [x, values.view(kept), places], axes, keepdim)
-
-    def rule(grad: Tensor, needs: Any, indices: Tensor, places: Tensor) -> list[Tensor]:
-        return [_picked(grad.reshape(kept), places, indices.view(kept))]
-
-    return Extremes(record(label, values, [x], rule, [indices, places]), indices)
+    return Extremes(*_LocatedExtreme(label, op, x._spec, axes, keepdim).apply(x))
 
 
 @reduction

@@ -5,21 +5,22 @@ Repeated indices apply in order, so every result is deterministic.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import bool_, int64
 from gradloom.graph.expr import argument
 from gradloom.graph.scalar import cast
-from gradloom.graph.spec import Shape, ShapeError, broadcast_shapes, dense
+from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast_shapes, dense
 from gradloom.kernels.gather import lower_gather, lower_scatter_along
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import DTypeError, Tensor, axis_of, method, require_tensor
-from gradloom.tensor.dispatch import constant, launch, positions
+from gradloom.tensor.dispatch import constant, positions
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.lookup import check_range, require_ids, scatter_rows, take_rows
 from gradloom.tensor.ops.pointwise import Elementwise, apply_formula, as_number
-from gradloom.tensor.ops.writes import in_place, write
+from gradloom.tensor.ops.writes import batched_as, in_place, write
+from gradloom.tensor.primitive import Grads, LinearOp, Needs, Primitive
 
 __all__ = [
     "gather",
@@ -73,15 +74,52 @@ def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
+class _Gather(LinearOp):
+    lowering = lower_gather
+
+    def __init__(self, label: str, x: Spec, axis: int, ids: Spec) -> None:
+        self.label, self.axis, self.size = label, axis, x.shape[axis]
+        self.attributes, self.specs = (axis,), (x.like(ids.shape),)
+
+    def vjp(self, grad: Tensor, needs: Needs, ids: Tensor) -> Grads:
+        return [scatter_along(self.backward_label, self.size, self.axis, ids, grad), None]
+
+    def batch(self, x: Tensor, ids: Tensor) -> Tensor:
+        return gather_along(self.label, x, self.axis + 1, ids)
+
+
 def gather_along(label: str, x: Tensor, axis: int, ids: Tensor) -> Tensor:
     """`out[o, j, i] = x[o, ids[o, j, i], i]` for checked `ids` that match `x` on other axes."""
-    (out,) = launch(label, lower_gather, (axis,), [x, ids], [x._spec.like(ids._spec.shape)])
-    size = x._spec.shape[axis]
+    return _Gather(label, x._spec, axis, ids._spec).apply(x, ids)
 
-    def rule(grad: Tensor, needs: Any, ids: Tensor) -> list[Tensor]:
-        return [scatter_along(f"{label}_backward", size, axis, ids, grad)]
 
-    return record(label, out, [x], rule, [ids])
+class _Scatter(Primitive):
+    lowering = lower_scatter_along
+
+    def __init__(self, label: str, source: Spec, axis: int, size: int, add: bool) -> None:
+        self.label, self.source, self.axis, self.size, self.add = label, source, axis, size, add
+        self.attributes, self.specs = (axis, add), (source.like(resized(source.shape, axis, size)),)
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs[1:2]
+
+    def _zeros(self) -> Tensor:
+        return constant(0, self.source.dtype, self.source.device).expand(self.source.shape)
+
+    def vjp(self, grad: Tensor, needs: Needs, ids: Tensor) -> Grads:
+        label, axis = self.backward_label, self.axis
+        taken = gather_along(label, grad, axis, ids) if needs[0] else None
+        if self.add or not needs[2]:
+            return [taken, None, grad]
+        return [taken, None, scatter_along(label, grad, axis, ids, self._zeros(), add=False)]
+
+    def jvp(self, tangents: Grads, ids: Tensor) -> Tensor:
+        source, _, table = tangents
+        return self.apply(self._zeros() if source is None else source, ids, table)
+
+    def batch(self, source: Tensor, ids: Tensor, table: Tensor | None) -> Tensor:
+        base = self.size if table is None else table
+        return scatter_along(self.label, base, self.axis + 1, ids, source, self.add)
 
 
 def scatter_along(
@@ -89,17 +127,7 @@ def scatter_along(
 ) -> Tensor:
     """`base`, or zeros of that size on `axis`, with `source` put or added where `ids` say."""
     size, table = (base, None) if isinstance(base, int) else (base._spec.shape[axis], base)
-    spec = source._spec.like(resized(source._spec.shape, axis, size))
-    (out,) = launch(label, lower_scatter_along, (axis, add), [source, ids, table], [spec])
-
-    def rule(grad: Tensor, needs: tuple[bool, ...], ids: Tensor) -> list[Tensor | None]:
-        taken = gather_along(f"{label}_backward", grad, axis, ids) if needs[0] else None
-        if add or not needs[1]:
-            return [taken, grad]
-        zeros = constant(0, grad.dtype, grad.device).expand(ids.shape)
-        return [taken, scatter_along(f"{label}_backward", grad, axis, ids, zeros, add=False)]
-
-    return record(label, out, [source, table], rule, [ids])
+    return _Scatter(label, source._spec, axis, size, add).apply(source, ids, table)
 
 
 def _for_each_line(ids: Tensor, shape: Shape, axis: int) -> Tensor:
@@ -242,7 +270,7 @@ def _scatter(op: str, input: Tensor, dim: int, index: Tensor, source: Any, add: 
     part = _corner(op, x, ids, axis, "input")
     out = scatter_along(op, part, axis, ids, source, add)
     if part is not x:
-        out, changed = x.clone(), out
+        out, changed = batched_as(x.clone(), out), out
         write(op, _corner(op, out, ids, axis, "input"), changed)
     return out if input.ndim else out.view(())
 

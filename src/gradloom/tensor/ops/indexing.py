@@ -16,6 +16,7 @@ import numpy as np
 from gradloom.graph.dtypes import bool_, int32, int64, uint8
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast_shapes
+from gradloom.tensor.batching import levels_of
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import Cell, Tensor, kind_of, method, require_tensor
 from gradloom.tensor.dispatch import from_host, lock
@@ -26,7 +27,7 @@ from gradloom.tensor.ops.gathering import as_element, checked, put_slices, resiz
 from gradloom.tensor.ops.masks import true_places
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.views import part_of, position_in
-from gradloom.tensor.ops.writes import write
+from gradloom.tensor.ops.writes import batched_as, write
 
 __all__ = ["index_put"]
 
@@ -34,7 +35,7 @@ _BASIC = {int, slice, type(None), type(...)}
 _merged = Elementwise("index", lambda outer, size, inner: outer * size + inner)
 
 
-def _pick(spec: Spec, index: tuple[Any, ...]) -> tuple[Spec, int]:
+def _pick(spec: Spec, *index: Any) -> tuple[Spec, int]:
     named = sum(item is not None and item is not ... for item in index)
     if named > len(spec.shape):
         raise IndexError(f"index: got {named} indices for a tensor of shape {list(spec.shape)}")
@@ -49,8 +50,8 @@ def _pick(spec: Spec, index: tuple[Any, ...]) -> tuple[Spec, int]:
             skipped = slice(axis, axis := axis + len(spec.shape) - named)
             shape += spec.shape[skipped]
             strides += spec.strides[skipped]
-        elif isinstance(item, slice):
-            start, stop, step = item.indices(spec.shape[axis])
+        elif isinstance(item, tuple):
+            start, stop, step = slice(*item).indices(spec.shape[axis])
             if step < 0:
                 raise ValueError(f"index: expected a positive step, got {step}; use flip()")
             shape.append(length := len(range(start, stop, step)))
@@ -65,9 +66,19 @@ def _pick(spec: Spec, index: tuple[Any, ...]) -> tuple[Spec, int]:
     return picked, 0 if 0 in picked.shape else shift
 
 
+def _bound(value: Any) -> int | None:
+    return None if value is None else operator.index(value)
+
+
 def basic_index(x: Tensor, index: tuple[Any, ...]) -> Tensor:
     """The view that integers, slices, None and an ellipsis pick."""
-    return part_of("index", x, lambda spec: _pick(spec, index))
+    items = []
+    for item in index:
+        # Slices become tuples, which a cache can hash.
+        if type(item) is slice:
+            item = _bound(item.start), _bound(item.stop), _bound(item.step)
+        items.append(item)
+    return part_of("index", x, _pick, *items)
 
 
 class _Selector(NamedTuple):
@@ -103,6 +114,8 @@ def _normalised(item: Any, x: Tensor) -> Any:
         return _from_host(item)
     if item.dtype.is_floating_point:
         raise IndexError(f"index: expected a tensor of integers or booleans, got {item.dtype}")
+    if levels_of(item) and item.dtype is not uint8:
+        return item.to(x.device)
     if item.dtype in (int64, int32) and not item.ndim and mode.trace is None:
         return item.item()
     item = item != 0 if item.dtype is uint8 else item
@@ -277,4 +290,5 @@ def index_put_(
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
-    return index_put_(input.clone(), indices, values, accumulate)
+    require_tensor("index_put", input, values, *indices)
+    return index_put_(batched_as(input.clone(), values, *indices), indices, values, accumulate)

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from gradloom.graph.dtypes import promote_types
-from gradloom.graph.expr import argument
-from gradloom.graph.scalar import cast, ceil_div
+from gradloom.graph.dtypes import DType, promote_types
+from gradloom.graph.scalar import ceil_div
 from gradloom.graph.spec import ShapeError, Spec
 from gradloom.kernels.pointwise import lower_map
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor, wrap
 from gradloom.tensor.dispatch import constant, empty, update
 from gradloom.tensor.ops.limits import check_count
 from gradloom.tensor.ops.views import integers, narrowed, selected
-from gradloom.tensor.ops.writes import make_view
+from gradloom.tensor.ops.writes import cast_to, make_view
+from gradloom.tensor.primitive import Grads, Needs, Primitive, record
 
 __all__ = [
     "cat",
@@ -42,6 +41,38 @@ def _listed(op: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     return listed
 
 
+class _Concatenate(Primitive):
+    label = "cat"
+
+    def __init__(self, parts: list[Spec], axis: int, dtype: DType) -> None:
+        self.parts, self.axis, self.sizes = parts, axis, [part.shape[axis] for part in parts]
+        shape = parts[0].shape
+        self.spec = parts[0].like((*shape[:axis], sum(self.sizes), *shape[axis + 1 :]), dtype)
+
+    def forward(self, *parts: Any) -> Tensor:
+        out = empty(self.spec)
+        for part, start, size in zip(parts, accumulate(self.sizes, initial=0), self.sizes):
+            target = wrap(out._cell, *narrowed(self.spec, self.axis, start, size))
+            update(self.label, lower_map, (cast_to(self.spec.dtype),), [part], [target])
+        return out
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return split(grad, self.sizes, self.axis)
+
+    def jvp(self, tangents: Grads) -> Tensor:
+        return self.apply(*_or_zeros(tangents, self.parts))
+
+    def batch(self, *parts: Any) -> Tensor:
+        return _Concatenate([x._spec for x in parts], self.axis + 1, self.spec.dtype).run(*parts)
+
+
+def _or_zeros(tensors: Sequence[Any], specs: Sequence[Spec]) -> list[Tensor]:
+    return [
+        constant(0, spec.dtype, spec.device).expand(spec.shape) if x is None else x
+        for x, spec in zip(tensors, specs)
+    ]
+
+
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors along a dimension that they already have."""
     given = _listed("cat", tensors)
@@ -61,12 +92,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
                 f"cat: expected shapes that differ only in dimension {axis}, "
                 f"got {list(first)} and {list(shape)}"
             )
-    sizes = [part._spec.shape[axis] for part in parts]
-    out = empty(parts[0]._spec.like((*first[:axis], sum(sizes), *first[axis + 1 :]), dtype))
-    for part, start, size in zip(parts, accumulate(sizes, initial=0), sizes):
-        target = wrap(out._cell, *narrowed(out._spec, axis, start, size))
-        update("cat", lower_map, (cast(argument(0), dtype),), [part], [target])
-    return record("cat", out, parts, lambda grad, needs: split(grad, sizes, axis))
+    return _Concatenate([part._spec for part in parts], axis, dtype).apply(*parts)
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
@@ -106,18 +132,30 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([x if x.ndim > 1 else x.view(x.numel(), 1) for x in parts], 1)
 
 
-def _pieces(label: str, x: Tensor, cuts: list[tuple[Spec, int]], join: Any, axis: int) -> Any:
-    """Views that share one gradient rule, so that backward builds the whole gradient once."""
-    specs = [spec for spec, _ in cuts]
+class _Split(Primitive):
+    """Views that share one node, so that backward builds the whole gradient once.
 
-    def rule(grads: list[Any], needs: Any) -> list[Tensor]:
-        zero = constant(0, specs[0].dtype, specs[0].device)
-        return [
-            join([zero.expand(s.shape) if g is None else g for g, s in zip(grads, specs)], axis)
-        ]
+    They have the given `sizes` along `axis` or, without those, lack that axis.
+    """
 
-    views = [make_view(x, spec, x._offset + shift) for spec, shift in cuts]
-    return tuple(record(label, views, [x], rule))
+    def __init__(self, spec: Spec, axis: int, sizes: Sequence[int] | None) -> None:
+        self.label, self.axis, self.sizes = "unbind" if sizes is None else "split", axis, sizes
+        if sizes is None:
+            self.cuts = [selected(spec, axis, index) for index in range(spec.shape[axis])]
+        else:
+            runs = zip(accumulate(sizes, initial=0), sizes)
+            self.cuts = [narrowed(spec, axis, start, size) for start, size in runs]
+
+    def apply(self, x: Tensor) -> tuple[Tensor, ...]:
+        views = tuple([make_view(x, spec, x._offset + shift) for spec, shift in self.cuts])
+        return record(self, views, (x,))
+
+    def vjp(self, grads: Grads, needs: Needs) -> Grads:
+        join = stack if self.sizes is None else cat
+        return [join(_or_zeros(grads, [spec for spec, _ in self.cuts]), self.axis)]
+
+    def jvp(self, tangents: Grads) -> Grads:
+        return _Split(tangents[0]._spec, self.axis, self.sizes).apply(tangents[0])
 
 
 @method
@@ -134,9 +172,7 @@ def split(
         sizes = tuple(min(sizes[0], total - at) for at in range(0, total, sizes[0] or 1)) or (0,)
     if sum(sizes) != total or min(sizes, default=0) < 0:
         raise ShapeError(f"split: expected sizes that add up to {total}, got {list(sizes)}")
-    starts = accumulate(sizes, initial=0)
-    cuts = [narrowed(tensor._spec, axis, start, size) for start, size in zip(starts, sizes)]
-    return _pieces("split", tensor, cuts, cat, axis)
+    return _Split(tensor._spec, axis, sizes).apply(tensor)
 
 
 @method
@@ -168,5 +204,4 @@ def tensor_split(
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     axis = axis_of("unbind", dim, input.ndim, scalars=False)
     check_count("unbind", "pieces", input._spec.shape[axis])
-    cuts = [selected(input._spec, axis, index) for index in range(input._spec.shape[axis])]
-    return _pieces("unbind", input, cuts, stack, axis)
+    return _Split(input._spec, axis, None).apply(input)

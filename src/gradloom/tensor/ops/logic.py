@@ -9,9 +9,8 @@ from typing import Any
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import bool_, int32
 from gradloom.graph.expr import Expr
-from gradloom.kernels.lookup import lower_check_range
 from gradloom.tensor.core import Tensor, method, require_tensor
-from gradloom.tensor.dispatch import launch
+from gradloom.tensor.ops.lookup import CheckRange
 from gradloom.tensor.ops.operators import Op, as_operator, binary, unary
 from gradloom.tensor.ops.pointwise import Elementwise
 
@@ -124,7 +123,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
 
 def refuse_any(op: str, faults: Tensor, error: type[Exception], message: str) -> None:
     """Raise if any of `faults` holds. The check runs on the device, so it compiles."""
-    launch(op, lower_check_range, (0, 1, 0, error, message), [faults.to(int32)], [])
+    CheckRange(op, 0, 1, 0, error, message).run(faults.to(int32))
 
 
 @method

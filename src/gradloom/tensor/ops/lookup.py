@@ -2,19 +2,49 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import int32, int64
+from gradloom.graph.spec import Spec
 from gradloom.kernels.lookup import lower_check_range, lower_scatter, lower_take
-from gradloom.tensor.autograd.graph import record
+from gradloom.tensor.batching import first, is_shared
 from gradloom.tensor.core import DTypeError, Tensor
-from gradloom.tensor.dispatch import launch
+from gradloom.tensor.dispatch import positions
+from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.writes import filled
+from gradloom.tensor.primitive import Grads, LinearOp, Needs, Primitive
+
+# An id within its example's table, as one within all the tables end to end. Others become -1.
+_in_all_tables = Elementwise(
+    "index", lambda ids, start, count: s.where((ids >= 0) & (ids < count), ids + start, -1)
+)
+
+
+def _starts(ids: Tensor, count: int) -> Tensor:
+    """Where each example's table of `count` rows starts, to broadcast with its `ids`."""
+    ones = (1,) * (ids.ndim - 1)
+    return positions(ids.device, (len(ids), *ones), (count, *ones))
 
 
 def require_ids(op: str, ids: Tensor) -> None:
     if ids.dtype not in (int32, int64):
         raise DTypeError(f"{op}: expected indices of int32 or int64, got {ids.dtype}")
+
+
+class CheckRange(Primitive):
+    """Raises `error(message.format(id))` for the first id outside [low, high), `allowed` aside."""
+
+    lowering = lower_check_range
+
+    def __init__(
+        self, label: str, low: int, high: int, allowed: int, error: type[Exception], message: str
+    ) -> None:
+        self.label, self.attributes = label, (low, high, allowed, error, message)
+
+    def batch(self, ids: Tensor) -> Any:
+        return self.run(ids)
 
 
 def check_range(
@@ -33,20 +63,65 @@ def check_range(
     message = f"{op}: {what} {{}} is out of range [{low}, {high - 1}]"
     if allowed is None:
         allowed = low if low < high else -(2**62)
-    launch(op, lower_check_range, (low, high, allowed, error, message), [ids], [])
+    CheckRange(op, low, high, allowed, error, message).run(ids)
+
+
+class TakeRows(LinearOp):
+    lowering = lower_take
+
+    def __init__(self, label: str, table: Spec, ids: Spec) -> None:
+        self.label, self.count = label, table.shape[0]
+        self.specs = (table.like(ids.shape + table.shape[1:]),)
+
+    def vjp(self, grad: Tensor, needs: Needs, ids: Tensor) -> Grads:
+        return [scatter_rows(self.backward_label, grad, ids, self.count), None]
+
+    def shared_vjp(self, place: int, grad: Tensor, gather: Any, *saved: Any) -> Tensor:
+        return self.vjp(gather(grad), [True], gather(saved[0]))[0]
+
+    def batch(self, table: Tensor, ids: Tensor) -> Tensor:
+        if is_shared(table):
+            return take_rows(self.label, first(table), ids)
+        return take_rows(self.label, table.flatten(0, 1), ids + _starts(ids, self.count))
 
 
 def take_rows(label: str, table: Tensor, ids: Tensor) -> Tensor:
     """`table[ids]` for ids that have been checked."""
-    shape = table._spec.shape
-    (out,) = launch(
-        label, lower_take, (), [table, ids], [table._spec.like(ids._spec.shape + shape[1:])]
-    )
+    return TakeRows(label, table._spec, ids._spec).apply(table, ids)
 
-    def rule(grad: Tensor, needs: Any, ids: Tensor) -> list[Tensor]:
-        return [scatter_rows(f"{label}_backward", grad, ids, shape[0])]
 
-    return record(label, out, [table], rule, [ids])
+class _ScatterRows(Primitive):
+    lowering = lower_scatter
+
+    def __init__(self, label: str, rows: Spec, ids: Spec, count: int, add: bool) -> None:
+        self.label, self.rows, self.count, self.add = label, rows, count, add
+        self.spec = rows.like((count, *rows.shape[len(ids.shape) :]))
+        self.attributes, self.specs = (add,), (self.spec,)
+
+    def forward(self, rows: Tensor, ids: Tensor, table: Tensor | None) -> Tensor:
+        if ids.numel():
+            return super().forward(rows, ids, table)
+        return filled(self.spec, 0) if table is None else table.detach().clone()
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs[1:2]
+
+    def vjp(self, grad: Tensor, needs: Needs, ids: Tensor) -> Grads:
+        taken = take_rows(self.backward_label, grad, ids) if needs[0] else None
+        if self.add or not needs[2]:
+            return [taken, None, grad]
+        zeros = filled(self.rows.like(), 0)
+        return [taken, None, scatter_rows(self.backward_label, zeros, ids, grad, add=False)]
+
+    def jvp(self, tangents: Grads, ids: Tensor) -> Tensor:
+        rows, _, table = tangents
+        return self.apply(filled(self.rows.like(), 0) if rows is None else rows, ids, table)
+
+    def batch(self, rows: Tensor, ids: Tensor, table: Tensor | None) -> Tensor:
+        base = len(ids) * self.count if table is None else table.flatten(0, 1)
+        ids = _in_all_tables(ids, _starts(ids, self.count), self.count)
+        out = scatter_rows(self.label, rows, ids, base, self.add)
+        return out.reshape(len(ids), *self.spec.shape)
 
 
 def scatter_rows(
@@ -58,17 +133,4 @@ def scatter_rows(
     is passed over, and its row must then have no gradient asked of it.
     """
     count, table = (base, None) if isinstance(base, int) else (len(base), base)
-    spec = rows._spec.like((count, *rows._spec.shape[ids.ndim :]))
-    if ids.numel():
-        (out,) = launch(label, lower_scatter, (add,), [rows, ids, table], [spec])
-    else:
-        out = filled(spec, 0) if table is None else table.detach().clone()
-
-    def rule(grad: Tensor, needs: tuple[bool, ...], ids: Tensor) -> list[Tensor | None]:
-        taken = take_rows(f"{label}_backward", grad, ids) if needs[0] else None
-        if add or not needs[1]:
-            return [taken, grad]
-        zeros = filled(grad._spec.like(ids._spec.shape + grad._spec.shape[1:]), 0)
-        return [taken, scatter_rows(f"{label}_backward", zeros, ids, grad, add=False)]
-
-    return record(label, out, [rows, table], rule, [ids])
+    return _ScatterRows(label, rows._spec, ids._spec, count, add).apply(rows, ids, table)

@@ -5,17 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from gradloom.graph.dtypes import bool_, int64
-from gradloom.graph.spec import broadcast_shapes
+from gradloom.graph.spec import Spec, broadcast_shapes
 from gradloom.kernels.gather import lower_compact
+from gradloom.tensor.batching import require_unbatched
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
-from gradloom.tensor.dispatch import launch
 from gradloom.tensor.ops.gathering import block_length
 from gradloom.tensor.ops.joining import cat, stack
 from gradloom.tensor.ops.lookup import take_rows
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.scans import cumsum
 from gradloom.tensor.ops.writes import filled
+from gradloom.tensor.primitive import Primitive
 
 __all__ = ["argwhere", "masked_select", "nonzero"]
 
@@ -25,16 +26,26 @@ _coordinate = Elementwise("nonzero", lambda place, step, size: place // step % s
 def true_places(op: str, mask: Tensor) -> Tensor:
     """Where the flattened `mask` is true."""
     refuse_in_trace(f"{op} has a result whose shape depends on the data; use where() instead")
+    require_unbatched(op, mask, "the shape of a result cannot depend on the data; use where()")
     flat = mask.flatten()
     if (block := block_length(len(flat))) == len(flat):
         return _compacted(op, flat)
     return cat([_compacted(op, part) + n * block for n, part in enumerate(flat.split(block))])
 
 
+class _Compact(Primitive):
+    """The `total` places where a mask is true, given its running count."""
+
+    lowering = lower_compact
+
+    def __init__(self, label: str, counts: Spec, total: int) -> None:
+        self.label, self.specs = label, (counts.like((total,)),)
+
+
 def _compacted(op: str, flat: Tensor) -> Tensor:
     counts = cumsum(flat, 0)
     total = counts[-1].item() if len(counts) else 0
-    return launch(op, lower_compact, (), [flat, counts], [counts._spec.like((total,))])[0]
+    return _Compact(op, counts._spec, total).run(flat, counts)
 
 
 @method

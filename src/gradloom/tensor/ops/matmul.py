@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
 from typing import Any
 
 from gradloom.graph.dtypes import bool_, float32
 from gradloom.graph.spec import ShapeError, Spec, broadcast, broadcast_shapes, dense
 from gradloom.kernels.matmul import lower_matmul
-from gradloom.tensor.autograd.graph import record, tracks
+from gradloom.tensor.batching import aligned, first, is_shared, live_levels
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of, launch
 from gradloom.tensor.mode import mode
+from gradloom.tensor.primitive import Grads, Needs, Primitive, record
 
 __all__ = ["matmul"]
 
@@ -24,55 +28,118 @@ def autocast(*tensors: Any) -> tuple[Any, ...]:
     )
 
 
-def _seen_as(x: Tensor, spec: Spec) -> Tensor:
-    """An unrecorded view, for kernels."""
-    return x if spec == x._spec else wrap(cell_of(x), spec, x._offset)
+def _transposed(spec: Spec) -> Spec:
+    (*batch, rows, columns), (*steps, down, across) = spec.shape, spec.strides
+    return spec.viewed((*batch, columns, rows), (*steps, across, down))
 
 
 def _is_column_major(spec: Spec) -> bool:
     return spec.strides[-2] == 1 and spec.strides[-1] > 1 and spec.shape[-2] > 1
 
 
-def product(label: str, a: Tensor, b: Tensor, addend: Tensor | None = None) -> Tensor:
-    """`a @ b + addend` in one kernel, for operands of at least two dimensions and one type."""
-    left, right = a._spec, b._spec
-    batch = left.shape[:-2]
-    if batch != right.shape[:-2]:
-        batch = broadcast_shapes(label, [batch, right.shape[:-2]])
-    spec = dense(left.device, left.dtype, (*batch, left.shape[-2], right.shape[-1]))
-    operands = (
-        _seen_as(a, broadcast(left, batch + left.shape[-2:])) if batch else a,
-        _seen_as(b, broadcast(right, batch + right.shape[-2:])) if batch else b,
-        None if addend is None else _seen_as(addend, broadcast(addend._spec, spec.shape)),
-    )
-    (out,) = launch(label, lower_matmul, (), operands, (spec,))
-    if not tracks(a, b, addend):
-        return out
-    name = label if label.endswith("backward") else f"{label}_backward"
+class _Matmul(Primitive):
+    """`a @ b + addend`. It transposes a factor itself, which spares the graph a view."""
 
-    def rule(grad: Tensor, needs: tuple[bool, ...], a: Tensor, b: Tensor) -> list[Any]:
-        # Each gradient is made in its operand's layout, so that a weight's needs no copy.
-        da = db = None
-        if needs[0]:
-            da = (
-                product(name, b, grad.mT).mT
-                if _is_column_major(left)
-                else product(name, grad, b.mT)
-            )
-        if needs[1]:
-            db = (
-                product(name, grad.mT, a).mT
-                if _is_column_major(right)
-                else product(name, a.mT, grad)
-            )
-        return [da, db, grad]
+    def __init__(
+        self, label: str, a: Spec, b: Spec, addend: Spec | None, flip_a: bool, flip_b: bool
+    ) -> None:
+        self.label, self.flips = label, (flip_a, flip_b)
+        left, right = _transposed(a) if flip_a else a, _transposed(b) if flip_b else b
+        batch = broadcast_shapes(label, [left.shape[:-2], right.shape[:-2]])
+        spec = dense(a.device, a.dtype, (*batch, left.shape[-2], right.shape[-1]))
+        self.specs, self.column_major = (spec,), (_is_column_major(left), _is_column_major(right))
+        if batch:
+            left, right = (broadcast(each, batch + each.shape[-2:]) for each in (left, right))
+        # How the kernel sees each operand, unless that is as it is.
+        seen = left, right, addend and broadcast(addend, spec.shape)
+        self.seen = [None if new == old else new for new, old in zip(seen, (a, b, addend))]
 
-    saved = a if tracks(b) else None, b if tracks(a) else None
-    return record(label, out, (a, b, addend), rule, saved)
+    def apply(self, a: Tensor, b: Tensor, addend: Any) -> Tensor:
+        out = self.run(a, b, addend) if live_levels else self.forward(a, b, addend)
+        return record(self, out, (a, b, addend)) if mode.grad_enabled else out
+
+    def forward(self, a: Tensor, b: Tensor, addend: Any) -> Tensor:
+        left, right, spread = self.seen
+        if left is not None:
+            a = wrap(cell_of(a), left, a._offset)
+        if right is not None:
+            b = wrap(cell_of(b), right, b._offset)
+        if spread is not None:
+            addend = wrap(cell_of(addend), spread, addend._offset)
+        return launch(self.label, lower_matmul, (), (a, b, addend), self.specs)[0]
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs[0] if needs[1] else None, inputs[1] if needs[0] else None
+
+    def _gradient(self, place: int, grad: Tensor, other: Tensor, multiply: Any) -> Tensor:
+        """It is made in its operand's layout, so that a weight's needs no copy."""
+        flip, by_columns = self.flips[1 - place], self.column_major[place]
+        if place == 0 and by_columns:
+            found = multiply(self.backward_label, other, grad, None, flip, True)
+        elif place == 0:
+            found = multiply(self.backward_label, grad, other, None, False, not flip)
+        elif by_columns:
+            found = multiply(self.backward_label, grad, other, None, True, flip)
+        else:
+            found = multiply(self.backward_label, other, grad, None, not flip, False)
+        return found if by_columns == self.flips[place] else found.mT
+
+    def vjp(self, grad: Tensor, needs: Needs, a: Tensor, b: Tensor) -> Grads:
+        return (
+            self._gradient(0, grad, b, product) if needs[0] else None,
+            self._gradient(1, grad, a, product) if needs[1] else None,
+            grad,
+        )
+
+    def shared_vjp(self, place: int, grad: Tensor, gather: Any, *factors: Any) -> Tensor | None:
+        def over_examples(label: str, a: Tensor, b: Tensor, _: None, *flips: bool) -> Tensor:
+            a, b = (gather(x.mT if flip else x) for x, flip in zip((a, b), flips))
+            return product(label, a.movedim(0, -2).flatten(-2), b.movedim(0, -3).flatten(-3, -2))
+
+        return self._gradient(place, grad, factors[1 - place], over_examples) if place < 2 else None
+
+    def jvp(self, tangents: Grads, a: Tensor, b: Tensor) -> Tensor:
+        da, db, total = tangents
+        for left, right in [(da, b)] * (da is not None) + [(a, db)] * (db is not None):
+            total = product(self.label, left, right, total, *self.flips)
+        return total
+
+    def batch(self, a: Tensor, b: Tensor, addend: Any) -> Tensor:
+        a, b = (x.mT if flip else x for x, flip in zip((a, b), self.flips))
+        if (
+            b.ndim == 3
+            and is_shared(b)
+            and is_shared(addend)
+            and (addend is None or addend.ndim < 3)
+        ):
+            return _rows_times(self.label, a, first(b), None if addend is None else first(addend))
+        rank = max(a.ndim, b.ndim) - 1
+        addend = None if addend is None else aligned(addend, rank)
+        return product(self.label, aligned(a, rank), aligned(b, rank), addend)
+
+
+_matmul = lru_cache(maxsize=4096)(_Matmul)
+
+
+def product(
+    label: str,
+    a: Tensor,
+    b: Tensor,
+    addend: Tensor | None = None,
+    flip_a: bool = False,
+    flip_b: bool = False,
+) -> Tensor:
+    """`a @ b + addend` in one kernel, for operands of at least two dimensions and one type.
+
+    A factor that is to be flipped is transposed first.
+    """
+    spread = None if addend is None else addend._spec
+    return _matmul(label, a._spec, b._spec, spread, flip_a, flip_b).apply(a, b, addend)
 
 
 def check_factors(op: str, a: Tensor, b: Tensor, depth_axis: int) -> None:
-    require_tensor(op, a, b)
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        require_tensor(op, a, b)
     (_, dtype, left, _), (_, other_dtype, right, _) = a._spec, b._spec
     if dtype is not other_dtype or dtype is bool_:
         raise DTypeError(
@@ -84,23 +151,25 @@ def check_factors(op: str, a: Tensor, b: Tensor, depth_axis: int) -> None:
         )
 
 
-def _rows_times(label: str, x: Tensor, matrix: Tensor, addend: Tensor | None = None) -> Tensor:
+def _rows_times(
+    label: str, x: Tensor, matrix: Tensor, addend: Tensor | None = None, flip: bool = False
+) -> Tensor:
     """All leading axes of `x` as the rows of one product."""
-    if x.ndim == 2:
-        return product(label, x, matrix, addend)
-    leading = x.shape[:-1]
-    rows = x.reshape(leading.numel(), x._spec.shape[-1])
-    return product(label, rows, matrix, addend).view(*leading, matrix._spec.shape[1])
+    if len(shape := x._spec.shape) == 2:
+        return product(label, x, matrix, addend, False, flip)
+    out = product(label, x.reshape(prod(shape[:-1]), shape[-1]), matrix, addend, False, flip)
+    return out.view(*shape[:-1], out._spec.shape[1])
 
 
 @method
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product over the last two dimensions, with the others broadcast."""
-    input, other = autocast(input, other)
+    if mode.autocast is not None:
+        input, other = autocast(input, other)
     check_factors("matmul", input, other, -2)
-    if other.ndim == 1:
+    if (rank := len(other._spec.shape)) == 1:
         return _rows_times("matmul", input, other.unsqueeze(1)).squeeze(-1)
-    if other.ndim == 2:
+    if rank == 2:
         return _rows_times("matmul", input, other)
     if input.ndim == 1:
         return product("matmul", input.unsqueeze(0), other).squeeze(-2)
@@ -112,15 +181,17 @@ method(matmul, "__matmul__")
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for `input` of `[..., in]` and `weight` of `[out, in]`."""
-    input, weight, bias = autocast(input, weight, bias)
+    if mode.autocast is not None:
+        input, weight, bias = autocast(input, weight, bias)
     check_factors("linear", input, weight, -1)
-    if weight.ndim > 2:
+    _, dtype, shape, _ = weight._spec
+    if len(shape) > 2:
         raise ShapeError(f"linear: expected a weight of [out, in], got {list(weight.shape)}")
-    if bias is not None and getattr(bias, "dtype", None) is not weight.dtype:
+    if bias is not None and not (isinstance(bias, Tensor) and bias._spec.dtype is dtype):
         require_tensor("linear", bias)
         raise DTypeError(f"linear: expected a bias of {weight.dtype}, got {bias.dtype}")
-    if weight.ndim == 1:
+    if len(shape) == 1:
         return matmul(input, weight) if bias is None else matmul(input, weight) + bias
-    if bias is not None and bias._spec.shape not in (weight._spec.shape[:1], (1,), ()):
+    if bias is not None and bias._spec.shape not in (shape[:1], (1,), ()):
         raise ShapeError(f"linear: expected a bias of [{len(weight)}], got {list(bias.shape)}")
-    return _rows_times("linear", input, weight.mT, bias)
+    return _rows_times("linear", input, weight, bias, True)

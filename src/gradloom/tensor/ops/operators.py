@@ -13,6 +13,7 @@ from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.writes import in_place
 
 NUMERIC = ("int", "float")
+_OPERANDS = (Tensor, int, float, np.generic)
 Op = Callable[..., Tensor]
 
 
@@ -34,6 +35,8 @@ def unary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Op:
     op = Elementwise(name, formula, *args, **options)
 
     def function(input: Tensor) -> Tensor:
+        if isinstance(input, Tensor):
+            return op.prepared(input._spec)[0].apply(input)
         return op(input)
 
     return _named(function, name, doc)
@@ -44,16 +47,19 @@ def binary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Op:
     op = Elementwise(name, formula, *args, **options)
 
     def function(input: Any, other: Any) -> Tensor:
-        return op(input, other)
+        return op.binary(input, other)
 
     return _named(function, name, doc)
 
 
-def as_operator(name: str, function: Op, reflects: bool = True) -> None:
-    """Attach `__name__` and, if it `reflects`, `__rname__` and `__iname__`."""
+def as_operator(name: str, function: Op, reflects: bool = True, plain: Any = None) -> None:
+    """Attach `__name__` and, if it `reflects`, `__rname__` and `__iname__`.
+
+    `plain` is the `Elementwise` that `function` is for two tensors, to go there directly.
+    """
 
     def operand(self: Tensor, other: Any) -> Any:
-        if isinstance(other, Tensor | int | float | np.generic):
+        if isinstance(other, _OPERANDS):
             return other
         return tensor(other, device=self.device) if isinstance(other, np.ndarray) else None
 
@@ -65,7 +71,14 @@ def as_operator(name: str, function: Op, reflects: bool = True) -> None:
 
         return call
 
-    method(calling(function), f"__{name}__")
+    general = calling(function)
+
+    def direct(self: Tensor, other: Any) -> Any:
+        if isinstance(other, Tensor):
+            return plain.prepared(self._spec, other._spec)[0].apply(self, other)
+        return plain.binary(self, other) if type(other) is float else general(self, other)
+
+    method(general if plain is None else direct, f"__{name}__")
     if reflects:
         method(calling(lambda self, other: function(other, self)), f"__r{name}__")
         method(calling(in_place(function)), f"__i{name}__")

@@ -23,9 +23,11 @@ from gradloom.graph.expr import (
 from gradloom.graph.scalar import cast
 from gradloom.graph.spec import Spec, broadcast, broadcast_shapes, dense, memory_order
 from gradloom.kernels.pointwise import lower_map
-from gradloom.tensor.autograd.graph import node_of, record, tracks
+from gradloom.tensor.batching import aligned, live_levels, stacked
 from gradloom.tensor.core import DTypeError, Tensor, kind_of
 from gradloom.tensor.dispatch import constant, launch
+from gradloom.tensor.mode import mode
+from gradloom.tensor.primitive import Grads, Needs, Primitive, record
 
 _KINDS = {"bool": 0, "int": 1, "float": 2}
 _NUMBER_TYPES = {bool: bool_, int: int64, float: float32}
@@ -100,24 +102,45 @@ class Elementwise:
     ) -> None:
         self.name, self.formula, self.result = name, formula, result
         self.kinds, self.exempt = kinds, exempt
-        self._prepared = lru_cache(maxsize=1024)(self._prepare)
+        # By the operands' specs, or a number's type: the op, and the type to give to numbers.
+        self.prepared: Callable[..., tuple[Map, Any]] = lru_cache(maxsize=1024)(self._prepare)
+        self._typed = lru_cache(maxsize=256)(self._type)
 
     def __call__(self, *operands: Any, **options: Any) -> Tensor:
-        forms: list[Any] = [
-            x._spec if isinstance(x, Tensor) else type(as_number(self.name, x)) for x in operands
-        ]
-        formula, spec, number_type = self._prepared(*forms, **options)
-        if number_type is not None:
-            operands = tuple(
-                x if isinstance(x, Tensor) else constant(x, number_type, spec.device)
-                for x in operands
-            )
-        return apply_formula(self.name, formula, spec, operands)
+        forms: list[Any] = []
+        for x in operands:
+            forms.append(x._spec if isinstance(x, Tensor) else type(as_number(self.name, x)))
+        op, number_type = self.prepared(*forms, **options)
+        if number_type is None:
+            return op.apply(*operands)
+        tensors = []
+        for x in operands:
+            tensors.append(x if isinstance(x, Tensor) else constant(x, number_type, op.spec.device))
+        return op.apply(*tensors)
 
-    def _prepare(self, *forms: Any, **options: Any) -> tuple[Expr, Spec, DType | None]:
+    def binary(self, a: Any, b: Any) -> Tensor:
+        """`self(a, b)`, sooner."""
+        if isinstance(a, Tensor):
+            if isinstance(b, Tensor):
+                return self.prepared(a._spec, b._spec)[0].apply(a, b)
+            if type(b) in _NUMBER_TYPES:
+                op, number_type = self.prepared(a._spec, type(b))
+                return op.apply(a, constant(b, number_type, op.spec.device))
+        return self(a, b)
+
+    def _prepare(self, *forms: Any, **options: Any) -> tuple[Map, Any]:
         specs = [form for form in forms if isinstance(form, Spec)]
         if not specs:
             raise TypeError(f"{self.name}: expected at least one Tensor, got only numbers")
+        # Of a shape, only whether it has axes bears on the formula.
+        kinds = [x.like((1,) * bool(x.shape)) if isinstance(x, Spec) else x for x in forms]
+        formula, number_type = self._typed(*kinds, **options)
+        spec = result_spec(self.name, specs, formula.attribute)
+        operands = [x if isinstance(x, Spec) else spec.like((), number_type) for x in forms]
+        op = Map(self.name, formula, spec, *operands)
+        return op, number_type if len(specs) < len(forms) else None
+
+    def _type(self, *forms: Any, **options: Any) -> tuple[Expr, DType]:
         dtype = common_type([form for n, form in enumerate(forms) if n not in self.exempt])
         if dtype.kind not in self.kinds:
             expected = " or ".join(self.kinds)
@@ -133,9 +156,7 @@ class Elementwise:
             for n, form in enumerate(forms)
         ]
         result = bool_ if self.result == "bool" else dtype
-        formula = typed(self.formula(*arguments, **options), dtype, result)
-        spec = result_spec(self.name, specs, result)
-        return formula, spec, number_type if len(specs) < len(forms) else None
+        return typed(self.formula(*arguments, **options), dtype, result), number_type
 
 
 def elementwise(*args: Any, **options: Any) -> Callable[[Callable[..., Any]], Elementwise]:
@@ -148,15 +169,94 @@ def _executable(formula: Expr) -> tuple[Expr]:
     return (without_derivatives(formula),)
 
 
+class Map(Primitive):
+    """`formula` of operands that broadcast to `spec`. Each derivative is a formula too."""
+
+    lowering = lower_map
+
+    def __init__(self, label: str, formula: Expr, spec: Spec, *operands: Spec) -> None:
+        self.label, self.formula, self.spec, self.operands = label, formula, spec, operands
+        self.attributes, self.specs = _executable(formula), (spec,)
+        # For each operand that has needed it: what its slope reads, among the operands and result.
+        self._reads: dict[int, tuple[int, ...]] = {}
+        # By operand and gradient's spec: the op for that slope, or None if it is 1.
+        self._slopes: dict[tuple[int, Spec], Map | None] = {}
+
+    def apply(self, *operands: Any) -> Tensor:
+        if live_levels:
+            out = self.run(*operands)
+        else:
+            (out,) = launch(self.label, lower_map, self.attributes, operands, self.specs)
+        for x in operands:
+            if x._node is not None or x._base is not None:
+                return record(self, out, operands) if mode.grad_enabled else out
+        return out
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        saved: list[Any] = []
+        count = len(inputs)
+        for place in range(count):
+            if needs[place]:
+                if (reads := self._reads.get(place)) is None:
+                    reads = self._reads[place] = _slope(self.formula, count, place)[1]
+                for n in reads:
+                    saved = saved or [None] * (count + 1)
+                    saved[n] = inputs[n] if n < count else output
+        return saved
+
+    def _slope_op(self, label: str, place: int, change: Spec, dtype: DType) -> Map | None:
+        slope, reads = _slope(self.formula, len(self.operands), place)
+        if slope is None:
+            return None
+        specs = [change, *((*self.operands, self.spec)[n] for n in reads)]
+        return Map(label, cast(slope, dtype), result_spec(label, specs, dtype), *specs)
+
+    def vjp(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
+        grads: list[Any] = []
+        for place in range(len(needs)):
+            if not needs[place]:
+                grads.append(None)
+                continue
+            try:
+                op = self._slopes[place, grad._spec]
+            except KeyError:
+                dtype = _slope_type(self.operands[place], self.spec)
+                op = self._slope_op(self.backward_label, place, grad._spec, dtype)
+                self._slopes[place, grad._spec] = op
+            if op is None:
+                grads.append(grad)
+                continue
+            operands = [grad]
+            for n in self._reads[place]:
+                operands.append(saved[n])
+            grads.append(op.apply(*operands))
+        return grads
+
+    def jvp(self, tangents: Grads, *saved: Any) -> Tensor:
+        terms, dtype = [], self.spec.dtype
+        for place, tangent in enumerate(tangents):
+            if tangent is not None:
+                op = self._slope_op(self.label, place, tangent._spec, dtype)
+                read = [saved[n] for n in self._reads[place]]
+                terms.append(tangent.to(dtype) if op is None else op.apply(tangent, *read))
+        return sum(terms[1:], terms[0])
+
+    def batch(self, *operands: Any) -> Tensor:
+        op = Map(self.label, self.formula, stacked(self.spec, len(operands[0])))
+        return op.run(*[aligned(x, len(self.spec.shape)) for x in operands])
+
+
+_map = lru_cache(maxsize=4096)(Map)
+
+
 def apply_formula(label: str, formula: Expr, spec: Spec, operands: Sequence[Tensor]) -> Tensor:
     """A new tensor of `spec`, to which the operands broadcast. `formula` ends in a cast."""
-    (out,) = launch(label, lower_map, _executable(formula), operands, (spec,))
-    if not spec.dtype.is_floating_point or not tracks(*operands):
-        return out
-    tracked = tuple([node_of(x) and _slope_type(x._spec, spec) for x in operands])
-    rule, kept = _gradient(label, formula, tracked)
-    available = (*operands, out)
-    return record(label, out, operands, rule, [available[n] for n in kept])
+    return _map(label, formula, spec, *[x._spec for x in operands]).apply(*operands)
+
+
+def run_formula(label: str, formula: Expr, spec: Spec, operands: Sequence[Tensor]) -> Tensor:
+    """As `apply_formula`, without history."""
+    return _map(label, formula, spec).run(*operands)
 
 
 def _slope_type(operand: Spec, result: Spec) -> DType:
@@ -167,49 +267,24 @@ def _slope_type(operand: Spec, result: Spec) -> DType:
 
 
 @lru_cache(maxsize=4096)
-def _gradient(label: str, formula: Expr, tracked: tuple[DType | None, ...]) -> tuple[Any, Any]:
-    """The rule, and which of the operands and the result it needs saved."""
-    result, change = argument(len(tracked)), argument(len(tracked) + 1)
+def _slope(formula: Expr, count: int, place: int) -> tuple[Expr | None, tuple[int, ...]]:
+    """A change times the slope for operand `place`, or None if that is 1; and what it reads.
+
+    Its arguments are the change, and then what it reads of the `count` operands and the result.
+    """
+    result, change = argument(count), argument(count + 1)
+    if (slope := derivative(formula, place, change)) is None:
+        return as_expr(0.0), ()
     value = formula.args[0]
-    known = {value: result} if value.args and value.op != "cast" else {}
-    slopes: list[Any] = []
-    for number, dtype in enumerate(tracked):
-        slope = None if dtype is None else derivative(formula, number, change)
-        slopes.append(None if slope is None else substitute([slope], known)[0])
-    used = [arguments_used([slope]) if slope is not None else [] for slope in slopes]
-    kept = sorted({n for each in used for n in each} - {change.attribute})
-    places = {n: place for place, n in enumerate([change.attribute, *kept])}
-    steps: list[Any] = []
-    for dtype, slope, numbers_used in zip(tracked, slopes, used):
-        reads = sorted({change.attribute, *numbers_used}, key=places.__getitem__)
-        renumbered = {argument(n): argument(place) for place, n in enumerate(reads)}
-        if dtype is None or (slope is not None and _is_just(slope, change)):
-            steps.append(None)
-        else:
-            (slope,) = substitute([as_expr(0.0 if slope is None else slope)], renumbered)
-            steps.append((cast(slope, dtype), [places[n] for n in reads]))
-    name = label if label.endswith("backward") else f"{label}_backward"
-
-    def rule(grad: Tensor, needs: tuple[bool, ...], *saved: Tensor) -> list[Tensor | None]:
-        grads: list[Tensor | None] = []
-        for need, step in zip(needs, steps):
-            if not need or step is None:
-                grads.append(grad if need else None)
-                continue
-            operands = [(grad, *saved)[place] for place in step[1]]
-            spec = _gradient_spec(step[0].attribute, *[x._spec for x in operands])
-            grads.append(apply_formula(name, step[0], spec, operands))
-        return grads
-
-    return rule, kept
+    (slope,) = substitute([slope], {value: result} if value.args and value.op != "cast" else {})
+    if _is_just(slope, change):
+        return None, ()
+    reads = tuple(sorted(set(arguments_used([slope])) - {count + 1}))
+    renumbered = {argument(old): argument(new) for new, old in enumerate((count + 1, *reads))}
+    return substitute([slope], renumbered)[0], reads
 
 
 def _is_just(expr: Expr, leaf: Expr) -> bool:
     while expr.op == "cast":
         expr = expr.args[0]
     return expr is leaf
-
-
-@lru_cache(maxsize=4096)
-def _gradient_spec(dtype: DType, *specs: Spec) -> Spec:
-    return result_spec("backward", specs, dtype)

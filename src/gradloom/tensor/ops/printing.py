@@ -11,6 +11,7 @@ import numpy as np
 
 from gradloom.graph.device import CPU
 from gradloom.graph.dtypes import bool_, float32, int64
+from gradloom.tensor.batching import exposed, levels_of
 from gradloom.tensor.core import Tensor, method, wrap
 from gradloom.tensor.dispatch import to_host
 from gradloom.tensor.mode import mode
@@ -114,6 +115,8 @@ def _notes(x: Tensor, shows_values: bool) -> list[str]:
 
 @method
 def __repr__(self: Tensor) -> str:
+    if levels := levels_of(self):
+        return f"examples of {exposed(self, levels[0])!r}"
     traced = mode.trace is not None or self._cell.buffer.memory is None
     shows_values = not traced and self.numel() > 0
     if shows_values:

@@ -9,7 +9,7 @@ from typing import Any
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import int64
 from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes
-from gradloom.tensor.autograd.graph import record
+from gradloom.tensor.batching import require_unbatched, start_of
 from gradloom.tensor.compile.trace import refuse_in_trace
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
 from gradloom.tensor.dispatch import constant, empty, positions
@@ -19,8 +19,9 @@ from gradloom.tensor.ops.lookup import check_range, require_ids
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.scans import cumsum
 from gradloom.tensor.ops.sorting import searchsorted
-from gradloom.tensor.ops.views import as_view, integers, part_of
-from gradloom.tensor.ops.writes import filled, in_place, window, write
+from gradloom.tensor.ops.views import integers, part_of
+from gradloom.tensor.ops.writes import ViewOp, batched_as, filled, in_place, window, write
+from gradloom.tensor.primitive import ComposedOp, Grads, LinearOp, Needs
 
 __all__ = [
     "as_strided",
@@ -46,13 +47,29 @@ def _reversed(x: Tensor, axis: int) -> Tensor:
     ids = block - 1 - counting(x, block)
     if block == size:
         return take_slices("flip", x, axis, ids)
-    out = empty(x._spec.like())
+    out = batched_as(empty(x._spec.like()), x)
     for start in range(0, size, block):
         # The last block overlaps the one before it, so that the same indices serve.
         start = min(start, size - block)
         source, target = x.narrow(axis, start, block), out.narrow(axis, size - block - start, block)
         write("flip", target, take_slices("flip", source, axis, ids))
     return out
+
+
+class _Flip(ComposedOp, LinearOp):
+    label = "flip"
+
+    def __init__(self, axes: list[int]) -> None:
+        self.axes = sorted(axes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        out = x.detach()
+        for axis in self.axes if x.ndim else ():
+            out = _reversed(out, axis)
+        return out.clone()
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return [self.apply(grad)]
 
 
 @method
@@ -62,11 +79,7 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     flipped = [axis_of("flip", dim, input.ndim) for dim in given]
     if len(set(flipped)) < len(flipped):
         raise ShapeError(f"flip: expected each dimension at most once, got {list(given)}")
-    out = input.detach()
-    for axis in range(input.ndim):
-        if axis in flipped:
-            out = _reversed(out, axis)
-    return record("flip", out.clone(), [input], lambda grad, needs: [flip(grad, flipped)])
+    return _Flip(flipped).apply(input)
 
 
 @method
@@ -129,6 +142,7 @@ def repeat_interleave(
     check_range(op, counts, 0, 2**31, what="count", error=ValueError)
     if output_size is None:
         refuse_in_trace(f"{op} has a result whose shape depends on the data; pass output_size")
+        require_unbatched(op, counts, "counts that differ between examples need output_size")
         output_size = counts.sum().item()
     else:
         check_range(op, counts.sum(), output_size, output_size + 1, what="sum", error=ShapeError)
@@ -138,37 +152,47 @@ def repeat_interleave(
     return take_slices(op, x, axis, ids)
 
 
+class _Unfold(ViewOp):
+    label = "unfold"
+
+    def __init__(self, spec: Spec, axis: int, size: int, step: int) -> None:
+        self.whole, self.window, stride = spec.shape, (axis, size, step), spec.strides[axis]
+        self.count = (spec.shape[axis] - size) // step + 1
+        self.spec = spec.viewed(
+            (*resized(spec.shape, axis, self.count), size),
+            (*resized(spec.strides, axis, stride * step if self.count > 1 else stride), stride),
+        )
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        axis, size, step = self.window
+        ids = counting(grad, self.count).unsqueeze(1) * step + counting(grad, size)
+        zeros = constant(0, grad.dtype, grad.device).expand(self.whole)
+        return [put_slices(self.backward_label, zeros, axis, ids, grad.movedim(-1, axis + 1), True)]
+
+    def jvp(self, tangents: Grads) -> Tensor:
+        return unfold(tangents[0], *self.window)
+
+
 @method
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """A view of the windows of `size`, `step` apart. Each window lies along a new last axis."""
     spec, axis = self._spec, axis_of("unfold", dimension, self.ndim)
     if not self.ndim:
         return unfold(self.view(1), 0, size, step)[0]
-    length, stride = spec.shape[axis], spec.strides[axis]
+    length = spec.shape[axis]
     if not 0 <= size <= length or step < 1:
         raise ShapeError(
             f"unfold: expected a size of at most {length} and a positive step, "
             f"got {size} and {step}"
         )
-    count = (length - size) // step + 1
-    windows = spec.viewed(
-        (*resized(spec.shape, axis, count), size),
-        (*resized(spec.strides, axis, stride * step if count > 1 else stride), stride),
-    )
-
-    def undo(grad: Tensor) -> Tensor:
-        ids = counting(grad, count).unsqueeze(1) * step + counting(grad, size)
-        zeros = constant(0, grad.dtype, grad.device).expand(spec.shape)
-        return put_slices("unfold_backward", zeros, axis, ids, grad.movedim(-1, axis + 1), True)
-
-    return as_view("unfold", self, windows, 0, undo)
+    return _Unfold(spec, axis, size, step).apply(self)
 
 
 @method
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
     """A view with any shape and strides, within the memory of the contiguous `input`."""
     shape, strides = integers("as_strided", (size,)), integers("as_strided", (stride,))
-    shift = 0 if storage_offset is None else storage_offset - input.storage_offset()
+    shift = 0 if storage_offset is None else storage_offset - start_of(input.storage_offset())
     spec = input._spec.viewed(shape, strides)
     if (
         len(shape) != len(strides)
@@ -210,30 +234,30 @@ in_place(tril)
 in_place(triu)
 
 
+def _diagonal(spec: Spec, offset: int, a: int, b: int) -> tuple[Spec, int]:
+    others = [axis for axis in range(len(spec.shape)) if axis not in (a, b)]
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(spec.shape[a] - row, spec.shape[b] - column), 0)
+    shape, strides = ([each[axis] for axis in others] for each in (spec.shape, spec.strides))
+    down, across = spec.strides[a], spec.strides[b]
+    picked = spec.viewed([*shape, length], [*strides, down + across])
+    return picked, row * down + column * across if picked.numel else 0
+
+
 @method
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of the elements `[i, i + offset]` of `dim1` and `dim2`, as a new last dimension."""
     a, b = (axis_of("diagonal", dim, input.ndim, scalars=False) for dim in (dim1, dim2))
     if a == b:
         raise ShapeError(f"diagonal: expected two different dimensions, got {dim1} and {dim2}")
-    others = [axis for axis in range(input.ndim) if axis not in (a, b)]
-    row, column = max(-offset, 0), max(offset, 0)
-    length = max(min(input.shape[a] - row, input.shape[b] - column), 0)
-
-    def pick(spec: Spec) -> tuple[Spec, int]:
-        shape, strides = ([each[axis] for axis in others] for each in (spec.shape, spec.strides))
-        down, across = spec.strides[a], spec.strides[b]
-        picked = spec.viewed([*shape, length], [*strides, down + across])
-        return picked, row * down + column * across if picked.numel else 0
-
-    return part_of("diagonal", input, pick)
+    return part_of("diagonal", input, _diagonal, *integers("diagonal", (offset,)), a, b)
 
 
 @method
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices of zeros with the last dimension of `input` on a diagonal."""
     side = input.shape[axis_of("diag_embed", -1, input.ndim, scalars=False)] + abs(offset)
-    out = filled(input._spec.like((*input.shape[:-1], side, side)), 0)
+    out = filled(input._spec.like((*input.shape[:-1], side, side)), 0, input)
     write("diag_embed", diagonal(out, offset, -2, -1), input)
     return out.movedim((-2, -1), (dim1, dim2))
 

@@ -8,18 +8,21 @@ from functools import lru_cache
 from typing import Any
 
 from gradloom.graph import scalar as s
+from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType, extremes, float32, float64, int64
 from gradloom.graph.expr import Expr, argument
-from gradloom.graph.spec import Spec, broadcast_shapes
-from gradloom.kernels.pointwise import lower_map
+from gradloom.graph.spec import Shape, Spec, broadcast_shapes
 from gradloom.kernels.sort import lower_sort
+from gradloom.tensor.batching import active_levels, hidden
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
-from gradloom.tensor.dispatch import constant, launch
+from gradloom.tensor.dispatch import constant
+from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.creation import finished, new_spec, spec_like
 from gradloom.tensor.ops.logic import refuse_any
-from gradloom.tensor.ops.pointwise import as_number
+from gradloom.tensor.ops.pointwise import as_number, run_formula
 from gradloom.tensor.ops.random import Generator, draw, random_bits, standard_normal, unit_interval
 from gradloom.tensor.ops.writes import write
+from gradloom.tensor.primitive import Primitive
 
 __all__ = [
     "bernoulli", "normal", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
@@ -54,16 +57,30 @@ def _integer(bits: Bits, dtype: DType, low: Expr, count: Expr) -> Expr:
 
 
 @lru_cache
-def _formula(distribution: Callable[..., Expr], dtype: DType, parameters: int) -> tuple[Expr]:
+def _formula(distribution: Callable[..., Expr], dtype: DType, parameters: int) -> Expr:
     position, counter, *rest = map(argument, range(2 + parameters))
-    return (s.cast(distribution(random_bits(position, counter), dtype, *rest), dtype),)
+    return s.cast(distribution(random_bits(position, counter), dtype, *rest), dtype)
+
+
+def random_operands(
+    device: Device, shape: Shape, generator: Source = None
+) -> tuple[Tensor, Tensor]:
+    """As `draw`. Inside `vmap`, each example gets positions of its own if it is to differ."""
+    levels = active_levels() if mode.transforms else []
+    if any(level.randomness == "error" for level in levels):
+        raise RuntimeError(
+            "vmap: the function draws random numbers; pass randomness='different' or 'same'"
+        )
+    levels = [level for level in levels if level.randomness == "different"]
+    places, counter = draw(device, (*[level.size for level in levels], *shape), generator)
+    for level in levels:
+        places = hidden(places, level)
+    return places, counter
 
 
 def _sample(op: str, distribution: Any, spec: Spec, generator: Source, *given: Tensor) -> Tensor:
-    operands = [*draw(spec.device, spec.shape, generator), *given]
-    return launch(op, lower_map, _formula(distribution, spec.dtype, len(given)), operands, [spec])[
-        0
-    ]
+    operands = [*random_operands(spec.device, spec.shape, generator), *given]
+    return run_formula(op, _formula(distribution, spec.dtype, len(given)), spec, operands)
 
 
 def _continuous(op: str, distribution: Any, spec: Spec, generator: Source, *given: Any) -> Tensor:
@@ -130,13 +147,20 @@ def randint_like(
     return finished(_integers("randint_like", spec, generator, low, high), options)
 
 
+class _SortingOrder(Primitive):
+    label, lowering = "randperm", lower_sort
+
+    def __init__(self, keys: Spec) -> None:
+        self.specs = None, keys
+
+
 def randperm(n: int, *, generator: Source = None, **options: Any) -> Tensor:
     """The integers below `n` in random order."""
     spec = new_spec("randperm", (n,), options, int64)
     if n - 1 > extremes(spec.dtype)[1]:
         raise ValueError(f"randperm: expected a type that holds {n - 1}, got {spec.dtype}")
     keys = _integers("randperm", spec.like(dtype=int64), generator, 0, 1 << 62)
-    _, order = launch("randperm", lower_sort, (), [keys], [None, keys._spec])
+    _, order = _SortingOrder(keys._spec).run(keys)
     return finished(order.to(spec.dtype), options)
 
 

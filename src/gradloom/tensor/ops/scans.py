@@ -2,23 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from gradloom.graph.dtypes import DType, int64
+from gradloom.graph.spec import Spec
 from gradloom.kernels.scan import lower_scan
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor, axis_of
-from gradloom.tensor.dispatch import launch
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.reductions import reduction
 from gradloom.tensor.ops.writes import filled, in_place
+from gradloom.tensor.primitive import Grads, LinearOp, Needs, Primitive
 
 __all__ = ["cumprod", "cumsum"]
 
 
-def _running_sum(x: Tensor, axis: int, reverse: bool) -> Tensor:
-    (out,) = launch("cumsum", lower_scan, ("add", axis, reverse), [x], [x._spec.like()])
-    return record("cumsum", out, [x], lambda grad, needs: [_running_sum(grad, axis, not reverse)])
+class _RunningSum(LinearOp):
+    label, lowering = "cumsum", lower_scan
+
+    def __init__(self, x: Spec, axis: int, reverse: bool) -> None:
+        self.axis, self.reverse = axis, reverse
+        self.attributes, self.specs = ("add", axis, reverse), (x.like(),)
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return [_RunningSum(grad._spec, self.axis, not self.reverse).apply(grad)]
+
+    def batch(self, x: Tensor) -> Tensor:
+        return _RunningSum(x._spec, self.axis + 1, self.reverse).run(x)
+
+
+class _RunningProduct(Primitive):
+    """Its derivatives never divide, so those of every order are right at zeros."""
+
+    label, lowering = "cumprod", lower_scan
+
+    def __init__(self, x: Spec, axis: int) -> None:
+        self.axis, self.attributes, self.specs = axis, ("mul", axis), (x.like(),)
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs[0], output
+
+    def _solved(self, terms: Tensor, factors: Tensor, step: int) -> Tensor:
+        """`y[i] = terms[i] + factors[i] * y[i + step]`, by doubling the step."""
+        while abs(step) < terms.shape[self.axis]:
+            terms = terms + factors * _shifted(terms, self.axis, step, 0)
+            factors, step = factors * _shifted(factors, self.axis, step, 0), 2 * step
+        return terms
+
+    def vjp(self, grad: Tensor, needs: Needs, x: Tensor, out: Tensor) -> Grads:
+        wide = x.dtype.compute
+        after = self._solved(grad.to(wide), _shifted(x.to(wide), self.axis, 1, 0), 1)
+        return [_shifted(out, self.axis, -1, 1) * after]
+
+    def jvp(self, tangents: Grads, x: Tensor, out: Tensor) -> Tensor:
+        wide = x.dtype.compute
+        return self._solved(tangents[0].to(wide) * _shifted(out, self.axis, -1, 1), x.to(wide), -1)
+
+    def batch(self, x: Tensor) -> Tensor:
+        return _RunningProduct(x._spec, self.axis + 1).run(x)
 
 
 def _operand(x: Tensor, dtype: DType | None) -> Tensor:
@@ -29,28 +70,15 @@ def _operand(x: Tensor, dtype: DType | None) -> Tensor:
 @reduction
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`out[i] = input[0] + ... + input[i]` along `dim`. Integers and booleans give int64."""
-    axis = axis_of("cumsum", dim, input.ndim)
-    return _running_sum(_operand(input, dtype), axis, False).view(input.shape)
+    axis, x = axis_of("cumsum", dim, input.ndim), _operand(input, dtype)
+    return _RunningSum(x._spec, axis, False).apply(x).view(input.shape)
 
 
 @reduction
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`out[i] = input[0] * ... * input[i]` along `dim`. Integers and booleans give int64."""
     axis, x = axis_of("cumprod", dim, input.ndim), _operand(input, dtype)
-    (out,) = launch("cumprod", lower_scan, ("mul", axis), [x], [x._spec.like()])
-
-    def rule(grad: Tensor, needs: Any, x: Tensor, out: Tensor) -> list[Tensor]:
-        # Solves `after[i] = grad[i] + x[i + 1] * after[i + 1]` by doubling. With no division,
-        # derivatives of every order are right at zeros.
-        wide = x.dtype.compute
-        after, factor, reach = grad.to(wide), _shifted(x.to(wide), axis, 1, 0), 1
-        while reach < x.shape[axis]:
-            later = _shifted(after, axis, reach, 0)
-            after = after + factor * later
-            factor, reach = factor * _shifted(factor, axis, reach, 0), 2 * reach
-        return [_shifted(out, axis, -1, 1) * after]
-
-    return record("cumprod", out, [x], rule, [x, out]).view(input.shape)
+    return _RunningProduct(x._spec, axis).apply(x).view(input.shape)
 
 
 def _shifted(x: Tensor, axis: int, distance: int, filler: int) -> Tensor:

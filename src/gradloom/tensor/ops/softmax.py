@@ -2,17 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from gradloom.graph.dtypes import DType
+from gradloom.graph.spec import Spec
 from gradloom.kernels.softmax import lower_softmax, lower_softmax_backward
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import DTypeError, Tensor, axis_of, require_tensor
-from gradloom.tensor.dispatch import launch
 from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.reductions import reduction
+from gradloom.tensor.primitive import Grads, Needs, Primitive
 
 __all__ = ["log_softmax", "softmax"]
+
+
+class _Softmax(Primitive):
+    lowering = lower_softmax
+
+    def __init__(self, label: str, x: Spec, axis: int, logarithm: bool) -> None:
+        self.label, self.axis, self.logarithm = label, axis, logarithm
+        self.attributes, self.specs = (axis, logarithm), (x.like(),)
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        return (output,)
+
+    def vjp(self, grad: Tensor, needs: Needs, y: Tensor) -> Grads:
+        if not mode.grad_enabled:
+            return [_SoftmaxBackward(self.backward_label, y._spec, *self.attributes).run(y, grad)]
+        if self.logarithm:
+            return [grad - y.exp() * grad.sum(self.axis, keepdim=True)]
+        return [y * (grad - (grad * y).sum(self.axis, keepdim=True))]
+
+    def jvp(self, tangents: Grads, y: Tensor) -> Tensor:
+        (tangent,), weights = tangents, y.exp() if self.logarithm else y
+        centred = tangent - (tangent * weights).sum(self.axis, keepdim=True)
+        return centred if self.logarithm else y * centred
+
+    def batch(self, *inputs: Any) -> Tensor:
+        return type(self)(self.label, inputs[0]._spec, self.axis + 1, self.logarithm).run(*inputs)
+
+
+class _SoftmaxBackward(_Softmax):
+    """The gradient in one kernel, from the result and its gradient. It is never recorded."""
+
+    lowering = lower_softmax_backward
 
 
 def _softmax(op: str, x: Tensor, dim: int, dtype: DType | None, logarithm: bool) -> Tensor:
@@ -20,20 +53,10 @@ def _softmax(op: str, x: Tensor, dim: int, dtype: DType | None, logarithm: bool)
     x = x if dtype is None else x.to(dtype)
     if not x.is_floating_point():
         raise DTypeError(f"{op}: expected input of a floating type, got {x.dtype}")
-    options = axis, _ = axis_of(op, dim, x.ndim), logarithm
+    axis = axis_of(op, dim, x.ndim)
     if not x.ndim:
         return _softmax(op, x.unsqueeze(0), 0, dtype, logarithm).squeeze(0)
-    spec = x._spec.like()
-    (out,) = launch(op, lower_softmax, options, [x], [spec])
-
-    def rule(grad: Tensor, needs: Any, y: Tensor) -> list[Tensor]:
-        if not mode.grad_enabled:
-            return launch(f"{op}_backward", lower_softmax_backward, options, [y, grad], [spec])
-        if logarithm:
-            return [grad - y.exp() * grad.sum(axis, keepdim=True)]
-        return [y * (grad - (grad * y).sum(axis, keepdim=True))]
-
-    return record(op, out, [x], rule, [out])
+    return _Softmax(op, x._spec, axis, logarithm).apply(x)
 
 
 @reduction

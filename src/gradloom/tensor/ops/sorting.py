@@ -7,10 +7,10 @@ from typing import Any
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import DType, extremes, float64, int32, int64
 from gradloom.graph.expr import Expr, argument
-from gradloom.graph.spec import ShapeError
+from gradloom.graph.spec import ShapeError, Spec
 from gradloom.kernels.sort import lower_search, lower_smallest
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
-from gradloom.tensor.dispatch import constant, launch
+from gradloom.tensor.dispatch import constant
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.extremes import Extremes
 from gradloom.tensor.ops.gathering import gather_along, resized, scatter_along
@@ -20,6 +20,7 @@ from gradloom.tensor.ops.masks import true_places
 from gradloom.tensor.ops.pointwise import apply_formula, as_number, common_type
 from gradloom.tensor.ops.scans import cumsum
 from gradloom.tensor.ops.writes import filled
+from gradloom.tensor.primitive import Primitive
 
 __all__ = ["argsort", "bucketize", "kthvalue", "median", "searchsorted", "sort", "topk", "unique"]
 
@@ -40,15 +41,26 @@ def _keys(x: Tensor, descending: bool = False) -> Tensor:
     return apply_formula("sort", formula, x._spec.like(dtype=key_type), [x])
 
 
+class _Smallest(Primitive):
+    """The places of the `count` smallest keys along the last axis, in order."""
+
+    lowering = lower_smallest
+
+    def __init__(self, label: str, keys: Spec, count: int) -> None:
+        self.label, self.count = label, count
+        self.specs = (keys.like((*keys.shape[:-1], count), int64),)
+
+    def batch(self, keys: Tensor) -> Tensor:
+        return _Smallest(self.label, keys._spec, self.count).run(keys.contiguous())
+
+
 def _order(op: str, x: Tensor, axis: int, descending: bool, count: int | None = None) -> Tensor:
     """The indices that sort `x` along `axis`, or the first `count` of them."""
     shape = x._spec.shape if count is None or not x.ndim else resized(x._spec.shape, axis, count)
     if 0 in shape or not shape:
         return filled(x._spec.like(shape, int64), 0)
     keys = _keys(x.transpose(axis, -1), descending)
-    spec = keys._spec.like((*keys.shape[:-1], shape[axis]), int64)
-    (places,) = launch(op, lower_smallest, (), [keys], [spec])
-    return places.transpose(axis, -1)
+    return _Smallest(op, keys._spec, shape[axis]).run(keys).transpose(axis, -1)
 
 
 def _picked(op: str, x: Tensor, axis: int, indices: Tensor) -> Extremes:
@@ -143,6 +155,18 @@ def unique(
     return tuple(results) if return_inverse or return_counts else results[0]
 
 
+class _SearchSorted(Primitive):
+    label, lowering = "searchsorted", lower_search
+
+    def __init__(self, values: Spec, dtype: DType, right: bool) -> None:
+        self.dtype, self.attributes, self.specs = dtype, (right,), (values.like(dtype=dtype),)
+
+    def batch(self, ordered: Tensor, values: Tensor) -> Tensor:
+        lines = values if ordered.ndim > 2 else values.unsqueeze(1).flatten(1)
+        op = _SearchSorted(lines._spec, self.dtype, *self.attributes)
+        return op.run(ordered.contiguous(), lines.contiguous()).view(values.shape)
+
+
 def searchsorted(
     sorted_sequence: Tensor,
     input: Any,
@@ -166,9 +190,11 @@ def searchsorted(
             f"got {list(ordered.shape)} and {list(input.shape)}"
         )
     dtype = common_type([ordered._spec, input._spec])
-    spec = input._spec.like(dtype=int32 if out_int32 else int64)
     keys = [_keys(each.to(dtype)) for each in (ordered, input)]
-    return launch(op, lower_search, (bool(right or side == "right"),), keys, [spec])[0]
+    search = _SearchSorted(
+        input._spec, int32 if out_int32 else int64, bool(right or side == "right")
+    )
+    return search.run(*keys)
 
 
 def bucketize(

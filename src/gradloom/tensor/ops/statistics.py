@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from math import inf, prod
 from typing import Any
@@ -10,10 +11,11 @@ from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import DType, float32
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import Shape
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import DTypeError, Tensor
 from gradloom.tensor.ops.pointwise import Elementwise, elementwise
-from gradloom.tensor.ops.reductions import Dims, cast_to, reduce_formula, reduced_axes, reduction
+from gradloom.tensor.ops.reductions import Dims, Reduce, reduce_formula, reduced_axes, reduction
+from gradloom.tensor.ops.writes import cast_to
+from gradloom.tensor.primitive import ComposedOp, Grads, Needs, record
 
 __all__ = ["logsumexp", "norm", "std", "std_mean", "var", "var_mean"]
 
@@ -38,11 +40,22 @@ _centred_slope = Elementwise("var_backward", lambda x, mean, grad: (x - mean) * 
 _squares_slope = Elementwise("norm_backward", lambda x, grad: x * (grad + grad))
 
 
-def _sum_of_squares(op: str, axes: Shape, x: Tensor, *mean: Tensor) -> Tensor:
-    """Of `x`, or of its distance from its own `mean`, at which the sum is stationary."""
-    total = reduce_formula(op, "add", _squared(x.dtype.compute, bool(mean)), [x, *mean], axes, True)
-    slope = _centred_slope if mean else _squares_slope
-    return record(op, total, [x], lambda grad, needs, *saved: [slope(*saved, grad)], [x, *mean])
+class _SumOfSquares(Reduce):
+    """Of `x`, or of its distance from its own mean, at which the sum is stationary."""
+
+    def _scaled_slopes(self, change: Tensor, x: Tensor, *mean: Tensor) -> Tensor:
+        return (_centred_slope if mean else _squares_slope)(x, *mean, change)
+
+    def vjp(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
+        return [self._scaled_slopes(grad, *saved)]
+
+    def jvp(self, tangents: Grads, *saved: Any) -> Tensor:
+        return self.total(self._scaled_slopes(tangents[0].to(self.spec.dtype), *saved))
+
+
+def _sum_of_squares(label: str, axes: Shape, x: Tensor, *mean: Tensor) -> Tensor:
+    op = _SumOfSquares(label, "add", _squared(x.dtype.compute, bool(mean)), axes, True, x._spec)
+    return record(op, op.run(x, *mean), [x], [x, *mean])
 
 
 @elementwise()
@@ -129,13 +142,34 @@ _shifted_log = Elementwise("logsumexp", lambda total, top: s.log(total) + _shift
 _weighted = Elementwise("logsumexp_backward", lambda x, out, grad: grad * s.exp(x - out))
 
 
+class _LogSumExp(ComposedOp):
+    """In the compute type, with the reduced axes kept."""
+
+    label = "logsumexp"
+
+    def __init__(self, axes: Shape) -> None:
+        self.axes = axes
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide = x.dtype.compute
+        top = reduce_formula(self.label, "max", cast_to(wide), [x], self.axes, True)
+        terms = s.cast(s.exp(argument(0) - _shift(argument(1))), wide)
+        total = reduce_formula(self.label, "add", terms, [x, top], self.axes, True)
+        return _shifted_log(total, top)
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs[0], output
+
+    def vjp(self, grad: Tensor, needs: Needs, x: Tensor, out: Tensor) -> Grads:
+        return [_weighted(x, out, grad)]
+
+    def jvp(self, tangents: Grads, x: Tensor, out: Tensor) -> Tensor:
+        return _weighted(x, out, tangents[0]).sum(self.axes, keepdim=True)
+
+
 @reduction
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     x = input if input.is_floating_point() else input.to(float32)
-    axes, wide = reduced_axes("logsumexp", dim, x.ndim), x.dtype.compute
-    top = reduce_formula("logsumexp", "max", cast_to(wide), [x], axes, True)
-    terms = s.cast(s.exp(argument(0) - _shift(argument(1))), wide)
-    out = _shifted_log(reduce_formula("logsumexp", "add", terms, [x, top], axes, True), top)
-    record("logsumexp", out, [x], lambda grad, needs, *saved: [_weighted(*saved, grad)], [x, out])
-    return _result(out, axes, keepdim, x.dtype)
+    axes = reduced_axes("logsumexp", dim, x.ndim)
+    return _result(_LogSumExp(axes).apply(x), axes, keepdim, x.dtype)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from math import prod
 from typing import Any
 
 from gradloom.graph.formats import contiguous_format, memory_format
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast, reshaped
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor, axis_of, method
 from gradloom.tensor.ops.limits import MAX_COUNT
-from gradloom.tensor.ops.writes import converted, filled, make_view, write
+from gradloom.tensor.ops.writes import ViewOp, converted, filled, write
+from gradloom.tensor.primitive import ComposedOp, Grads, LinearOp, Needs
 
 __all__ = [
     "broadcast_to",
@@ -33,7 +34,7 @@ __all__ = [
 
 def integers(op: str, values: Sequence[Any]) -> Shape:
     """Sizes or dimensions, given one by one or as one sequence."""
-    if len(values) == 1 and isinstance(values[0], tuple | list):
+    if len(values) == 1 and isinstance(values[0], (tuple, list)):
         values = values[0]
     try:
         return tuple(map(operator.index, values))
@@ -41,52 +42,94 @@ def integers(op: str, values: Sequence[Any]) -> Shape:
         raise TypeError(f"{op}: expected integers, got {values!r}") from None
 
 
-def as_view(label: str, x: Tensor, spec: Spec, shift: int, undo: Callable[..., Tensor]) -> Tensor:
-    """A view of `x` whose gradient is `undo(grad)`."""
-    view = make_view(x, spec, x._offset + shift)
-    return record(label, view, (x,), lambda grad, needs: (undo(grad),))
+# From a spec and further arguments: the spec of a view, and how far in it starts.
+Pick = Callable[..., tuple[Spec, int]]
 
 
-def part_of(label: str, x: Tensor, pick: Callable[[Spec], tuple[Spec, int]]) -> Tensor:
-    """The view of some elements of `x`. `pick` gives its spec and shift for any spec like `x`'s."""
-    whole = x._spec
+class _Part(ViewOp):
+    def __init__(self, label: str, whole: Spec, pick: Pick, *args: Any) -> None:
+        self.label, self.whole, self.pick, self.args = label, whole, pick, args
+        self.spec, self.shift = pick(whole, *args)
 
-    def undo(grad: Tensor) -> Tensor:
-        zeros = filled(whole.packed(grad.dtype), 0)
-        write(f"{label}_backward", part_of(label, zeros, pick), grad)
+    def of(self, x: Tensor) -> Tensor:
+        return part_of(self.label, x, self.pick, *self.args)
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return (_AmongZeros(self).apply(grad),)
+
+    def jvp(self, tangents: Grads) -> Tensor:
+        return self.of(tangents[0])
+
+
+class _AmongZeros(ComposedOp, LinearOp):
+    """A part in its place, and zeros in the rest of the whole."""
+
+    def __init__(self, part: _Part) -> None:
+        self.label, self.part = part.backward_label, part
+
+    def forward(self, x: Tensor) -> Tensor:
+        zeros = filled(self.part.whole.packed(x.dtype), 0, x)
+        write(self.label, self.part.of(zeros), x)
         return zeros
 
-    return as_view(label, x, *pick(whole), undo)
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return (self.part.of(grad),)
 
 
-def _inferred(op: str, shape: Shape, x: Tensor) -> Shape:
-    count, full = x.numel(), shape
+_part = lru_cache(maxsize=4096)(_Part)
+
+
+def part_of(label: str, x: Tensor, pick: Pick, *args: Any) -> Tensor:
+    """The view of some elements of `x` that `pick(spec, *args)` describes. `args` are hashable."""
+    return _part(label, x._spec, pick, *args).apply(x)
+
+
+class _Reshape(ViewOp):
+    label = "view"
+
+    def __init__(self, old: Shape, spec: Spec) -> None:
+        self.old, self.spec = old, spec
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return (_reshaped(grad, self.old),)
+
+    def jvp(self, tangents: Grads) -> Tensor:
+        return _reshaped(tangents[0], self.spec.shape)
+
+
+@lru_cache(maxsize=4096)
+def _reshape(op: str, spec: Spec, shape: Shape) -> _Reshape | None:
+    """None if it takes a copy."""
+    count, full = spec.numel, shape
     if shape.count(-1) == 1 and (known := -prod(shape)):
         full = tuple(count // known if size == -1 else size for size in shape)
     if prod(full) != count or min(full, default=0) < 0:
-        raise ShapeError(f"{op}: cannot see {list(x.shape)}, of {count} elements, as {list(shape)}")
-    return full
+        raise ShapeError(
+            f"{op}: cannot see {list(spec.shape)}, of {count} elements, as {list(shape)}"
+        )
+    if (new := reshaped(spec, full)) is None and op == "view":
+        raise ShapeError(
+            f"view: strides {spec.strides} cannot see {list(spec.shape)} as {list(full)}; "
+            "use reshape()"
+        )
+    return new and _Reshape(spec.shape, new)
+
+
+def _reshaped(x: Tensor, shape: Shape, op: str = "reshape") -> Tensor:
+    if (found := _reshape(op, x._spec, shape)) is None:
+        return _reshaped(contiguous(x), shape)
+    return found.apply(x)
 
 
 @method
 def view(self: Tensor, *shape: Any) -> Tensor:
-    old = self._spec.shape
-    spec = reshaped(self._spec, new := _inferred("view", integers("view", shape), self))
-    if spec is None:
-        raise ShapeError(
-            f"view: strides {self.stride()} cannot see {list(old)} as {list(new)}; use reshape()"
-        )
-    return as_view("view", self, spec, 0, lambda grad: reshape(grad, old))
+    return _reshaped(self, integers("view", shape), "view")
 
 
 @method
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     """A view where the strides allow one, and otherwise a copy."""
-    old = input._spec.shape
-    new = _inferred("reshape", integers("reshape", sizes if shape is None else (shape,)), input)
-    if (spec := reshaped(input._spec, new)) is None:
-        input, spec = contiguous(input), input._spec.like(new)
-    return as_view("view", input, spec, 0, lambda grad: reshape(grad, old))
+    return _reshaped(input, integers("reshape", sizes if shape is None else (shape,)))
 
 
 @method
@@ -128,7 +171,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 @method
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     shape, axis = input._spec.shape, axis_of("unsqueeze", dim, input.ndim + 1)
-    return view(input, (*shape[:axis], 1, *shape[axis:]))
+    return _reshaped(input, (*shape[:axis], 1, *shape[axis:]), "view")
 
 
 @method
@@ -138,30 +181,43 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None, *more: int) -
     return view(input, [n for a, n in enumerate(input._spec.shape) if n != 1 or a not in axes])
 
 
+class _Permute(ViewOp):
+    def __init__(self, label: str, spec: Spec, dims: Shape) -> None:
+        rank = len(spec.shape)
+        axes = tuple(axis_of(label, dim, rank) for dim in dims)
+        if sorted(axes) != list(range(rank)):
+            raise ShapeError(f"{label}: expected each of {rank} dimensions once, got {dims}")
+        self.label, self.axes, self.inverse = label, axes, tuple(map(axes.index, range(rank)))
+        self.spec = spec.viewed([spec.shape[a] for a in axes], [spec.strides[a] for a in axes])
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return (_permute(self.label, grad._spec, self.inverse).apply(grad),)
+
+    def jvp(self, tangents: Grads) -> Tensor:
+        return permute(tangents[0], self.axes)
+
+
+_permute = lru_cache(maxsize=4096)(_Permute)
+
+
 @method
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
-    spec = input._spec
     given = integers("permute", order if dims is None else (dims,))
-    axes = [axis_of("permute", dim, len(spec.shape)) for dim in given]
-    if sorted(axes) != list(range(len(spec.shape))):
-        raise ShapeError(
-            f"permute: expected each of {len(spec.shape)} dimensions once, got {given}"
-        )
-    moved = spec.viewed([spec.shape[a] for a in axes], [spec.strides[a] for a in axes])
-    return as_view(
-        "permute", input, moved, 0, lambda grad: permute(grad, [*map(axes.index, sorted(axes))])
-    )
+    return _permute("permute", input._spec, given).apply(input)
+
+
+@lru_cache(maxsize=4096)
+def _transpose(spec: Spec, dim0: int, dim1: int) -> _Permute:
+    rank = len(spec.shape)
+    a, b = axis_of("transpose", dim0, rank), axis_of("transpose", dim1, rank)
+    return _Permute("transpose", spec, tuple({a: b, b: a}.get(n, n) for n in range(rank)))
 
 
 @method
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    spec = input._spec
-    a, b = axis_of("transpose", dim0, len(spec.shape)), axis_of("transpose", dim1, len(spec.shape))
-    shape, strides = list(spec.shape), list(spec.strides)
-    if a != b:
-        shape[a], shape[b], strides[a], strides[b] = shape[b], shape[a], strides[b], strides[a]
-    swapped = spec.viewed(shape, strides)
-    return as_view("transpose", input, swapped, 0, lambda grad: transpose(grad, a, b))
+    if type(dim0) is not int or type(dim1) is not int:
+        dim0, dim1 = axis_of("transpose", dim0, input.ndim), axis_of("transpose", dim1, input.ndim)
+    return _transpose(input._spec, dim0, dim1).apply(input)
 
 
 method(transpose, "swapaxes", "swapdims")
@@ -189,18 +245,34 @@ def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
     return permute(input, [moved[a] if a in moved else next(rest) for a in range(input.ndim)])
 
 
+class _Expand(ViewOp):
+    label = "expand"
+
+    def __init__(self, spec: Spec, wanted: Shape) -> None:
+        old = spec.shape
+        new = len(wanted) - len(old)
+        shape = (*wanted[:new], *(has if to == -1 else to for has, to in zip(old, wanted[new:])))
+        if (
+            new < 0
+            or min(shape, default=0) < 0
+            or any(n not in (1, to) for n, to in zip(old, shape[new:]))
+        ):
+            raise ShapeError(f"expand: cannot broadcast {list(old)} to {list(wanted)}")
+        self.spec = broadcast(spec, shape)
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return (grad,)
+
+    def jvp(self, tangents: Grads) -> Tensor:
+        return tangents[0]
+
+
+_expand = lru_cache(maxsize=4096)(_Expand)
+
+
 @method
 def expand(self: Tensor, *sizes: Any) -> Tensor:
-    old, wanted = self._spec.shape, integers("expand", sizes)
-    new = len(wanted) - len(old)
-    shape = (*wanted[:new], *(has if to == -1 else to for has, to in zip(old, wanted[new:])))
-    if (
-        new < 0
-        or min(shape, default=0) < 0
-        or any(n not in (1, to) for n, to in zip(old, shape[new:]))
-    ):
-        raise ShapeError(f"expand: cannot broadcast {list(old)} to {list(wanted)}")
-    return as_view("expand", self, broadcast(self._spec, shape), 0, lambda grad: grad)
+    return _expand(self._spec, integers("expand", sizes)).apply(self)
 
 
 @method
@@ -236,14 +308,14 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     first = start + size if start < 0 else start
     if first < 0 or length < 0 or first + length > size:
         raise IndexError(f"narrow: {length} elements from {start} do not fit in a size of {size}")
-    return part_of("narrow", input, lambda spec: narrowed(spec, axis, first, length))
+    return part_of("narrow", input, narrowed, axis, first, length)
 
 
 @method
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     axis = axis_of("select", dim, input.ndim, scalars=False)
     at = position_in("select", operator.index(index), axis, input._spec.shape[axis])
-    return part_of("select", input, lambda spec: selected(spec, axis, at))
+    return part_of("select", input, selected, axis, at)
 
 
 @method

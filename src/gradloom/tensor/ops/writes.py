@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any
 
-from gradloom.graph.dtypes import int64
-from gradloom.graph.expr import argument
+from gradloom.graph.dtypes import DType, int64
+from gradloom.graph.expr import Expr, argument
 from gradloom.graph.formats import laid_out, memory_format
 from gradloom.graph.scalar import cast
 from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes
 from gradloom.kernels.pointwise import lower_map
-from gradloom.tensor.autograd.graph import Leaf, node_of, record, tracks
+from gradloom.tensor.autograd.graph import AccumulateGrad, node_of, tracks
+from gradloom.tensor.batching import (
+    aligned,
+    exposed,
+    hidden,
+    levels_of,
+    live_levels,
+    require_room,
+    stacked,
+)
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
 from gradloom.tensor.dispatch import (
     COPY,
@@ -26,6 +35,7 @@ from gradloom.tensor.dispatch import (
 )
 from gradloom.tensor.mode import mode, switched
 from gradloom.tensor.ops.pointwise import apply_formula, as_number
+from gradloom.tensor.primitive import Grads, Hide, IdentityOp, Needs, Primitive, record
 
 __all__ = ["clone"]
 
@@ -33,8 +43,27 @@ __all__ = ["clone"]
 _CUT_OFF = -1
 
 
-def filled(spec: Spec, number: Any) -> Tensor:
-    return launch("fill", lower_map, COPY, [constant(number, spec.dtype, spec.device)], [spec])[0]
+def filled(spec: Spec, number: Any, *models: Tensor) -> Tensor:
+    """Inside `vmap` it has a value for each example if any of `models` has."""
+    levels = levels_of(*models) if live_levels else ()
+    for level in levels:
+        spec = stacked(spec, level.size)
+    (out,) = launch("fill", lower_map, COPY, [constant(number, spec.dtype, spec.device)], [spec])
+    for level in reversed(levels):
+        out = hidden(out, level)
+    return out
+
+
+def batched_as(x: Tensor, *models: Tensor) -> Tensor:
+    """`x`, or a copy with a value for each example of `models`, so that it can take theirs."""
+    if not live_levels or levels_of(x, *models) == levels_of(x):
+        return x
+    return write("copy", filled(x._spec.packed(), 0, x, *models), x)
+
+
+@lru_cache
+def cast_to(dtype: DType) -> Expr:
+    return cast(argument(0), dtype)
 
 
 def _fills_buffer(tensor: Tensor) -> bool:
@@ -42,6 +71,7 @@ def _fills_buffer(tensor: Tensor) -> bool:
     return not tensor._offset and spec.numel == cell_of(tensor).buffer.size and spec.is_dense
 
 
+@lru_cache(maxsize=4096)
 def _same_layout(a: Spec, b: Spec) -> bool:
     if a[:3] != b[:3]:
         return False
@@ -53,13 +83,16 @@ def converted(label: str, x: Tensor, spec: Spec) -> Tensor:
     if _same_layout(x._spec, spec) and _fills_buffer(x):
         copy = snapshot(x)
         copy._spec = spec
-        return record(label, copy, [x], lambda grad, needs: [grad])
-    return apply_formula(label, cast(argument(0), spec.dtype), spec, [x])
+        return record(IdentityOp(label), copy, (x,), ()) if mode.grad_enabled else copy
+    return apply_formula(label, cast_to(spec.dtype), spec, [x])
+
+
+_packed = lru_cache(maxsize=4096)(Spec.packed)
 
 
 def arranged_like(x: Tensor, model: Tensor) -> Tensor:
     """A copy of `x` whose axes lie in memory as those of `model` do."""
-    return converted("copy", x, model._spec.packed())
+    return converted("copy", x, _packed(model._spec))
 
 
 @method
@@ -79,6 +112,19 @@ def make_view(x: Tensor, spec: Spec, offset: int) -> Tensor:
     return view
 
 
+class ViewOp(Primitive):
+    """An alias that has `spec` and starts `shift` elements later. A batch just stays hidden."""
+
+    spec: Spec
+    shift = 0
+
+    def apply(self, x: Tensor) -> Tensor:
+        view = make_view(x, self.spec, x._offset + self.shift)
+        if x._node is not None or x._base is not None:
+            record(self, view, (x,), ())
+        return view
+
+
 def _base_of(view: Tensor) -> Tensor | None:
     """The base of `view`, unless an assignment to the base's `.data` has parted the two."""
     if (base := view._base) is not None and (span := view._spec.span):
@@ -89,33 +135,41 @@ def _base_of(view: Tensor) -> Tensor | None:
     return view._base
 
 
-def window(x: Tensor, spec: Spec, shift: int) -> Tensor:
-    """The view of `x` that has `spec`'s shape and strides and starts `shift` elements in."""
-    view = make_view(x, x._spec.viewed(spec.shape, spec.strides), x._offset + shift)
-    return _record_window(view, x, shift)
+class _StridedView(ViewOp):
+    label = "as_strided"
 
+    def __init__(self, outer: Spec, inner: Spec, shift: int) -> None:
+        self.outer, self.spec, self.shift = outer, outer.viewed(inner.shape, inner.strides), shift
 
-def _frame(spec: Spec, like: Tensor) -> Tensor:
-    """Flat zeros with room for `spec`, in the type of `like`."""
-    return filled(like._spec.like((spec.span,)), 0)
-
-
-def _record_window(view: Tensor, base: Tensor, shift: int) -> Tensor:
-    inner, outer = view._spec, base._spec
-
-    def rule(grad: Tensor, needs: Any) -> list[Tensor]:
-        frame = _frame(outer, grad)
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        inner, frame = self.spec, _frame(self.outer, grad)
         if inner.overlaps_itself:
             offsets = positions(inner.device, inner.shape, inner.strides)
-            ids = apply_formula(
-                "offsets", cast(argument(0), int64), inner.like(dtype=int64), [offsets]
-            )
-            frame = frame.index_add(0, ids.flatten() + shift, grad.flatten())
+            ids = apply_formula("offsets", cast_to(int64), inner.like(dtype=int64), [offsets])
+            frame = frame.index_add(0, ids.flatten() + self.shift, grad.flatten())
         else:
-            write("as_strided", window(frame, inner, shift), grad)
-        return [window(frame, outer, 0)]
+            write(self.label, window(frame, inner, self.shift), grad)
+        return [window(frame, self.outer, 0)]
 
-    return record("as_strided", view, [base], rule)
+    def jvp(self, tangents: Grads) -> Tensor:
+        return window(_framed(self.label, self.outer, tangents[0]), self.spec, self.shift)
+
+
+def window(x: Tensor, spec: Spec, shift: int) -> Tensor:
+    """The view of `x` that has `spec`'s shape and strides and starts `shift` elements in."""
+    return _StridedView(x._spec, spec, shift).apply(x)
+
+
+def _frame(spec: Spec, like: Tensor, *others: Tensor) -> Tensor:
+    """Flat zeros with room for `spec`, in the type of `like`."""
+    return filled(like._spec.like((spec.span,)), 0, like, *others)
+
+
+def _framed(op: str, spec: Spec, x: Tensor, *others: Tensor) -> Tensor:
+    """A frame in which `x` lies as `spec` says."""
+    frame = _frame(spec, x, *others)
+    write(op, window(frame, spec, 0), x)
+    return frame
 
 
 @method
@@ -125,13 +179,55 @@ def _follow_base(view: Tensor) -> None:
         return
     view._node, view._base_node = None, base._node
     with switched(grad_enabled=True):
-        _record_window(view, base, view._offset - base._offset)
+        record(_StridedView(base._spec, view._spec, view._offset - base._offset), view, (base,))
     _keep_retaining(view)
 
 
 def _keep_retaining(tensor: Tensor) -> None:
     if hasattr(tensor, "_retained_by") and tensor._node is not None:
         tensor.retain_grad()
+
+
+class _Overwrite(Primitive):
+    """The history of a write to all of a tensor. The inputs are that tensor and the value."""
+
+    def __init__(self, label: str, derived: bool) -> None:
+        self.label, self.derived = label, derived
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        return [filled(grad._spec.like(), 0) if needs[0] and not self.derived else None, grad]
+
+    def jvp(self, tangents: Grads) -> Any:
+        return tangents[1]
+
+
+class _WriteToView(Primitive):
+    """The history of a write through a view. The inputs are its base and the value."""
+
+    def __init__(self, label: str, outer: Spec, inner: Spec, shift: int) -> None:
+        self.label, self.outer, self.inner, self.shift = label, outer, inner, shift
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        frame = _framed(self.label, self.outer, grad)
+        written = clone(window(frame, self.inner, self.shift)) if needs[1] else None
+        if needs[0]:
+            fill_(window(frame, self.inner, self.shift), 0)
+        return [window(frame, self.outer, 0), written]
+
+    def jvp(self, tangents: Grads) -> Tensor:
+        zero = constant(0, self.outer.dtype, self.outer.device)
+        old, new = (zero if each is None else each for each in tangents)
+        frame = _framed(self.label, self.outer, old, new)
+        write(self.label, window(frame, self.inner, self.shift), new)
+        return window(frame, self.outer, 0)
+
+
+def _is_leaf(x: Tensor) -> bool:
+    """Whether `x` is a leaf that requires grad, or the alias that `vmap` has made of one."""
+    if (node := node_of(x)) is not None and type(node.op) is Hide:
+        while node is not None and isinstance(node.op, Hide | ViewOp):
+            node = node.edges[0][0]  # type: ignore[index]
+    return type(node) is AccumulateGrad
 
 
 def _record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None:
@@ -142,7 +238,7 @@ def _record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None
             f"{op}: cannot record a write to a view that was made under gl.no_grad(); "
             "make the view and the write in the same mode"
         )
-    if type(node_of(base)) is Leaf:
+    if _is_leaf(base):
         raise RuntimeError(
             f"{op}: cannot write to a leaf that requires grad, or to a view of one; "
             "do it under gl.no_grad()"
@@ -151,20 +247,11 @@ def _record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None
         mode.trace.before_history_change(base)
     if base._spec.overlaps_itself:
         raise RuntimeError(f"{op}: cannot record a write to part of a tensor that overlaps itself")
-    inner, outer, shift = target._spec, base._spec, target._offset - base._offset
-
-    def whole(grad: Tensor, needs: tuple[bool, ...]) -> list[Tensor | None]:
-        return [filled(grad._spec.like(), 0) if needs[0] and not derived else None, grad]
-
-    def part(grad: Tensor, needs: tuple[bool, ...]) -> list[Tensor | None]:
-        frame = _frame(outer, grad)
-        write(op, window(frame, outer, 0), grad)
-        written = clone(window(frame, inner, shift)) if needs[1] else None
-        if needs[0]:
-            fill_(window(frame, inner, shift), 0)
-        return [window(frame, outer, 0), written]
-
-    record(op, base, [base, value], whole if base is target else part)
+    if base is target:
+        record(_Overwrite(op, derived), base, (base, value))
+    else:
+        shift = target._offset - base._offset
+        record(_WriteToView(op, base._spec, target._spec, shift), base, (base, value))
     _keep_retaining(base)
 
 
@@ -179,15 +266,20 @@ def write(op: str, target: Tensor, value: Tensor, derived: bool = False) -> Tens
         )
     if not spec.is_dense and spec.overlaps_itself:
         raise RuntimeError(f"{op}: the target has elements that share memory; clone() it first")
+    if levels := levels_of(target, value) if live_levels else ():
+        require_room(op, target, levels)
     if spec.dtype.is_floating_point and tracks(target, value):
         _record_write(op, target, value, derived)
+    if levels:
+        write(op, exposed(target, levels[0]), aligned(exposed(value, levels[0]), len(spec.shape)))
+        return target
     if not _fills_buffer(target):
         if 0 not in spec.shape:
-            update(op, lower_map, (cast(argument(0), spec.dtype),), [value], [target])
+            update(op, lower_map, (cast_to(spec.dtype),), [value], [target])
         return target
     # The whole cell changes, so it can simply hold another buffer.
     if not (_same_layout(value._spec, spec) and _fills_buffer(value)):
-        (value,) = launch(op, lower_map, (cast(argument(0), spec.dtype),), [value], [spec])
+        (value,) = launch(op, lower_map, (cast_to(spec.dtype),), [value], [spec])
     with lock:
         cell_of(target).hold(cell_of(value).buffer)
     return target

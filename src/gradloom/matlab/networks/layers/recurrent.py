@@ -9,7 +9,7 @@ import numpy as np
 
 import gradloom as gl
 from gradloom.graph.spec import ShapeError
-from gradloom.kernels.recurrent import GRU, LSTM, Cell
+from gradloom.kernels.recurrent import GRU, LSTM, RecurrentCell
 from gradloom.matlab.array import describe, dlarray, host, unwrap, wrap
 from gradloom.matlab.formats import networkDataLayout
 from gradloom.matlab.networks.initializers import for_bias, for_lstm_bias, for_matrix
@@ -42,7 +42,7 @@ _SHARED: Table = {
 class RecurrentLayer(BuiltIn):
     Learnables = "InputWeights", "RecurrentWeights", "Bias"
     _required: ClassVar = {"NumHiddenUnits": whole}
-    _cell: Cell
+    _cell: RecurrentCell
     _directions = _biases = 1
     # The states that `resetState` goes back to, where they are not zeros.
     _initial: dict[str, Any] | None = None

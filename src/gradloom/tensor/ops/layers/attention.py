@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from math import inf, lcm
 from typing import Any
@@ -11,15 +12,18 @@ from gradloom.graph.dtypes import bool_, float32
 from gradloom.graph.expr import Expr
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast_shapes, dense, memory_order
 from gradloom.kernels.attention import lower_attention, lower_attention_backward
-from gradloom.tensor.autograd.function import record_fused
+from gradloom.tensor.autograd.fused import FusedOp
 from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.dispatch import constant, launch, positions
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.matmul import autocast, product
 from gradloom.tensor.ops.pointwise import Elementwise
-from gradloom.tensor.ops.random import draw, keeps
-from gradloom.tensor.ops.reductions import cast_to, reduce_formula
+from gradloom.tensor.ops.random import keeps
+from gradloom.tensor.ops.reductions import reduce_formula
+from gradloom.tensor.ops.sampling import random_operands
+from gradloom.tensor.ops.writes import cast_to
+from gradloom.tensor.primitive import Grads, Needs
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -74,6 +78,48 @@ def _laid_out_like(model: Spec, features: int | None = None) -> Spec:
     )
 
 
+class _Attention(FusedOp):
+    """The inputs are the query, the key, the value, the mask, and three operands of dropout."""
+
+    label = "attention"
+
+    def __init__(self, query: Spec, key: Spec, scale: float, causal: bool) -> None:
+        self.scale, self.causal, self.attributes = scale, causal, (scale, causal, _keep)
+        self.scores = query.like((*query.shape[:-1], key.shape[-2]), query.dtype.compute)
+
+    def definition(self, *inputs: Any) -> list[Tensor]:
+        query, key, value, mask, *drawn = inputs
+        key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
+        weights = attention_weights(query, key, mask, self.scale, self.causal)
+        weights = weights if drawn[0] is None else _dropped(weights, *drawn)
+        return [product(self.label, weights, value.to(self.scores.dtype)).to(query.dtype)]
+
+    def _operands(self, inputs: Sequence[Any]) -> list[Any]:
+        spread = (None if x is None else x.detach().expand(self.scores.shape) for x in inputs[3:])
+        return [*inputs[:3], *spread]
+
+    def forward(self, *inputs: Any) -> list[Any]:
+        query, value = inputs[0]._spec, inputs[2]._spec
+        statistics = self.scores.like((*query.shape[:-2], 2, query.shape[-2]))
+        specs = _laid_out_like(query, value.shape[-1]), statistics if tracks(*inputs) else None
+        return launch(self.label, lower_attention, self.attributes, self._operands(inputs), specs)
+
+    def kept(self, results: Sequence[Any]) -> Sequence[Any]:
+        return results
+
+    def backward(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
+        *inputs, out, statistics = saved
+        wanted = [*(_laid_out_like(x._spec) for x in inputs[:3]), self.scores]
+        gradients = launch(
+            self.backward_label,
+            lower_attention_backward,
+            self.attributes,
+            [*self._operands(inputs), out, statistics, grad],
+            [each if need else None for each, need in zip(wanted, needs)],
+        )
+        return [*gradients, None, None, None]
+
+
 def _attention(
     query: Tensor,
     key: Tensor,
@@ -84,41 +130,13 @@ def _attention(
     scale: float,
 ) -> Tensor:
     """For operands of one batch shape, where each key head serves a run of query heads."""
-    spec, dtype = query._spec, query.dtype
-    scores = spec.like((*spec.shape[:-1], key._spec.shape[-2]), dtype.compute)
+    op = _Attention(query._spec, key._spec, scale, causal)
+    device, dtype, shape, _ = op.scores
     drawn: tuple[Any, ...] = (None,) * 3
     if dropout_p:
-        drawn = *draw(spec.device, scores.shape), constant(dropout_p, scores.dtype, spec.device)
-
-    def definition(query: Tensor, key: Tensor, value: Tensor, mask: Any, *drawn: Any) -> Tensor:
-        key, value = (_with_heads(x, query.shape[-3]) for x in (key, value))
-        weights = attention_weights(query, key, mask, scale, causal)
-        weights = _dropped(weights, *drawn) if dropout_p else weights
-        return product("attention", weights, value.to(scores.dtype)).to(dtype)
-
-    def operands(*inputs: Any) -> list[Any]:
-        spread = (None if x is None else x.detach().expand(scores.shape) for x in inputs[3:])
-        return [*inputs[:3], *spread]
-
-    def rule(grad: Tensor, needs: tuple[bool, ...], *saved: Any) -> list[Any]:
-        *inputs, out, statistics = saved
-        wanted = [*(_laid_out_like(x._spec) for x in inputs[:3]), scores]
-        gradients = launch(
-            "attention_backward",
-            lower_attention_backward,
-            (scale, causal, _keep),
-            [*operands(*inputs), out, statistics, grad],
-            [each if need else None for each, need in zip(wanted, needs)],
-        )
-        return [*gradients, None, None, None]
-
-    inputs: tuple[Any, ...] = query, key, value, mask, *drawn
-    if not (scores.numel and query.numel() and value.numel()):
-        return definition(*inputs)
-    saves = tracks(*inputs) and scores.like((*spec.shape[:-2], 2, spec.shape[-2]))
-    specs = _laid_out_like(spec, value._spec.shape[-1]), saves or None
-    results = launch("attention", lower_attention, (scale, causal, _keep), operands(*inputs), specs)
-    return record_fused("attention", results[0], inputs, rule, definition, results)
+        drawn = *random_operands(device, shape), constant(dropout_p, dtype, device)
+    is_empty = not (op.scores.numel and query.numel() and value.numel())
+    return (op.definition if is_empty else op.apply)(query, key, value, mask, *drawn)[0]
 
 
 @lru_cache(maxsize=1024)

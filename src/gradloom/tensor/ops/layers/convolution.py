@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gradloom.graph.spec import Shape, ShapeError
+from gradloom.graph.spec import Shape, ShapeError, Spec
 from gradloom.kernels.convolution import lower_convolution, lower_weight_gradient
 from gradloom.kernels.windows import Window
-from gradloom.tensor.autograd.graph import record, tracks
+from gradloom.tensor.batching import first, is_shared
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of, launch
 from gradloom.tensor.ops.layers.windows import (
@@ -20,6 +20,7 @@ from gradloom.tensor.ops.layers.windows import (
     per_axis,
 )
 from gradloom.tensor.ops.matmul import autocast
+from gradloom.tensor.primitive import Grads, Needs, Primitive
 
 __all__ = [
     "conv1d",
@@ -40,42 +41,113 @@ class Geometry(NamedTuple):
     def reversed(self) -> Geometry:
         return self._replace(transposed=not self.transposed)
 
+    def times(self, count: int) -> Geometry:
+        """For `count` examples side by side in the channels, each with weights of its own."""
+        return self._replace(groups=self.groups * count)
+
+
+def _side_by_side(x: Tensor) -> Tensor:
+    """`[examples, batch, channels, ...]` as `[batch, examples * channels, ...]`."""
+    return x.transpose(0, 1).flatten(1, 2)
+
+
+class _Convolution(Primitive):
+    def __init__(self, label: str, x: Spec, weight: Spec, shape: Shape, geometry: Geometry) -> None:
+        self.label, self.geometry, self.specs = label, geometry, (x.like(shape),)
+        self.shape, self.x_shape, self.weight_shape = shape, x.shape, weight.shape
+
+    def _per_channel(self, bias: Tensor) -> Spec:
+        return bias._spec.viewed(self.shape, (0, *bias._spec.strides, *[0] * len(self.shape[2:])))
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if bias is not None:
+            bias = wrap(cell_of(bias), self._per_channel(bias), bias._offset)
+        operands = x, weight, bias
+        return launch(self.label, lower_convolution, self.geometry, operands, self.specs)[0]
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs[0] if needs[1] else None, inputs[1] if needs[0] else None
+
+    def _weight_gradient(self, grad: Tensor, x: Tensor) -> Tensor:
+        pair = (grad, x) if self.geometry.transposed else (x, grad)
+        return _weight_gradient(self.backward_label, *pair, self.weight_shape, self.geometry)
+
+    def vjp(self, grad: Tensor, needs: Needs, x: Tensor, weight: Tensor) -> Grads:
+        label, backwards = self.backward_label, self.geometry.reversed
+        return [
+            convolve(label, grad, weight, None, self.x_shape, backwards) if needs[0] else None,
+            self._weight_gradient(grad, x) if needs[1] else None,
+            grad.sum((0, *range(2, grad.ndim))) if needs[2] else None,
+        ]
+
+    def shared_vjp(self, place: int, grad: Tensor, gather: Any, *saved: Any) -> Tensor | None:
+        if place != 1:
+            return None
+        return self._weight_gradient(gather(grad).flatten(0, 1), gather(saved[0]).flatten(0, 1))
+
+    def jvp(self, tangents: Grads, x: Tensor, weight: Tensor) -> Tensor:
+        dx, dw, db = tangents
+        terms = [] if db is None else [db.view(len(db), *[1] * len(self.shape[2:]))]
+        terms += [] if dx is None else [self.apply(dx, weight, None)]
+        terms += [] if dw is None else [self.apply(x, dw, None)]
+        return sum(terms[1:], terms[0])
+
+    def batch(self, x: Tensor, weight: Tensor, bias: Any) -> Tensor:
+        count, (images, channels, *space) = len(x), self.shape
+        if not count:
+            return x.new_empty(0, *self.shape)
+        if is_shared(weight) and is_shared(bias):
+            shape, bias = (count * images, channels, *space), bias if bias is None else first(bias)
+            out = convolve(self.label, x.flatten(0, 1), first(weight), bias, shape, self.geometry)
+            return out.view(count, *self.shape)
+        operands = _side_by_side(x), weight.flatten(0, 1), bias if bias is None else bias.flatten()
+        shape = images, count * channels, *space
+        out = convolve(self.label, *operands, shape, self.geometry.times(count))
+        return out.view(images, count, channels, *space).transpose(0, 1)
+
 
 def convolve(
     label: str, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape, geometry: Geometry
 ) -> Tensor:
     """The result of `shape`, for operands that have been checked."""
-    spec, addend, x_shape, weight_shape = x._spec.like(shape), None, x._spec.shape, weight.shape
-    spatial = range(2, len(shape))
-    if bias is not None:
-        strides = 0, *bias._spec.strides, *(0 for _ in spatial)
-        addend = wrap(cell_of(bias), bias._spec.viewed(shape, strides), bias._offset)
-    (out,) = launch(label, lower_convolution, geometry, (x, weight, addend), (spec,))
-    name = label if label.endswith("backward") else f"{label}_backward"
+    return _Convolution(label, x._spec, weight._spec, shape, geometry).apply(x, weight, bias)
 
-    def rule(grad: Tensor, needs: tuple[bool, ...], x: Tensor, weight: Tensor) -> list[Any]:
-        pair = (grad, x) if geometry.transposed else (x, grad)
+
+class _WeightGradient(Primitive):
+    """From the input `x` of a convolution that is not transposed, and its result's gradient `y`."""
+
+    lowering = lower_weight_gradient
+
+    def __init__(self, label: str, x: Spec, y: Spec, shape: Shape, geometry: Geometry) -> None:
+        self.label, self.geometry = label, geometry._replace(transposed=False)
+        self.shape, self.x_shape, self.y_shape = shape, x.shape, y.shape
+        self.attributes, self.specs = geometry[:2], (x.like(shape),)
+
+    def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs
+
+    def vjp(self, grad: Tensor, needs: Needs, x: Tensor, y: Tensor) -> Grads:
+        label, forward = self.label, self.geometry
         return [
-            convolve(name, grad, weight, None, x_shape, geometry.reversed) if needs[0] else None,
-            _weight_gradient(name, *pair, tuple(weight_shape), geometry) if needs[1] else None,
-            grad.sum((0, *spatial)) if needs[2] else None,
+            convolve(label, y, grad, None, self.x_shape, forward.reversed) if needs[0] else None,
+            convolve(label, x, grad, None, self.y_shape, forward) if needs[1] else None,
         ]
 
-    saved = x if tracks(weight) else None, weight if tracks(x) else None
-    return record(label, out, (x, weight, bias), rule, saved)
+    def jvp(self, tangents: Grads, x: Tensor, y: Tensor) -> Tensor:
+        dx, dy = tangents
+        terms = [self.apply(a, b) for a, b in ((dx, y), (x, dy)) if a is not None and b is not None]
+        return sum(terms[1:], terms[0])
+
+    def batch(self, x: Tensor, y: Tensor) -> Tensor:
+        if not (count := len(x)):
+            return x.new_empty(0, *self.shape)
+        shape, geometry = (count * self.shape[0], *self.shape[1:]), self.geometry.times(count)
+        out = _weight_gradient(self.label, _side_by_side(x), _side_by_side(y), shape, geometry)
+        return out.view(count, *self.shape)
 
 
 def _weight_gradient(label: str, x: Tensor, y: Tensor, shape: Shape, geometry: Geometry) -> Tensor:
-    forward, x_shape, y_shape = geometry._replace(transposed=False), x._spec.shape, y._spec.shape
-    (out,) = launch(label, lower_weight_gradient, forward[:2], (x, y), (x._spec.like(shape),))
-
-    def rule(grad: Tensor, needs: tuple[bool, ...], x: Tensor, y: Tensor) -> list[Any]:
-        return [
-            convolve(label, y, grad, None, x_shape, forward.reversed) if needs[0] else None,
-            convolve(label, x, grad, None, y_shape, forward) if needs[1] else None,
-        ]
-
-    return record(label, out, (x, y), rule, (x, y))
+    return _WeightGradient(label, x._spec, y._spec, shape, geometry).apply(x, y)
 
 
 def _output_channels(

@@ -15,7 +15,7 @@ from gradloom.kernels.cross_entropy import (
     lower_linear_cross_entropy,
 )
 from gradloom.kernels.pointwise import lower_map
-from gradloom.tensor.autograd.function import record_fused
+from gradloom.tensor.autograd.fused import FusedOp
 from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.dispatch import constant, launch, positions, snapshot, update
@@ -27,6 +27,7 @@ from gradloom.tensor.ops.lookup import check_range, require_ids, take_rows
 from gradloom.tensor.ops.matmul import autocast, check_factors, linear
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.reductions import kept_shape
+from gradloom.tensor.primitive import Grads, Needs
 
 __all__ = ["cross_entropy", "linear_cross_entropy", "nll_loss"]
 
@@ -130,31 +131,39 @@ def _logit_gradient(
     return s.where(label == ignored, 0, grad * slope)
 
 
-def _fused(
-    x: Tensor, labels: Tensor, weight: Tensor | None, axis: int, ignored: int, smoothing: float
-) -> tuple[Tensor, Tensor]:
-    op, options, dtype = "cross_entropy", (axis, ignored, smoothing), x.dtype.compute
-    rows = labels._spec.like(dtype=dtype)
-    for_backward = rows if tracks(x) else None
-    specs = rows, rows, for_backward, for_backward
-    losses, shares, *saved = launch(op, lower_cross_entropy, options, [x, labels, weight], specs)
+class _CrossEntropy(FusedOp):
+    """Each row's loss and its weight, from the logits, the labels and the classes' weights."""
 
-    def rule(grad: Tensor, needs: Any, x: Tensor, labels: Tensor, weight: Any, *saved: Any) -> Any:
-        along, device = _along(axis, x), x.device
+    label = "cross_entropy"
+
+    def __init__(self, axis: int, ignored: int, smoothing: float) -> None:
+        self.attributes = axis, ignored, smoothing
+
+    def definition(self, x: Tensor, labels: Tensor, weight: Tensor | None) -> Sequence[Tensor]:
+        return _defined(x, labels, weight, *self.attributes)
+
+    def forward(self, x: Tensor, labels: Tensor, weight: Tensor | None) -> list[Any]:
+        rows = labels._spec.like(dtype=x.dtype.compute)
+        for_backward = rows if tracks(x) else None
+        specs = rows, rows, for_backward, for_backward
+        return launch(self.label, lower_cross_entropy, self.attributes, [x, labels, weight], specs)
+
+    def backward(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
+        (x, labels, weight, shares, *statistics), (axis, ignored, smoothing) = (
+            saved,
+            self.attributes,
+        )
+        along, device, dtype = _along(axis, x), x.device, x.dtype.compute
         kept = kept_shape(x._spec.shape, (axis,))
         numbers = smoothing, smoothing / along[0]
         operands = [
             *(x, positions(device, along), shaped(labels, kept), constant(ignored, int64, device)),
-            *(shaped(each, kept) for each in (grad, *saved)),
+            *(shaped(each, kept) for each in (grad, *statistics, shares)),
             shaped(weight, along) if smoothing else None,
             *(constant(number, dtype, device) if smoothing else None for number in numbers),
         ]
-        return [mapped(f"{op}_backward", _logit_gradient, x._spec.packed(), *operands), None, None]
-
-    def definition(x: Tensor, labels: Tensor, weight: Tensor | None) -> Tensor:
-        return _defined(x, labels, weight, *options)[0]
-
-    return record_fused(op, losses, (x, labels, weight), rule, definition, (*saved, shares)), shares
+        slopes = mapped(self.backward_label, _logit_gradient, x._spec.packed(), *operands)
+        return [slopes, None, None]
 
 
 def _against_probabilities(
@@ -195,44 +204,54 @@ def cross_entropy(
             raise ValueError(f"{op}: ignore_index applies to labels, got probabilities as target")
         return _against_probabilities(input, target, weight, axis, reduction, label_smoothing)
     labels = _labels(op, target, shape[:axis] + shape[axis + 1 :], shape[axis], ignore_index)
-    score = _defined if tracks(weight) else _fused
-    rows = score(input, labels, weight, axis, int(ignore_index), float(label_smoothing))
-    return reduced(*rows, reduction, input.dtype)
+    fused = _CrossEntropy(axis, int(ignore_index), float(label_smoothing))
+    losses, shares, *_ = (fused.definition if tracks(weight) else fused.apply)(
+        input, labels, weight
+    )
+    return reduced(losses, shares, reduction, input.dtype)
 
 
-def _in_chunks(
-    tensors: Sequence[Any], summed: bool, ignored: int, smoothing: float
-) -> tuple[Tensor, Tensor]:
-    """`tensors` are the input, the linear weight and bias, the labels and the class weights."""
-    op, options = "linear_cross_entropy", (ignored, smoothing)
-    dtype = tensors[0].dtype.compute
-    rows, unspent = tensors[3]._spec.like(dtype=dtype), summed
+class _LinearCrossEntropy(FusedOp):
+    """The inputs are the rows, the linear weight and bias, the labels and the classes' weights.
 
-    def run(label: str, tensors: Sequence[Any], scales: Any, needs: Sequence[bool]) -> list[Any]:
-        specs = [x._spec.like(dtype=dtype) if need else None for x, need in zip(tensors, needs[:3])]
-        inputs = [*tensors, scales]
-        return launch(label, lower_linear_cross_entropy, options, inputs, [rows, rows, *specs])
+    If the losses are `summed`, forward makes the gradients too, and backward only scales them.
+    """
 
-    def rule(grad: Tensor, needs: Sequence[bool], *saved: Any) -> list[Any]:
-        nonlocal unspent
-        label, inputs = f"{op}_backward", saved[:5]
-        if not unspent:
-            return [*run(label, inputs, grad.expand(rows.shape), needs)[2:], None, None]
+    label = "linear_cross_entropy"
+
+    def __init__(self, summed: bool, ignored: int, smoothing: float) -> None:
+        self.summed, self.unspent, self.attributes = summed, summed, (ignored, smoothing)
+
+    def definition(self, *inputs: Any) -> Sequence[Tensor]:
+        x, matrix, bias, labels, weight = inputs
+        losses, shares = _defined(linear(x, matrix, bias), labels, weight, 1, *self.attributes)
+        return losses.sum() if self.summed else losses, shares
+
+    def _launch(self, label: str, inputs: Sequence[Any], scales: Any, needs: Needs) -> list[Any]:
+        dtype = inputs[0].dtype.compute
+        specs = [x._spec.like(dtype=dtype) if need else None for x, need in zip(inputs, needs[:3])]
+        specs[:0] = [inputs[3]._spec.like(dtype=dtype)] * 2
+        return launch(label, lower_linear_cross_entropy, self.attributes, [*inputs, scales], specs)
+
+    def forward(self, *inputs: Any) -> list[Any]:
+        needs = [self.summed and tracks(x) for x in inputs[:3]]
+        losses, *others = self._launch(self.label, inputs, None, needs)
+        return [losses.sum() if self.summed else losses, *others]
+
+    def kept(self, results: Sequence[Any]) -> Sequence[Any]:
+        return results[2:]
+
+    def backward(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
+        label, inputs = self.backward_label, saved[:5]
+        if not self.unspent:
+            return [*self._launch(label, inputs, grad.expand_as(inputs[3]), needs)[2:], None, None]
         # Scaling in place spares a copy as large as the weight. Another backward starts afresh.
-        unspent = mode.trace is not None
+        self.unspent = unspent = mode.trace is not None
         grads = [snapshot(each) if unspent and each is not None else each for each in saved[5:]]
         for unscaled, need in zip(grads, needs):
             if need:
                 update(label, lower_map, _SCALED, [unscaled, grad], [unscaled])
         return [*grads, None, None]
-
-    def definition(x: Tensor, matrix: Tensor, bias: Any, labels: Tensor, weight: Any) -> Tensor:
-        losses, _ = _defined(linear(x, matrix, bias), labels, weight, 1, *options)
-        return losses.sum() if summed else losses
-
-    losses, shares, *grads = run(op, tensors, None, [summed and tracks(x) for x in tensors[:3]])
-    losses = losses.sum() if summed else losses
-    return record_fused(op, losses, tensors, rule, definition, grads), shares
 
 
 def linear_cross_entropy(
@@ -280,6 +299,7 @@ def linear_cross_entropy(
         )
     labels = _labels(op, target, leading, outputs[0], ignored).reshape(leading.numel())
     tensors = x.reshape(leading.numel(), features), matrix, bias, labels, weight
-    losses, shares = _in_chunks(tensors, reduction != "none", ignored, float(label_smoothing))
+    fused = _LinearCrossEntropy(reduction != "none", ignored, float(label_smoothing))
+    losses, shares, *_ = fused.apply(*tensors)
     losses = losses.view(leading) if reduction == "none" else losses
     return reduced(losses, shares, reduction, x.dtype)

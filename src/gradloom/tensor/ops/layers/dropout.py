@@ -9,7 +9,8 @@ from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.ops.layers.activations import stored
 from gradloom.tensor.ops.pointwise import elementwise
-from gradloom.tensor.ops.random import draw, keeps
+from gradloom.tensor.ops.random import keeps
+from gradloom.tensor.ops.sampling import random_operands
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
 
@@ -30,7 +31,7 @@ def _dropped(op: str, x: Tensor, p: float, training: bool, inplace: bool, shared
     scale = 1 / (1 - p) if p < 1 else 0
     if not x.is_floating_point():
         raise DTypeError(f"{op}: expected a floating type, got {x.dtype}")
-    return stored(op, _dropout, x, inplace, *draw(x.device, shape), p, scale)
+    return stored(op, _dropout, x, inplace, *random_operands(x.device, shape), p, scale)
 
 
 def _spatial(op: str, x: Tensor, *ranks: int) -> None:

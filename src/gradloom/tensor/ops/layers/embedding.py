@@ -2,24 +2,44 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gradloom.graph.dtypes import int64
 from gradloom.graph.scalar import where
-from gradloom.graph.spec import ShapeError
-from gradloom.tensor.autograd.graph import record, tracks
+from gradloom.graph.spec import ShapeError, Spec
 from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.mode import switched
 from gradloom.tensor.ops.categorical import class_count
 from gradloom.tensor.ops.gathering import counting
-from gradloom.tensor.ops.lookup import check_range, require_ids, scatter_rows, take_rows
+from gradloom.tensor.ops.lookup import TakeRows, check_range, require_ids, scatter_rows, take_rows
 from gradloom.tensor.ops.pointwise import Elementwise
+from gradloom.tensor.primitive import ComposedOp, Grads, LinearOp, Needs
 
 __all__ = ["embedding", "one_hot"]
 
 # The scatter passes over an id of -1.
 _without = Elementwise("embedding_backward", lambda ids, padding: where(ids == padding, -1, ids))
 _zero_where = Elementwise("embedding_backward", lambda mask, x: where(mask, 0, x), exempt=[0])
+
+
+class _PaddedEmbedding(TakeRows):
+    def __init__(self, table: Spec, ids: Spec, padding: int) -> None:
+        super().__init__("embedding", table, ids)
+        self.padding = padding
+
+    def vjp(self, grad: Tensor, needs: Needs, ids: Tensor) -> Grads:
+        return [_PaddedEmbeddingBackward(self.count, self.padding).apply(grad, ids), None]
+
+
+class _PaddedEmbeddingBackward(ComposedOp, LinearOp):
+    label = "embedding_backward"
+
+    def __init__(self, count: int, padding: int) -> None:
+        self.count, self.padding = count, padding
+
+    def forward(self, rows: Tensor, ids: Tensor) -> Tensor:
+        return scatter_rows(self.label, rows, _without(ids, self.padding), self.count)
+
+    def vjp(self, table: Tensor, needs: Needs, ids: Tensor) -> Grads:
+        taken = take_rows(self.label, table, ids)
+        return [_zero_where(ids.unsqueeze(-1) == self.padding, taken), None]
 
 
 def embedding(
@@ -48,24 +68,9 @@ def embedding(
     if padding_idx is not None and not -rows <= padding_idx < rows:
         raise IndexError(f"embedding: padding_idx {padding_idx} is out of range for {rows} rows")
     check_range("embedding", input, 0, rows, what="id")
-    if padding_idx is None or not tracks(weight):
+    if padding_idx is None:
         return take_rows("embedding", weight, input)
-    with switched(grad_enabled=False):
-        out = take_rows("embedding", weight, input)
-    return record("embedding", out, [weight], _rule_with_padding(rows, padding_idx % rows), [input])
-
-
-def _rule_with_padding(rows: int, padding: int) -> Any:
-    def rule(grad: Tensor, needs: Any, ids: Tensor) -> list[Tensor]:
-        with switched(grad_enabled=False):
-            table = scatter_rows("embedding_backward", grad, _without(ids, padding), rows)
-        return [record("embedding_backward", table, [grad], transposed, [ids])]
-
-    def transposed(table: Tensor, needs: Any, ids: Tensor) -> list[Tensor]:
-        taken = take_rows("embedding_backward", table, ids)
-        return [_zero_where(ids.unsqueeze(-1) == padding, taken)]
-
-    return rule
+    return _PaddedEmbedding(weight._spec, input._spec, padding_idx % rows).apply(weight, input)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

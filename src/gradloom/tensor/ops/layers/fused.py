@@ -10,9 +10,9 @@ from gradloom.graph.dtypes import DType
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.scalar import cast
 from gradloom.graph.spec import Shape, Spec, reshaped
-from gradloom.kernels.pointwise import lower_map
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor, wrap
-from gradloom.tensor.dispatch import cell_of, launch
+from gradloom.tensor.dispatch import cell_of
+from gradloom.tensor.ops.pointwise import run_formula
 
 
 def require_floats(op: str, **tensors: Tensor | None) -> None:
@@ -34,11 +34,11 @@ def shaped(x: Any, shape: Shape) -> Any:
 
 def mapped(label: str, formula: Callable[..., Any], spec: Spec, *operands: Tensor | None) -> Tensor:
     """`formula` of the broadcast operands, unrecorded. It is given None for those that are None."""
-    formulas = _traced(formula, spec.dtype, *[x is not None for x in operands])
-    return launch(label, lower_map, formulas, [x for x in operands if x is not None], (spec,))[0]
+    traced = _traced(formula, spec.dtype, *[x is not None for x in operands])
+    return run_formula(label, traced, spec, [x for x in operands if x is not None])
 
 
 @lru_cache
-def _traced(formula: Callable[..., Any], dtype: DType, *given: bool) -> tuple[Expr]:
+def _traced(formula: Callable[..., Any], dtype: DType, *given: bool) -> Expr:
     arguments = [argument(sum(given[:n])) if here else None for n, here in enumerate(given)]
-    return (cast(formula(*arguments), dtype),)
+    return cast(formula(*arguments), dtype)

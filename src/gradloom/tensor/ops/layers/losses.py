@@ -10,11 +10,10 @@ from gradloom.graph.derivative import with_derivative
 from gradloom.graph.dtypes import DType, int32
 from gradloom.graph.expr import Expr
 from gradloom.graph.spec import ShapeError, broadcast_shapes
-from gradloom.kernels.lookup import lower_check_range
 from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.dispatch import launch
 from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.layers.fused import mapped, require_floats
+from gradloom.tensor.ops.lookup import CheckRange
 from gradloom.tensor.ops.pointwise import Elementwise, common_type
 
 __all__ = [
@@ -191,7 +190,7 @@ def _require_probabilities(op: str, name: str, x: Tensor) -> None:
     """The check runs on the device, so it works in a compiled step."""
     improper = mapped(op, _is_improper, x._spec.like(dtype=int32), x)
     message = f"{op}: expected every element of {name} in [0, 1], got one outside it or NaN"
-    launch(op, lower_check_range, (0, 1, 0, ProbabilityError, message), [improper], [])
+    CheckRange(op, 0, 1, 0, ProbabilityError, message).run(improper)
 
 
 class ProbabilityError(RuntimeError, ValueError):

@@ -18,8 +18,8 @@ from gradloom.tensor.ops.layers.fused import require_floats
 from gradloom.tensor.ops.layers.normalization import (
     Layout,
     Normalized,
+    NormGradients,
     affine,
-    gradients,
     layout_of,
     normalize,
 )
@@ -133,9 +133,8 @@ def group_norm_backward(
     _require_shape(op, layout.shape[:2], mean=mean, rstd=rstd)
     if mask[1] and weight is None:
         raise ValueError(f"{op}: expected a weight, since its gradient is asked for, got None")
-    dx, dw, db = gradients(
-        op, grad, input, weight, mean, rstd, layout, mask, input._spec.shape[1:2]
-    )
+    gradients = NormGradients(op, layout, mask, input._spec.shape[1:2])
+    dx, dw, db = gradients.run(grad, input, weight, mean, rstd)
     return dx, dw, db
 
 

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 from gradloom.graph.scalar import clamp
 from gradloom.graph.spec import Shape, ShapeError
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.mode import switched
 from gradloom.tensor.ops.gathering import LONG_AXIS, counting, resized, take_slices
 from gradloom.tensor.ops.indexing import basic_index
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.pointwise import Elementwise, as_number
 from gradloom.tensor.ops.views import integers
 from gradloom.tensor.ops.writes import filled, write
+from gradloom.tensor.primitive import ComposedOp, Grads, Needs
 
 __all__ = ["pad"]
 
@@ -26,22 +25,30 @@ _SOURCES = {
 }
 
 
-def _with_constant(x: Tensor, pairs: Sequence[Shape], value: float) -> Tensor:
-    shape = tuple(size + before + after for size, (before, after) in zip(x.shape, pairs))
-    out, undone = filled(x._spec.like(shape), value), [(-a, -b) for a, b in pairs]
+def _inside(x: Tensor, margins: Sequence[Shape]) -> Tensor:
+    cuts = (slice(max(a, 0), max(n - max(b, 0), 0)) for n, (a, b) in zip(x.shape, margins))
+    return basic_index(x, tuple(cuts))
 
-    def inside(tensor: Tensor, margins: Sequence[Shape]) -> Tensor:
-        cuts = (slice(max(a, 0), max(n - max(b, 0), 0)) for n, (a, b) in zip(tensor.shape, margins))
-        return basic_index(tensor, tuple(cuts))
 
-    with switched(grad_enabled=False):
-        write("pad", inside(out, pairs), inside(x, undone))
+class _PadWithConstant(ComposedOp):
+    label = "pad"
 
-    def rule(grad: Tensor, needs: object) -> list[Tensor]:
-        crops = any(min(pair) < 0 for pair in pairs)
-        return [_with_constant(grad, undone, 0) if crops else inside(grad, pairs)]
+    def __init__(self, pairs: Sequence[Shape], value: float) -> None:
+        self.pairs, self.undone, self.value = pairs, [(-a, -b) for a, b in pairs], value
 
-    return record("pad", out, [x], rule)
+    def forward(self, x: Tensor) -> Tensor:
+        shape = tuple(size + before + after for size, (before, after) in zip(x.shape, self.pairs))
+        out = filled(x._spec.like(shape), self.value, x)
+        write(self.label, _inside(out, self.pairs), _inside(x, self.undone))
+        return out
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        if any(min(pair) < 0 for pair in self.pairs):
+            return [_PadWithConstant(self.undone, 0).apply(grad)]
+        return [_inside(grad, self.pairs)]
+
+    def jvp(self, tangents: Grads) -> Tensor:
+        return _PadWithConstant(self.pairs, 0).apply(tangents[0])
 
 
 def _margin(x: Tensor, axis: int, width: int, mode: str, at_end: bool) -> Tensor:
@@ -88,7 +95,7 @@ def pad(
     if any(size + min(a, 0) + min(b, 0) < 0 for size, (a, b) in zip(input.shape, pairs)):
         raise ShapeError(f"pad: {amounts} crops more than a shape of {list(input.shape)} holds")
     if mode == "constant":
-        return _with_constant(input, pairs, as_number("pad", value or 0))
+        return _PadWithConstant(pairs, as_number("pad", value or 0)).apply(input)
     if mode not in _SOURCES:
         raise ValueError(f"pad: expected a mode among {['constant', *_SOURCES]}, got {mode!r}")
     if value:

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gradloom.graph.dtypes import bool_, int32, int64
+from gradloom.graph.dtypes import DType, bool_, int32, int64
 from gradloom.graph.scalar import ceil_div
-from gradloom.graph.spec import Shape, ShapeError
+from gradloom.graph.spec import Shape, ShapeError, Spec
 from gradloom.kernels.pooling import lower_max_pool, lower_unpool
 from gradloom.kernels.windows import Window
-from gradloom.tensor.autograd.graph import record, tracks
+from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import DTypeError, Tensor
-from gradloom.tensor.dispatch import constant, from_host, launch
+from gradloom.tensor.dispatch import constant, from_host
 from gradloom.tensor.ops.creation import arange
 from gradloom.tensor.ops.layers.convolution import Geometry, convolve
 from gradloom.tensor.ops.layers.resampling import Table, resample
@@ -30,6 +30,7 @@ from gradloom.tensor.ops.layers.windows import (
     require_floating,
 )
 from gradloom.tensor.ops.lookup import take_rows
+from gradloom.tensor.primitive import Grads, LinearOp, Needs, Primitive
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -83,6 +84,35 @@ def _is_global(x: Tensor, windows: Windows) -> bool:
     )
 
 
+class _MaxPool(Primitive):
+    """The maxima and, given an `index_type`, where each lies in its channel."""
+
+    lowering = lower_max_pool
+
+    def __init__(
+        self, label: str, x: Spec, windows: Windows, counts: Shape, index_type: DType | None
+    ) -> None:
+        self.label, self.shape, self.options = label, x.shape, (windows, counts, index_type)
+        spec = x.like((*x.shape[:2], *counts))
+        indices = None if index_type is None else spec.like(dtype=index_type)
+        self.attributes, self.specs = (windows,), (spec, indices)
+
+    def save(self, needs: Needs, output: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+        return output[1:]
+
+    def vjp(self, grads: Grads, needs: Needs, indices: Tensor) -> Grads:
+        op = _Unpool(self.backward_label, grads[0]._spec, self.shape, *self.attributes)
+        return [op.apply(grads[0], indices)]
+
+    def jvp(self, tangents: Grads, indices: Tensor) -> Grads:
+        return [_picked(self.label, tangents[0], indices), None]
+
+    def batch(self, x: Tensor) -> list[Any]:
+        images = x.flatten(0, 1)
+        results = _MaxPool(self.label, images._spec, *self.options).run(images)
+        return [None if y is None else y.unflatten(0, x.shape[:2]) for y in results]
+
+
 def _maxima(
     label: str, x: Tensor, windows: Windows, counts: Shape, return_indices: bool
 ) -> tuple[Tensor, Any]:
@@ -93,26 +123,34 @@ def _maxima(
         out, indices = x.flatten(2).max(2)
         return out.view(spec.shape), indices.view(spec.shape)
     index_type = int64 if return_indices or prod(shape[2:]) >= 1 << 31 else int32
-    specs = spec, spec.like(dtype=index_type) if return_indices or tracks(x) else None
-    out, indices = launch(label, lower_max_pool, (windows,), [x], specs)
-
-    def rule(grad: Tensor, needs: Any, indices: Tensor) -> list[Tensor]:
-        return [_unpool(f"{label}_backward", grad, indices, shape, windows)]
-
-    return record(label, out, [x], rule, [indices]), indices
+    needed = index_type if return_indices or tracks(x) else None
+    out, indices = _MaxPool(label, x._spec, windows, counts, needed).apply(x)
+    return out, indices
 
 
-def _unpool(label: str, grad: Tensor, indices: Tensor, shape: Shape, windows: Windows) -> Tensor:
-    spec = grad._spec.like(shape)
-    (out,) = launch(label, lower_unpool, (windows,), [grad, indices], [spec])
+def _picked(label: str, x: Tensor, indices: Tensor) -> Tensor:
+    """The elements of each channel that `indices` name."""
+    planes, space = x.shape[:2], x.shape[2:]
+    channels = arange(prod(planes), device=x.device).view(*planes, *[1] * len(space))
+    return take_rows(label, x.reshape(x.numel()), indices + channels * prod(space))
 
-    def rule(grad: Tensor, needs: Any, indices: Tensor) -> list[Tensor]:
-        channels = arange(prod(shape[:2]), device=grad.device).view(
-            *shape[:2], *[1] * len(shape[2:])
-        )
-        return [take_rows(label, grad.reshape(prod(shape)), indices + channels * prod(shape[2:]))]
 
-    return record(label, out, [grad], rule, [indices])
+class _Unpool(LinearOp):
+    """The transpose of `_picked`, for indices that lie within their windows."""
+
+    lowering = lower_unpool
+
+    def __init__(self, label: str, grad: Spec, shape: Shape, windows: Windows) -> None:
+        self.label, self.shape = label, shape
+        self.attributes, self.specs = (windows,), (grad.like(shape),)
+
+    def vjp(self, grad: Tensor, needs: Needs, indices: Tensor) -> Grads:
+        return [_picked(self.label, grad, indices), None]
+
+    def batch(self, grad: Tensor, indices: Tensor) -> Tensor:
+        shape = (len(grad) * self.shape[0], *self.shape[1:])
+        op = _Unpool(self.label, grad._spec, shape, *self.attributes)
+        return op.run(grad.flatten(0, 1), indices.flatten(0, 1)).view(len(grad), *self.shape)
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:

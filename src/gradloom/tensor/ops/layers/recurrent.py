@@ -8,8 +8,8 @@ from typing import Any
 
 from gradloom.graph import scalar as s
 from gradloom.graph.spec import Spec
-from gradloom.kernels.recurrent import Cell, lower_recurrence, lower_recurrence_backward
-from gradloom.tensor.autograd.function import record_fused
+from gradloom.kernels.recurrent import RecurrentCell, lower_recurrence, lower_recurrence_backward
+from gradloom.tensor.autograd.fused import FusedOp
 from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import launch, positions, snapshot
@@ -19,6 +19,7 @@ from gradloom.tensor.ops.matmul import autocast, linear, product
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.views import narrowed, selected
 from gradloom.tensor.ops.writes import filled
+from gradloom.tensor.primitive import Grads, Needs
 
 __all__: list[str] = []
 
@@ -34,7 +35,7 @@ def zero_padding(x: Tensor, lengths: Tensor) -> Tensor:
 
 
 @cache
-def _step(cell: Cell, state: int) -> Elementwise:
+def _step(cell: RecurrentCell, state: int) -> Elementwise:
     """One of the new states, from the gates of both projections and the old states."""
 
     def formula(*args: Any) -> Any:
@@ -44,8 +45,8 @@ def _step(cell: Cell, state: int) -> Elementwise:
     return Elementwise(cell.name, formula)
 
 
-def _unrolled(cell: Cell, reverse: bool, *inputs: Any) -> list[Tensor]:
-    """The definition of `_recurrence`."""
+def _unrolled(cell: RecurrentCell, reverse: bool, *inputs: Any) -> list[Tensor]:
+    """The definition of `_Recurrence`."""
     projected, weight, bias, lengths, *initial = inputs
     spec = projected._spec.like((projected.shape[1], weight.shape[1]), projected.dtype.compute)
     states = [filled(spec, 0) if x is None else x.to(spec.dtype) for x in initial[: cell.states]]
@@ -68,43 +69,52 @@ def _part(x: Tensor, cut: tuple[Spec, int]) -> Tensor:
     return part
 
 
-def _recurrence(cell: Cell, reverse: bool, *inputs: Any) -> list[Tensor]:
+class _Recurrence(FusedOp):
     """Every step's `h` and then the last states, all in the compute type.
 
     The inputs are the projected input, the recurrent weight and bias, the lengths, `h0` and `c0`.
     """
-    projected, weight = inputs[:2]
-    (steps, batch, _), hidden = projected.shape, weight.shape[1]
-    state = projected._spec.like((steps + 1, batch, hidden), projected.dtype.compute)
-    keeps = cell.kept and tracks(*inputs)
-    specs = (
-        state,
-        state if cell.states > 1 else None,
-        state.like((steps, batch, cell.kept * hidden)) if keeps else None,
-    )
-    results = launch(cell.name, lower_recurrence, (cell, reverse), inputs, specs)
-    first, last = (steps - 1, 0) if reverse else (0, steps)
-    outputs = [
-        _part(results[0], narrowed(state, 0, int(not reverse), steps)),
-        *(_part(x, selected(state, 0, last)) for x in results[: cell.states]),
-    ]
-    label = f"{cell.name}_backward"
 
-    def rule(grads: list[Any], needs: tuple[bool, ...], *saved: Any) -> list[Any]:
-        _, weight, _, lengths, _, _, h, c, kept = saved
-        gates, carried = (
-            state.like((steps, batch, cell.gates * hidden)),
-            state.like((batch, hidden)),
+    def __init__(self, cell: RecurrentCell, reverse: bool, projected: Spec, hidden: int) -> None:
+        self.label, self.cell, self.reverse = cell.name, cell, reverse
+        self.attributes, self.output_count = (cell, reverse), 1 + cell.states
+        self.sizes = steps, batch, _ = (*projected.shape[:2], hidden)
+        self.state = projected.like((steps + 1, batch, hidden), projected.dtype.compute)
+
+    def definition(self, *inputs: Any) -> list[Tensor]:
+        return _unrolled(self.cell, self.reverse, *inputs)
+
+    def forward(self, *inputs: Any) -> list[Any]:
+        cell, state, (steps, batch, hidden) = self.cell, self.state, self.sizes
+        keeps = cell.kept and tracks(*inputs)
+        specs = (
+            state,
+            state if cell.states > 1 else None,
+            state.like((steps, batch, cell.kept * hidden)) if keeps else None,
         )
+        results = launch(self.label, lower_recurrence, self.attributes, inputs, specs)
+        last = selected(state, 0, 0 if self.reverse else steps)
+        return [
+            _part(results[0], narrowed(state, 0, int(not self.reverse), steps)),
+            *(_part(x, last) for x in results[: cell.states]),
+            *results,
+        ]
+
+    def backward(self, grads: Grads, needs: Needs, *saved: Any) -> Grads:
+        cell, label, (steps, batch, hidden) = self.cell, self.backward_label, self.sizes
+        _, weight, _, lengths, _, _, h, c, kept = saved
+        gates = self.state.like((steps, batch, cell.gates * hidden))
+        carried = self.state.like((batch, hidden))
         d_projected, d_recalled, d_h0, d_c0 = launch(
             label,
             lower_recurrence_backward,
-            (cell, reverse),
+            self.attributes,
             [*(*grads, None)[:3], weight, lengths, h, c, kept],
             [gates, None if cell.additive else gates, carried, None if c is None else carried],
         )
         d_recalled = d_projected if cell.additive else d_recalled
-        rows, before = d_recalled.flatten(0, 1), h.narrow(0, int(reverse), steps).flatten(0, 1)
+        rows, before = d_recalled.flatten(0, 1), h.narrow(0, int(self.reverse), steps).flatten(0, 1)
+        first = steps - 1 if self.reverse else 0
         return [
             d_projected,
             product(label, rows.mT, before) if needs[1] else None,
@@ -114,14 +124,9 @@ def _recurrence(cell: Cell, reverse: bool, *inputs: Any) -> list[Tensor]:
             d_c0,
         ]
 
-    def definition(projected: Tensor, *others: Any) -> list[Tensor]:
-        return _unrolled(cell, reverse, projected, *others)
-
-    return record_fused(cell.name, outputs, inputs, rule, definition, results)
-
 
 def recurrent_layer(
-    cell: Cell,
+    cell: RecurrentCell,
     input: Tensor,
     initial: Sequence[Tensor] | None,
     parameters: Sequence[Any],
@@ -138,13 +143,14 @@ def recurrent_layer(
         bias_ih, bias_hh = bias_hh if bias_ih is None else bias_ih + bias_hh, None
     h0, c0 = (*(initial or ()), None, None)[:2]
     projected = linear(input, weight_ih, bias_ih)
-    results = _recurrence(cell, reverse, projected, weight_hh, bias_hh, lengths, h0, c0)
+    op = _Recurrence(cell, reverse, projected._spec, weight_hh.shape[1])
+    results = op.apply(projected, weight_hh, bias_hh, lengths, h0, c0)[: op.output_count]
     output, *last = (x.to(input.dtype) for x in results)
     return output, last
 
 
 def portable_layers(
-    cell: Cell,
+    cell: RecurrentCell,
     directions: int,
     x: Tensor,
     states: Sequence[Tensor],

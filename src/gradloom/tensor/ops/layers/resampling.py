@@ -9,10 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from gradloom.graph.dtypes import DType, int32
+from gradloom.graph.spec import Spec
 from gradloom.kernels.resample import lower_resample
-from gradloom.tensor.autograd.graph import record
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.dispatch import from_host, launch
+from gradloom.tensor.dispatch import from_host
+from gradloom.tensor.primitive import Grads, LinearOp, Needs
 
 __all__: list[str] = []
 
@@ -51,17 +52,30 @@ def resample(label: str, x: Tensor, tables: Sequence[Table | None]) -> Tensor:
     steps.sort(key=lambda step: (step[1].growth > 1, step[0] * (-1 if step[1].growth > 1 else 1)))
     dtype = x.dtype
     for step in steps:
-        x = _along(label, x, *step, dtype if step is steps[-1] else dtype.compute)
+        x = _Resample(label, x._spec, *step, dtype if step is steps[-1] else dtype.compute).apply(x)
     return x
 
 
-def _along(label: str, x: Tensor, axis: int, table: Table, dtype: DType) -> Tensor:
-    shape, compute, given = x._spec.shape, dtype.compute, x.dtype
-    sources = from_host(table.sources.astype(np.int32), int32, x.device)
-    weights = from_host(table.weights.astype(compute.numpy), compute, x.device)
-    spec = x._spec.like((*shape[:axis], table.sources.shape[1], *shape[axis + 1 :]), dtype)
-    (out,) = launch(label, lower_resample, (axis,), (x, sources, weights), (spec,))
-    name = label if label.endswith("backward") else f"{label}_backward"
-    return record(
-        label, out, [x], lambda grad, needs: [_along(name, grad, axis, table.transposed, given)]
-    )
+class _Resample(LinearOp):
+    lowering = lower_resample
+
+    def __init__(self, label: str, x: Spec, axis: int, table: Table, dtype: DType) -> None:
+        self.label, self.axis, self.table = label, axis, table
+        self.given, self.dtype = x.dtype, dtype
+        shape = (*x.shape[:axis], table.sources.shape[1], *x.shape[axis + 1 :])
+        self.attributes, self.specs = (axis,), (x.like(shape, dtype),)
+
+    def forward(self, x: Tensor) -> Tensor:
+        compute = self.dtype.compute
+        sources = from_host(self.table.sources.astype(np.int32), int32, x.device)
+        weights = from_host(self.table.weights.astype(compute.numpy), compute, x.device)
+        return super().forward(x, sources, weights)
+
+    def vjp(self, grad: Tensor, needs: Needs) -> Grads:
+        table = self.table.transposed
+        return [
+            _Resample(self.backward_label, grad._spec, self.axis, table, self.given).apply(grad)
+        ]
+
+    def batch(self, x: Tensor) -> Tensor:
+        return _Resample(self.label, x._spec, self.axis + 1, self.table, self.dtype).run(x)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from gradloom.graph.spec import ShapeError, broadcast_shapes
+from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes
 from gradloom.kernels.rotary import lower_rotate
 from gradloom.tensor import dispatch
-from gradloom.tensor.autograd.graph import record, tracks
+from gradloom.tensor.autograd.graph import tracks
+from gradloom.tensor.batching import aligned
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.ops.pointwise import Elementwise
+from gradloom.tensor.primitive import Grads, LinearOp, Needs
 
 __all__ = ["rotary_embedding"]
 
@@ -18,14 +18,21 @@ _shifted = Elementwise(_NAME, lambda position, offset: position + offset)
 _frequency = Elementwise(_NAME, lambda pair, base, pairs: base ** (-pair / pairs))
 
 
-def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
-    tables = (table.expand(*x.shape[:-1], -1) for table in (cos, sin))
-    (out,) = dispatch.launch(_NAME, lower_rotate, (interleaved,), [x, *tables], [x._spec.packed()])
+class _Rotate(LinearOp):
+    label, lowering = _NAME, lower_rotate
 
-    def rule(grad: Tensor, needs: Any, cos: Tensor, sin: Tensor) -> list[Tensor]:
-        return [_rotated(grad, cos, -sin, interleaved)]
+    def __init__(self, x: Spec, interleaved: bool) -> None:
+        self.attributes, self.specs = (interleaved,), (x.packed(),)
 
-    return record(_NAME, out, [x], rule, [cos, sin])
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        return super().forward(x, *(table.expand(*x.shape[:-1], -1) for table in (cos, sin)))
+
+    def vjp(self, grad: Tensor, needs: Needs, cos: Tensor, sin: Tensor) -> Grads:
+        return [_Rotate(grad._spec, *self.attributes).apply(grad, cos, -sin), None, None]
+
+    def batch(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        tables = (aligned(table, x.ndim - 1) for table in (cos, sin))
+        return _Rotate(x._spec, *self.attributes).run(x, *tables)
 
 
 def rotary_embedding(
@@ -70,4 +77,4 @@ def rotary_embedding(
     pairs, exact_base = dim // 2, dispatch.constant(float(base), dtype, device)
     frequencies = _frequency(dispatch.positions(device, (pairs,)), exact_base, pairs)
     angles = places.to(dtype).unsqueeze(-1) * frequencies
-    return _rotated(input, angles.cos(), angles.sin(), bool(interleaved))
+    return _Rotate(input._spec, bool(interleaved)).apply(input, angles.cos(), angles.sin())

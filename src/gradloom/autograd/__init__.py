@@ -1,6 +1,7 @@
 """Reverse-mode differentiation, to any order."""
 
+from gradloom.autograd import functional
 from gradloom.tensor.autograd.engine import backward, grad
 from gradloom.tensor.autograd.function import Function
 
-__all__ = ["Function", "backward", "grad"]
+__all__ = ["Function", "backward", "functional", "grad"]
