@@ -40,9 +40,9 @@ def normal(*shapes, dtype=np.float32):
     return [np.asarray(rng.normal(size=shape), dtype) for shape in shapes]
 
 
-def agree(program, *shapes, compiled=False, requires_grad=False):
+def agree(program, *shapes, compiled=False, requires_grad=False, dtype=np.float32):
     """Run `program(lib, *tensors)` on both libraries, and compare the nests that it returns."""
-    arrays = normal(*shapes)
+    arrays = normal(*shapes, dtype=dtype)
     expected = program(torch, *(torch.tensor(x, requires_grad=requires_grad) for x in arrays))
 
     def run(*tensors):
@@ -70,8 +70,8 @@ TRANSFORMS = {
 
 
 def nestings():
-    for n, names in enumerate(itertools.product(TRANSFORMS, repeat=3)):
-        yield pytest.param(names, id="-".join(names), marks=[pytest.mark.full] * (n % 21 != 1))
+    for names in itertools.product(TRANSFORMS, repeat=3):
+        yield pytest.param(names, id="-".join(names), marks=pytest.mark.full)
     for names in itertools.product(TRANSFORMS, repeat=2):
         yield pytest.param(names, id="-".join(names))
 
@@ -90,7 +90,7 @@ def test_transforms_nest_and_backward_passes_through_them(names):
         y.square().sum().backward()
         return y, x.grad, w.grad
 
-    agree(program, (2,), (3, 2), requires_grad=True)
+    agree(program, (2,), (3, 2), requires_grad=True, dtype=np.float64)
 
 
 def test_an_inner_derivative_does_not_see_the_outer_variable():
@@ -173,7 +173,7 @@ def test_writes_inside_vmap_reach_the_argument_and_its_history():
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.full] * (n >= 3)) for n in range(100)]
+    "seed", [pytest.param(n, marks=[pytest.mark.full] * (n >= 2)) for n in range(100)]
 )
 def test_random_programs_of_views_and_writes(seed):
     program = replace(random_program(seed), dtype="float64")

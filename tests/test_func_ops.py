@@ -1,7 +1,7 @@
 """Runs the case table under `gl.func`'s transforms, against `torch.func` in float64.
 
-By default a case gets one transform on one variant. `--full` gives it every transform, on variants
-that between them take in both modes, every layout, other types and a GPU.
+By default a sample of cases gets one transform each. `--full` gives each case every transform, on
+variants that between them take in both modes, every layout, other types and a GPU.
 """
 
 import functools
@@ -23,8 +23,9 @@ TRANSFORMS = ("vmap", "jvp", "vmap_of_grad", "grad_of_vmap")
 PATTERNS = {"all": lambda n: True, "first": lambda n: n == 0, "others": lambda n: n > 0}
 # PyTorch's `vmap` of these gives other results than its own loop over the examples does.
 UNLIKE_ITS_LOOP = {"assign-apart", "embedding-padding", "index-scalar", "index_fill"}
-# They all are one op with another formula, so the default run takes a third of them.
-FORMULAS = {case.name for case in elementwise.CASES}
+# The default run takes the first case of each op, bar the formulas, which are all one op.
+FIRSTS = {case.name.partition("-")[0]: case.name for case in reversed(all_cases())}
+ALWAYS = {*FIRSTS.values()} - {case.name for case in elementwise.CASES}
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:There is a performance drop", "ignore:An output with one or more elements was resized"
@@ -58,7 +59,7 @@ def variants(case, full):
                 yield *test, first, "strided", modes[n // 2 % 2], KINDS[n % 2]
             if test[1] == "all" and case.can_be_empty:
                 yield *test, first, "empty", modes[n // 4 % 2], "cpu"
-    elif case.name not in FORMULAS or turn // 16384 % 3 == 0:
+    elif case.name in ALWAYS or turn // 16384 % 5 == 0:
         layout, mode = ("contiguous", "strided")[turn // 32 % 2], modes[turn // 64 % 4 == 0]
         kind = KINDS[turn // 8192 % 2] if turn // 256 % 24 == 0 else "cpu"
         yield *tests[turn % len(tests)], first, layout, mode, kind
@@ -186,4 +187,4 @@ def test_transform(case, transform, pattern, dtype, layout, mode, kind, pytestco
     for number, (a, b) in enumerate(zip(actual, expected)):
         if tolerance := TOLERANCE.get(type_name(a)):
             tolerance = max(tolerance, TOLERANCE[precision], floor) * (1 + (transform != "vmap"))
-        assert_close(a, b, tolerance, f"result {number}")
+        assert_close(a, b, tolerance, f"result {number}", max(case.terms.values(), default=0))
