@@ -11,7 +11,7 @@ from benchmarks.workloads import WORKLOADS
 from gradloom.backends import backends
 
 DOCS = Path(__file__).parents[1] / "docs"
-TITLES = ("gradloom", "gradloom eager", "PyTorch", "torch.compile", "JAX")
+TITLES = ("Compiled", "Deferred", "Eager", "PyTorch", "torch.compile", "JAX")
 # The least memory traffic of the two rows that it limits: the gradient and Adam's seven passes
 # over the table; and the input twice, the activation twice and the input's gradient.
 TRAFFIC = {"embedding": 8 * 30_000 * 512 * 4, "group_norm": 5 * 16 * 128 * 32 * 32 * 4}

@@ -12,9 +12,18 @@ import numpy as np
 from benchmarks.workloads import INPUT_GRADIENT, WORKLOADS
 
 RATE = 1e-3
-OURS = ("gradloom", "gradloom-eager")
+OURS = ("gradloom", "gradloom-deferred", "gradloom-eager")
 PEERS = ("torch", "torch-compile", "jax")
 CHECKED_STEPS = 3
+
+
+def wrapped(runner, step):
+    """`step`, in the way to run that one of ours names."""
+    if runner not in OURS[:2]:
+        return step
+    import gradloom as gl
+
+    return gl.compile(step) if runner == "gradloom" else gl.defer()(step)
 
 
 def make_step(runner, name, weights=None, batch=None, device="cpu", **sizes):
@@ -46,7 +55,7 @@ def make_step(runner, name, weights=None, batch=None, device="cpu", **sizes):
         optimizer.step()
         return loss.detach()
 
-    return partial(lib.compile(step) if runner == "gradloom" else step, *tensors)
+    return partial(wrapped(runner, step), *tensors)
 
 
 def save_weights(name, path, **sizes):

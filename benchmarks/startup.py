@@ -30,6 +30,11 @@ def tiny_op_microseconds(lib):
     return min(timeit.repeat(lambda: x + x, number=2000, repeat=15)) / 2000 * 1e6
 
 
+def unseen_shape_microseconds(lib):
+    tensors = [lib.from_numpy(np.ones((3, size), np.float32)) for size in range(100, 600)]
+    return median(timeit.timeit(lambda x=x: x + x, number=1) for x in tensors) * 1e6
+
+
 def main(rounds=3):
     # As pip does at installation; an editable one may have no bytecode yet.
     compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
@@ -45,6 +50,8 @@ def main(rounds=3):
     print(f"first step, warm cache: {warm:.2f} s: {warm / jax:.2f} of JAX's time")
     ours, theirs = (tiny_op_microseconds(__import__(each)) for each in ("gradloom", "torch"))
     print(f"tiny eager op: {ours:.1f} us, PyTorch {theirs:.1f} us: {ours / theirs:.1f} times")
+    ours, theirs = (unseen_shape_microseconds(__import__(each)) for each in ("gradloom", "torch"))
+    print(f"the same at an unseen shape: {ours:.0f} us, PyTorch {theirs:.1f} us")
 
 
 if __name__ == "__main__":

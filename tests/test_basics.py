@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from cases import ALL
+from modes import replayed
 from oracle import as_numpy, assert_close, from_torch, type_name
 
 import gradloom as gl
@@ -386,7 +387,7 @@ def test_counters_are_snapshots():
         (lambda: F.glu(gl.ones(3)), RuntimeError, "even"),
         (lambda: F.prelu(gl.ones(2, 3), gl.ones(2)), RuntimeError, "3 channels"),
         (lambda: gl.set_num_threads(0), ValueError, "set_num_threads"),
-        (lambda: gl.compile(lambda x: bool(x))(gl.ones(1)), gl.CompileError, "reads a tensor"),
+        (lambda: replayed(lambda x: bool(x))(gl.ones(1)), gl.CompileError, "reads a tensor"),
     ],
 )
 def test_errors(call, error, words):

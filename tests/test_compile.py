@@ -1,4 +1,4 @@
-"""The contract of `gl.compile`: it equals eager, up to rounding, or raises."""
+"""The contract of `gl.compile`: it equals eager, up to rounding."""
 
 import dataclasses
 import inspect
@@ -6,21 +6,12 @@ import random
 
 import numpy as np
 import pytest
+from modes import python_runs, replayed
 from oracle import assert_close
 
 import gradloom as gl
 import gradloom.nn.functional as F
 from gradloom import nn, optim
-
-
-def counted(function):
-    def traced(*args, **kwargs):
-        compiled.traces += 1
-        return function(*args, **kwargs)
-
-    compiled = gl.compile(traced)
-    compiled.traces = 0
-    return compiled
 
 
 def launches(function, *args):
@@ -54,8 +45,8 @@ def test_a_training_step_equals_eager_and_traces_once():
             losses.append(step(x[10 * n : 10 * n + 10], y[10 * n : 10 * n + 10]))
         return step, [*losses, *model.parameters(), *(p.grad for p in model.parameters())]
 
-    (_, eager), (step, compiled) = run(lambda f: f), run(counted)
-    assert step.traces == 1
+    (_, eager), (step, compiled) = run(lambda f: f), run(replayed)
+    assert python_runs(step) == 1
     for a, b in zip(compiled, eager):
         assert_close(a, b)
 
@@ -108,7 +99,7 @@ def test_temporaries_share_memory_and_explain_says_so(capsys):
 
 
 def test_guards():
-    f = counted(lambda x, y, scale=1: (x + y) * scale)
+    f = replayed(lambda x, y, scale=1: (x + y) * scale)
     a, b = gl.ones(4), gl.ones(4)
     calls = [
         lambda: f(a, b),
@@ -122,7 +113,7 @@ def test_guards():
     ]
     results = [call().sum().item() for call in calls * 2]
     assert results == [8, 16, 16, 8, 4, 8, 8, 8] * 2
-    assert f.traces == len(calls)
+    assert python_runs(f) == len(calls)
 
 
 def test_aliasing_is_guarded():
@@ -143,13 +134,13 @@ def test_aliasing_is_guarded():
 
 def test_gradients_accumulate_when_they_exist():
     w = gl.ones(2, requires_grad=True)
-    f = counted(lambda x: (w * x).sum().backward())
+    f = replayed(lambda x: (w * x).sum().backward())
     for _ in range(4):
         f(gl.tensor([1.0, 2.0]))
-    assert w.grad.tolist() == [4, 8] and f.traces == 2
+    assert w.grad.tolist() == [4, 8] and python_runs(f) == 2
     w.grad = None
     f(gl.tensor([5.0, 6.0]))
-    assert w.grad.tolist() == [5, 6] and f.traces == 2
+    assert w.grad.tolist() == [5, 6] and python_runs(f) == 2
 
 
 def test_training_mode_is_guarded():
@@ -162,12 +153,12 @@ def test_training_mode_is_guarded():
 
 def test_replay_follows_buffers_that_moved():
     w = gl.ones(3)
-    f = counted(lambda: w.mul_(2).sum())
+    f = replayed(lambda: w.mul_(2).sum())
     assert f().item() == 6
     kept = w.clone()
     assert f().item() == 12 and kept.tolist() == [2, 2, 2]
     w.data = gl.full((3,), 5.0)
-    assert f().item() == 30 and f.traces == 1
+    assert f().item() == 30 and python_runs(f) == 1
 
 
 def test_results_survive_the_next_call():
@@ -200,12 +191,12 @@ def test_structures_pass_through_and_calls_nest():
         x: object
         name: str
 
-    inner = counted(lambda x: x + 1)
+    inner = replayed(lambda x: x + 1)
     outer = gl.compile(lambda batch: {"y": [inner(inner(batch.x))], "name": batch.name})
     for value in (1.0, 2.0):
         result = outer(Batch(gl.tensor(value), "a"))
         assert result["y"][0].item() == value + 2 and result["name"] == "a"
-    assert inner.traces == 2
+    assert (python_runs(outer), python_runs(inner)) == (1, 0)
 
 
 def test_backward_outside():
@@ -242,7 +233,7 @@ def test_requires_grad_set_inside_takes_effect():
 def test_freezing_inside_is_repeated():
     w = gl.ones(1, requires_grad=True)
 
-    @counted
+    @replayed
     def f(x):
         w.requires_grad_(False)
         return x * w
@@ -250,7 +241,7 @@ def test_freezing_inside_is_repeated():
     for _ in range(2):
         assert not f(gl.ones(1)).requires_grad and not w.requires_grad
         w.requires_grad_()
-    assert f.traces == 1
+    assert python_runs(f) == 1
 
 
 def test_a_hook_added_later_takes_effect():
@@ -266,18 +257,16 @@ def test_repeated_misses_warn_with_the_cause():
     with pytest.warns(RuntimeWarning, match="Python argument went from 7 to 8"):
         for n in range(9):
             f(gl.ones(1), n)
-    g = gl.compile(lambda x: x + 1)
-    with pytest.warns(RuntimeWarning, match="shape of tensor argument 0"):
-        for n in range(40):
-            g(gl.ones(n))
-    assert len(g._entries) == 32
 
 
-class Holder:
-    pass
+def test_a_shape_is_traced_once_it_comes_again():
+    f = gl.compile(lambda x: x + 1)
+    for _ in range(3):
+        assert [f(gl.ones(n)).sum().item() for n in range(40)] == [2 * n for n in range(40)]
+    assert python_runs(f) == 40 + 32
 
 
-holder, losses = Holder(), []
+losses = []
 
 
 def reads_item(x):
@@ -300,8 +289,8 @@ def draws_from_numpy(x):
     return x * np.random.rand()
 
 
-def keeps_state(x):
-    holder.h = x * 2
+def prints(x):
+    print(end="")
 
 
 def appends(x):
@@ -310,36 +299,36 @@ def appends(x):
 
 @pytest.mark.parametrize(
     "function",
-    [reads_item, branches, selects, draws_from_python, draws_from_numpy, keeps_state, appends],
+    [reads_item, branches, selects, draws_from_python, draws_from_numpy, prints, appends],
 )
 def test_what_replay_cannot_repeat_names_the_line(function):
     lines, start = inspect.getsourcelines(function)
-    with pytest.raises(gl.CompileError) as caught:
-        gl.compile(function)(gl.ones(3))
-    assert f"test_compile.py:{start + 1}" in str(caught.value)
-    assert lines[1].strip() in str(caught.value)
-
-
-def test_an_escaped_tensor_has_no_value():
-    with pytest.raises(gl.CompileError):
-        gl.compile(keeps_state)(gl.ones(3))
-    with pytest.raises(RuntimeError, match=r"made inside gl\.compile"):
-        holder.h + 1
+    with pytest.raises(gl.CompileError) as raised:
+        replayed(function)(gl.ones(3))
+    compiled = gl.compile(function)
+    with pytest.warns(RuntimeWarning, match="runs deferred") as warned:
+        for _ in range(20):
+            compiled(gl.ones(3))
+    (warning,) = warned
+    for message in str(raised.value), str(warning.message):
+        assert f"test_compile.py:{start + 1}" in message
+        assert lines[1].strip() in message
 
 
 def test_other_refusals():
     w = gl.ones(1, requires_grad=True)
     with pytest.raises(gl.CompileError, match="built outside"):
-        gl.compile(lambda h: (h * 2).backward())(w * 2)
+        replayed(lambda h: (h * 2).backward())(w * 2)
+    with pytest.warns(RuntimeWarning, match="built outside"):
+        gl.compile(lambda h: (h * 2).backward())(w * 3)
+    assert w.grad.item() == 6
     with pytest.raises(gl.CompileError, match="changes a list"):
-        gl.compile(lambda items: items.append(1))([])
-    with pytest.raises(TypeError, match="from_numpy"):
-        gl.compile(lambda x: x)(np.ones(2))
+        replayed(lambda items: items.append(1))([])
     with pytest.raises(RuntimeError, match="create_graph=True"):
         gl.autograd.grad(gl.compile(lambda: w * w)(), w, create_graph=True)
     schedule = optim.lr_scheduler.StepLR(optim.SGD([w], lr=1), 1)
     with pytest.raises(gl.CompileError, match="step"):
-        gl.compile(schedule.step)()
+        replayed(schedule.step)()
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -384,9 +373,9 @@ def test_a_copy_before_an_update_stays_within_a_smaller_storage():
 
 def test_a_module_made_inside_causes_no_new_trace():
     layers = nn.Sequential(nn.Tanh(), nn.ReLU(), nn.Sigmoid())
-    f = counted(lambda x: nn.Identity()(layers[:-1](x)))
+    f = replayed(lambda x: nn.Identity()(layers[:-1](x)))
     assert [f(gl.tensor(-1.0)).item() for _ in range(3)] == [0, 0, 0]
-    assert f.traces == 1
+    assert python_runs(f) == 1
 
 
 def test_an_absolute_storage_offset_is_guarded():

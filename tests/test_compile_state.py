@@ -1,6 +1,5 @@
 """A compiled function follows the state around it: names, instances, `.data`, `.grad`, hooks."""
 
-import collections
 import copy
 import functools
 import gc
@@ -11,14 +10,16 @@ import sys
 import threading
 import types
 import weakref
+from collections import deque
 
 import numpy as np
 import pytest
+from modes import MODES, python_runs, replayed
 
 import gradloom as gl
 from gradloom import nn, optim
 
-both_modes = pytest.mark.parametrize("wrap", [lambda f: f, gl.compile], ids=["eager", "compiled"])
+every_mode = pytest.mark.parametrize("wrap", MODES.values(), ids=MODES)
 
 
 def leaf(value=1.0):
@@ -54,16 +55,24 @@ def test_attributes_of_an_argument_are_guarded(bound):
     assert f().item() == 15
 
 
-def test_a_collection_that_cannot_be_guarded_is_refused():
-    with pytest.raises(TypeError, match="deque"):
-        gl.compile(lambda queue: queue[0] + 1)(collections.deque([gl.ones(1)]))
+def test_other_collections_are_followed_as_arguments():
+    f, queue, array = (
+        replayed(lambda queue, x: queue[0] + float(x[0])),
+        deque([gl.ones(1)]),
+        np.ones(1),
+    )
+    assert f(queue, array).item() == 2
+    queue.appendleft(gl.zeros(1))
+    assert f(queue, array).item() == 1
+    array[0] = 5
+    assert f(queue, array).item() == 5
 
 
 class Learner:
     power = 1
 
     def __init__(self, value):
-        self.weight, self.step, self.traces = leaf(value), 0, []
+        self.weight, self.step = leaf(value), 0
         self.optimizer = optim.SGD([self.weight], lr=0)
 
     def loss(self):
@@ -71,7 +80,6 @@ class Learner:
 
     @gl.compile
     def learn(self):
-        self.traces.append(None)
         self.optimizer.step()
         return self.loss()
 
@@ -81,7 +89,7 @@ def test_each_instance_has_its_own_recordings():
     learners = [Learner(float(n)) for n in range(40)]
     for _ in range(2):
         assert [each.learn().item() for each in learners] == list(range(40))
-    assert all(len(each.traces) == 1 for each in learners)
+    assert all(python_runs(each.learn) == 1 for each in learners)
     reference = weakref.ref(learners.pop())
     gc.collect()
     assert reference() is None
@@ -91,7 +99,7 @@ def test_a_method_follows_the_attributes_that_it_reads_and_no_others():
     learner = Learner(3.0)
     for learner.step in range(3):
         assert learner.learn().item() == 3
-    assert len(learner.traces) == 1
+    assert python_runs(learner.learn) == 1
     learner.power = 2
     assert learner.learn().item() == 9
 
@@ -119,7 +127,7 @@ def test_a_copy_of_a_module_with_a_compiled_method_uses_its_own_weights(build, d
     assert (layer(x).item(), twin(x).item()) == (1, 5)
 
 
-@both_modes
+@every_mode
 def test_assigning_data_rebinds(wrap):
     a, b = leaf(1.0), leaf(2.0)
 
@@ -135,21 +143,14 @@ def test_assigning_data_rebinds(wrap):
     assert (old.item(), a.item()) == (2, 3)
 
 
-def test_a_failed_trace_leaves_data_as_it_was():
-    w = leaf()
-
-    def f():
-        w.data = w.data + 1
-        return w.item()
-
-    with pytest.raises(gl.CompileError):
-        gl.compile(f)()
-    assert w.item() == 1
-    with pytest.raises(gl.CompileError, match="both passed and captured"):
-        gl.compile(lambda x: setattr(x, "data", w.data + 1))(w)
+def test_data_of_a_tensor_that_is_both_passed_and_captured():
+    w, other = leaf(), leaf(5.0)
+    f = replayed(lambda x: setattr(x, "data", w.data + 1))
+    f(w), f(w), f(other)
+    assert (w.item(), other.item()) == (3, 4)
 
 
-@both_modes
+@every_mode
 def test_a_returned_leaf_is_a_leaf_with_its_gradient(wrap):
     w = leaf(3.0)
 
@@ -166,14 +167,14 @@ def test_a_returned_leaf_is_a_leaf_with_its_gradient(wrap):
         assert x.grad.item() == 2 * value + 3
 
 
-@both_modes
+@every_mode
 def test_a_gradient_keeps_the_history_that_was_asked_for(wrap):
     w = leaf()
     wrap(lambda: (w**3).backward(create_graph=True))()
     assert gl.autograd.grad(w.grad + w, w)[0].item() == 7
 
 
-@both_modes
+@every_mode
 def test_the_hooks_of_an_argument_are_its_own(wrap):
     hooked, plain = leaf(), leaf()
     hooked.register_hook(lambda grad: grad * 10)
@@ -182,7 +183,7 @@ def test_the_hooks_of_an_argument_are_its_own(wrap):
     assert (hooked.grad.item(), plain.grad.item()) == (20, 2)
 
 
-@both_modes
+@every_mode
 @pytest.mark.parametrize("ids", [(0, 7, 1), (7, 0, 1)])
 def test_a_call_that_raises_keeps_gradients_and_the_scaler(wrap, ids):
     table = nn.Embedding.from_pretrained(gl.zeros(3, 1), freeze=False)
@@ -205,7 +206,7 @@ def test_a_call_that_raises_keeps_gradients_and_the_scaler(wrap, ids):
     assert table.weight.flatten().tolist() == [-1, -1, -3]
 
 
-@both_modes
+@every_mode
 def test_statistics_move_once_under_a_checkpoint(wrap):
     norm, x = nn.BatchNorm1d(1), gl.tensor([[1.0], [3.0]], requires_grad=True)
     block = wrap(lambda x: norm(x))
@@ -235,50 +236,38 @@ def test_switching_gradients_off_for_good_is_repeated():
 def test_a_draw_from_a_captured_generator_is_refused(make):
     generator = make()
     with pytest.raises(gl.CompileError, match=r"generator\.random"):
-        gl.compile(lambda x: x * generator.random())(gl.ones(1))
+        replayed(lambda x: x * generator.random())(gl.ones(1))
 
 
 def test_a_new_seed_is_refused():
     with pytest.raises(gl.CompileError, match="seed"):
-        gl.compile(lambda: gl.seed())()
+        replayed(lambda: gl.seed())()
 
 
 def test_draws_of_another_thread_are_not_blamed_on_the_function():
-    runs = []
+    def draw():
+        while not done.is_set():
+            random.random()
 
-    def f(x):
-        runs.append(None)
-        if len(runs) < 3:
-            (thread := threading.Thread(target=random.random)).start()
-            thread.join()
-        return x + 1
-
-    (idle := threading.Thread(target=(done := threading.Event()).wait)).start()
+    done = threading.Event()
+    (thread := threading.Thread(target=draw)).start()
     try:
-        assert gl.compile(f)(gl.ones(1)).item() == 2
+        assert replayed(lambda x: x + 1)(gl.ones(1)).item() == 2
     finally:
         done.set()
-        idle.join()
+        thread.join()
 
 
 FIRST_IMPORT = """
 import numpy as np, gradloom as gl
-runs = []
-def f(x):
-    runs.append(None)
-    return x * np.random.{}
-try:
-    gl.compile(f)(gl.ones(1))
-    print(len(runs))
-except gl.CompileError:
-    print("refused")
+f = gl.compile(lambda x: x * np.random.rand())
+print(len({f(gl.ones(1)).item() for _ in range(3)}))
 """
 
 
-@pytest.mark.parametrize("use, printed", [("rand()", "refused"), ("default_rng(0).random()", "1")])
-def test_importing_numpy_random_inside_is_no_draw_and_hides_none(use, printed):
-    command = [sys.executable, "-c", FIRST_IMPORT.format(use)]
-    assert subprocess.check_output(command, text=True).strip() == printed
+def test_importing_numpy_random_inside_hides_no_draw():
+    command = [sys.executable, "-W", "ignore", "-c", FIRST_IMPORT]
+    assert subprocess.check_output(command, text=True).strip() == "3"
 
 
 def test_a_tensor_that_is_replaced_in_a_container_is_followed():
@@ -294,7 +283,7 @@ def test_a_tensor_that_is_replaced_in_a_container_is_followed():
     assert f().item() == 30
 
 
-@both_modes
+@every_mode
 def test_a_checkpoint_repeats_the_draws_of_any_generator(wrap):
     generator, x = gl.Generator().manual_seed(0), leaf()
     block = wrap(lambda x: x * gl.rand(1, generator=generator))

@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from modes import replayed
 
 import gradloom as gl
 from gradloom.utils import data
@@ -180,7 +181,7 @@ def test_threads_end_when_an_epoch_is_abandoned_or_times_out():
 def test_loading_inside_a_compiled_function_is_refused():
     batches = iter(DataLoader(range(5)))
     with pytest.raises(gl.CompileError, match="pass the batch"):
-        gl.compile(lambda: next(batches))()
+        replayed(lambda: next(batches))()
 
 
 def test_samplers():

@@ -56,7 +56,10 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = readers_program() if page.name in FRAGMENTS else {}
     given = dict(names)
-    exec(code_of(page), names)
+    try:
+        exec(code_of(page), names)
+    finally:
+        gl.set_deferred(False)
     assert any(value is not given.get(name) for name, value in names.items() if name[0] != "_")
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from guarded import guarded_memory
+from modes import replayed
 from oracle import assert_close
 
 import gradloom as gl
@@ -154,7 +155,7 @@ def test_errors_name_the_fault_and_change_nothing(call, error, message):
 )
 def test_shapes_that_depend_on_data_do_not_compile(call):
     with pytest.raises(gl.CompileError, match=r"(?s)depends on the data.*test_indexing\.py"):
-        gl.compile(call)(matrix())
+        replayed(call)(matrix())
 
 
 def test_a_scalar_index_is_a_view_or_refuses_a_write():
@@ -164,12 +165,15 @@ def test_a_scalar_index_is_a_view_or_refuses_a_write():
     clear(x := matrix(), gl.tensor(1))
     assert x.sum(1).tolist() == [6, 0, 38]
     with pytest.raises(gl.CompileError, match="assign to x"):
-        gl.compile(clear)(x, gl.tensor(1))
+        replayed(clear)(x, gl.tensor(1))
+    with pytest.warns(RuntimeWarning, match="use index_select"):
+        gl.compile(clear)(x, gl.tensor(2))
+    assert x.sum(1).tolist() == [6, 0, 0]
 
 
 @pytest.mark.everywhere
 def test_replay_follows_new_indices():
-    @gl.compile
+    @replayed
     def put(cache, position, value):
         cache[:, position] = value
         return cache[:, position] * 2

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from modes import replayed
 
 import gradloom as gl
 from gradloom.optim import lr_scheduler
@@ -125,7 +126,7 @@ def test_a_sequence_resumes_far_on_without_taking_every_step():
 def test_step_is_refused_in_a_trace(name):
     scheduler = SCHEDULES[name](lr_scheduler, optimizer_of(gl))
     with pytest.raises(gl.CompileError, match=r"scheduler\.step\(\) outside"):
-        gl.compile(lambda: scheduler.step(*[1.0] * (name == "plateau")))()
+        replayed(lambda: scheduler.step(*[1.0] * (name == "plateau")))()
     assert scheduler.last_epoch == 0
 
 

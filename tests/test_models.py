@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from modes import python_runs
 from oracle import assert_close
 
 import gradloom as gl
@@ -47,17 +48,16 @@ def test_logits_loss_and_gradients_match_the_torch_twin(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_carried_step_equals_the_full_pass_and_is_traced_once(kind):
     model, ids = lively(build(kind)).eval(), gl.randint(VOCABULARY, (2, CONTEXT))
-    state, traces = model._empty_state(2), []
+    state = model._empty_state(2)
 
     @gl.compile
     def step(token):
-        traces.append(None)
         return model._features(token, state)
 
     with gl.no_grad():
         stepped = gl.cat([step(ids[:, n : n + 1]) for n in range(CONTEXT)], 1)
         np.testing.assert_allclose(stepped.numpy(), model._features(ids).numpy(), atol=1e-4)
-    assert len(traces) == 1
+    assert python_runs(step) == 1
 
 
 @pytest.mark.parametrize(("kind", "known"), [("lstm", 3), ("gpt", 3), ("gpt", CONTEXT + 3)])

@@ -6,6 +6,7 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import torch
+from modes import python_runs, replayed
 from oracle import assert_close, from_torch, load_from_torch
 
 import gradloom as gl
@@ -216,11 +217,10 @@ def test_a_compiled_module_is_the_same_module(x, capsys):
 class Scaled(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers, self.scale, self.traces = mlp(), 2.0, []
+        self.layers, self.scale = mlp(), 2.0
         self.register_buffer("shift", gl.zeros(2))
 
     def output(self, x):
-        self.traces.append(None)
         y = self.layers(x) * self.scale + self.shift
         return y if self.training else -y
 
@@ -256,7 +256,7 @@ def test_no_real_change_means_no_new_trace(x):
         step(x), model.eval(), step(x), model.train().to("cpu").float()
         model.scale, model.layers = 2.0, model.layers
         model.register_forward_hook(print).remove()
-    assert len(model.traces) == 2
+    assert python_runs(step) == 2
 
 
 def test_replay_repeats_what_a_step_does_to_a_module(x):
@@ -374,11 +374,13 @@ def test_autocast_is_a_context_and_a_decorator(x):
         gl.autocast("cpu", gl.int32)
 
 
-def test_replacing_a_buffer_in_a_trace_names_the_line(x):
+def test_a_replay_replaces_a_buffer(x):
     model = Scaled()
 
     def step(x):
-        model.shift = model.output(x).detach().mean(0)
+        model.shift = model.layers(x).detach().mean(0)
 
-    with pytest.raises(gl.CompileError, match=r"(?s)copy_\(\).*model\.shift = "):
-        gl.compile(step)(x)
+    compiled = replayed(step)
+    for rows in x, x + 1, x + 2:
+        compiled(rows)
+        assert_close(model.shift, model.layers(rows).mean(0))

@@ -14,6 +14,7 @@ import pytest
 import torch
 from cases import N, all_cases
 from gpus import KINDS, open_sampled
+from modes import MODES
 from oracle import TOLERANCE, as_numpy, assert_close, type_name
 
 import gradloom as gl
@@ -21,7 +22,7 @@ import gradloom as gl
 
 def variants(case, full):
     layouts = ["contiguous", "strided", *["empty"] * case.can_be_empty]
-    modes = ["eager", *["compiled"] * case.compiles]
+    modes = ["eager", "deferred", *["compiled"] * case.compiles]
     turn = zlib.crc32(case.name.encode())
     others = case.dtypes[1:] or case.dtypes
     sample = {
@@ -168,7 +169,7 @@ def test_op(case, dtype, layout, mode, kind, pytestconfig):
 
     precision = dtype if dtype in TOLERANCE else "float32"
     numpy_type = getattr(gl, precision).numpy
-    actual = (gl.compile(run) if mode == "compiled" else run)(
+    actual = MODES[mode](run)(
         inputs,
         [ours(array.astype(numpy_type), layout, device, flag) for array, flag in cotangents],
         [gl.tensor(array.astype(numpy_type), device=device) for array in directions],

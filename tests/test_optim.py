@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from modes import python_runs, replayed
 from oracle import assert_close
 
 import gradloom as gl
@@ -159,14 +160,14 @@ def test_master_weights_gather_small_steps_and_follow_writes(wrap, dtype):
 
 @pytest.mark.everywhere(always=True)
 def test_replay_follows_the_rate_and_the_step_count_without_tracing_again():
-    p, traces = leaf([1.0]), []
+    p, compiled = leaf([1.0]), []
     optimizer = optim.Adam([p])
-    step = stepper(optimizer, lambda f: gl.compile(lambda g: (traces.append(1), f(g))[1]))
+    step = stepper(optimizer, lambda f: compiled.append(gl.compile(f)) or compiled[0])
     for lr, expected in [(0.1, 0.9), (0.1, 0.8), (0, 0.8)]:
         optimizer.param_groups[0]["lr"] = lr
         step([1])
         assert p.item() == pytest.approx(expected, abs=1e-6)
-    assert len(traces) == 1
+    assert python_runs(compiled[0]) == 1
 
 
 @pytest.mark.parametrize(
@@ -315,18 +316,25 @@ def test_a_subclass_compiles_and_follows_its_options():
     assert p.item() == 0
 
 
+def test_a_subclass_may_count_its_steps_in_python():
+    p = leaf([1.0])
+    step = stepper(optimizer := Plain([p], lr=0.25, counts=True), gl.compile)
+    with pytest.warns(RuntimeWarning, match="keeps changing"):
+        for _ in range(12):
+            step([1])
+    assert (p.item(), optimizer.state[p]["step"]) == (-2, 12)
+
+
 def test_what_a_replay_would_skip_is_refused():
     p = leaf([1.0])
     optimizer = optim.SGD([p])
-    with pytest.raises(gl.CompileError, match="Python number"):
-        stepper(Plain([p], lr=0.25, counts=True), gl.compile)([1])
     for function in (
         lambda: optimizer.param_groups[0].update(lr=1),
         lambda: optimizer.load_state_dict(optimizer.state_dict()),
         lambda: optim.Adam([p]).step(),
     ):
         with pytest.raises(gl.CompileError, match="replay would not"):
-            gl.compile(function)()
+            replayed(function)()
 
 
 @pytest.mark.parametrize(
@@ -478,4 +486,4 @@ def test_lbfgs_backs_away_from_a_loss_that_is_not_finite(dtype):
     optimizer.step(closure)
     assert p.item() == pytest.approx(1, abs=1e-2)
     with pytest.raises(gl.CompileError, match="compile its closure"):
-        gl.compile(lambda: optimizer.step(closure))()
+        replayed(lambda: optimizer.step(closure))()

@@ -28,6 +28,7 @@ from gradloom.graph.scalar import cast
 from gradloom.graph.spec import dense
 from gradloom.kernels import ir
 from gradloom.kernels.pointwise import lower_map
+from gradloom.tensor.lazy import plans
 
 F = nn.functional
 
@@ -84,7 +85,7 @@ def captured_graphs():
         graphs.append(Graph(list(nodes), list(inputs)))
         return steps.Graph(nodes, inputs)
 
-    with mock.patch.object(plan, "Graph", capture):
+    with mock.patch.object(plan, "Graph", capture), mock.patch.object(plans, "_cache", {}):
         yield graphs
 
 

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from modes import MODES
 from oracle import assert_close, load_from_torch, type_name
 
 import gradloom as gl
@@ -44,7 +45,7 @@ def train(script, model, wrap_step=lambda step: step):
     return printed.getvalue(), tensors | model.state_dict()
 
 
-@pytest.mark.parametrize("mode", ["eager", "compiled"])
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("name", SCRIPTS)
 @pytest.mark.everywhere
 def test_script_trains_alike_with_only_its_imports_changed(name, mode, default_device):
@@ -58,7 +59,7 @@ def test_script_trains_alike_with_only_its_imports_changed(name, mode, default_d
     model = load_from_torch(port["build"](), reference)
 
     expected_text, expected = train(original, reference)
-    text, actual = train(port, model, gl.compile) if mode == "compiled" else train(port, model)
+    text, actual = train(port, model, MODES[mode])
 
     assert all(each.device is default_device for each in model.parameters())
     assert list(actual) == list(expected)

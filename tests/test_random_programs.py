@@ -1,4 +1,4 @@
-"""Random programs: compiled equals eager equals PyTorch, in results, writes and gradients."""
+"""Random programs: every mode equals PyTorch, in results, writes and gradients."""
 
 from dataclasses import replace
 
@@ -7,13 +7,13 @@ import pytest
 import torch
 from gpus import KINDS, open_sampled
 from guarded import guarded_memory
+from modes import MODES
 from oracle import TOLERANCE, as_numpy, assert_close
 from random_programs import overlaps_itself, random_program
 
 import gradloom as gl
 
 GPU_SEEDS, DEFAULT_SEEDS, ALL_SEEDS = 10, 25, 600
-MODES = {"eager": lambda function: function, "compiled": gl.compile}
 # By seed, a gradient whose terms, of size about 1, cancel to zero: softmax sums to a constant (102)
 # and ignores a shift (110), and a norm of one element ignores its weight (173).
 CANCELLING = {102: "grad 1", 110: "grad 2", 173: "grad 1"}

@@ -12,7 +12,7 @@ from gradloom.parallel.draws import drawing_rows
 from gradloom.utils.checkpoint import checkpoint, checkpoint_sequential
 
 # Where `gl.compile` goes: nowhere, around the whole step, or around the forward pass alone.
-MODES = ["eager", "step", "forward"]
+MODES = ["eager", "deferred", "step", "forward"]
 
 
 def plain(function, *args, **kwargs):
@@ -25,6 +25,8 @@ def stepper(loss_of, mode, **options):
     def step(*args):
         forward(*args).backward()
 
+    if mode == "deferred":
+        return gl.defer()(step)
     return gl.compile(step, **options) if mode == "step" else step
 
 
@@ -155,10 +157,11 @@ def test_training_with_the_update_inside(recompute):
     assert_all_close(trained(checkpoint, gl.compile(recompute=recompute)), expected)
 
 
-def test_a_block_that_changes_is_refused():
+def test_no_python_runs_twice():
     x, functions = gl.randn(4, requires_grad=True), [gl.sin, gl.tanh]
-    with pytest.raises(RuntimeError, match="checkpoint: expected the block to run the same"):
-        checkpoint(lambda x: functions.pop()(x), x).sum().backward()
+    checkpoint(lambda x: functions.pop()(x * x.sum().item()).exp(), x).sum().backward()
+    assert functions == [gl.sin]
+    assert_close(x.grad, gl.autograd.grad((x * x.sum().item()).tanh().exp().sum(), x)[0])
 
 
 def test_sequential():
@@ -209,18 +212,20 @@ def test_a_transformer_needs_less_memory(mode):
     peak, gradients = peak_and_gradients(checkpoint, mode)
     assert_all_close(gradients, expected)
     assert peak <= whole / 4
-    if mode != "eager":
+    if mode in ("step", "forward"):
         peak, gradients = peak_and_gradients(plain, mode, recompute="balanced")
         assert_all_close(gradients, expected)
         assert peak <= whole * 3 / 4
 
 
-def test_a_block_that_closes_over_a_loop_variable_is_refused():
-    x = gl.ones(2, requires_grad=True)
-    for layer in (nn.Linear(2, 2), nn.Linear(2, 2)):
-        x = checkpoint(lambda x: layer(x), x)  # noqa: B023
-    with pytest.raises(RuntimeError, match="loop variable"):
-        x.sum().backward()
+def test_a_block_may_close_over_a_loop_variable():
+    layers, gradients = [nn.Linear(2, 2), nn.Linear(2, 2)], []
+    for call in (plain, checkpoint):
+        x = gl.ones(2)
+        for layer in layers:
+            x = call(lambda x: layer(x).tanh().exp(), x)  # noqa: B023
+        gradients += gl.autograd.grad(x.sum(), layers[0].weight)
+    assert gl.equal(*gradients)
 
 
 def test_a_block_draws_its_rows_masks_again_outside_a_data_parallel_part():

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from modes import python_runs, replayed
 from oracle import assert_close, from_torch, load_from_torch
 
 import gradloom as gl
@@ -170,17 +171,16 @@ def test_dropout_acts_between_layers_in_training():
 
 @pytest.mark.everywhere
 def test_new_lengths_cause_no_new_trace():
-    layer, x, traces = nn.GRU(5, 11, bidirectional=True), gl.randn(4, 3, 5), []
+    layer, x = nn.GRU(5, 11, bidirectional=True), gl.randn(4, 3, 5)
 
     def run(x, lengths, total=4):
-        traces.append(1)
         output, last = layer(rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))
         return rnn.pad_packed_sequence(output, total_length=total)[0], last
 
-    compiled, batches = gl.compile(run), [gl.tensor([4, 1, 2]), gl.tensor([1, 3, 3])]
+    compiled, batches = replayed(run), [gl.tensor([4, 1, 2]), gl.tensor([1, 3, 3])]
     with gl.no_grad():
         results = [compiled(x, lengths) for lengths in batches]
-        assert len(traces) == 1
+        assert python_runs(compiled) == 1
         for found, lengths in zip(results, batches):
             for actual, expected in zip(found, run(x, lengths)):
                 assert_close(actual, expected)
@@ -189,6 +189,11 @@ def test_new_lengths_cause_no_new_trace():
         assert_close(compiled(x, batches[0], None)[0], results[0][0])
         with pytest.raises(ValueError, match="pass total_length=4"):
             compiled(x, batches[1], None)[0].tolist()
+        # Without `fullgraph`, each longest length has a trace.
+        compiled = gl.compile(run)
+        for lengths in (*batches, gl.tensor([3, 2, 1])):
+            assert_close(compiled(x, lengths, None)[0], run(x, lengths, None)[0])
+        assert python_runs(compiled) == 2
 
 
 def test_a_packed_sequence_enters_and_leaves_a_compiled_step():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from modes import replayed
 
 import gradloom as gl
 from gradloom import optim
@@ -86,7 +87,7 @@ def test_a_step_of_the_users_own_is_skipped_on_the_host():
         scaler.update()
     assert optimizer.calls == 1
     with pytest.raises(gl.CompileError, match="cannot skip Counting"):
-        gl.compile(lambda: scaler.step(optimizer))()
+        replayed(lambda: scaler.step(optimizer))()
 
 
 def test_calls_out_of_order_and_a_disabled_scaler():

@@ -16,6 +16,7 @@ from gradloom.io import load, save
 from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.trace import CompileError
 from gradloom.tensor.core import Size, Tensor
+from gradloom.tensor.lazy.switch import *
 from gradloom.tensor.mode import (
     enable_grad,
     inference_mode,
@@ -155,6 +156,7 @@ __all__ = [
     "cumprod",
     "cumsum",
     "default_generator",
+    "defer",
     "deg2rad",
     "device",
     "diag",
@@ -219,6 +221,7 @@ __all__ = [
     "int32",
     "int64",
     "is_autocast_enabled",
+    "is_deferred",
     "is_floating_point",
     "is_grad_enabled",
     "is_tensor",
@@ -319,6 +322,7 @@ __all__ = [
     "seed",
     "select",
     "set_default_device",
+    "set_deferred",
     "set_float32_matmul_precision",
     "set_grad_enabled",
     "set_num_threads",

@@ -19,7 +19,7 @@ from gradloom import parallel
 from gradloom.nn.parameter import shard_of
 
 FULL = "full" in sys.argv[1:]
-MODES = (lambda function: function), gl.compile
+MODES = (lambda function: function), gl.defer(), gl.compile
 
 
 def start(size, *arguments, cwd=None):

@@ -1,6 +1,7 @@
 """Data parallelism, alone and over tensor parallelism, against one process."""
 
 import copy
+import warnings
 
 import gradloom as gl
 import gradloom.nn.functional as F
@@ -85,10 +86,13 @@ def case_unused_parameters(world):
         return replicas.backward(model[0].sum() + (model[1].sum() if world.rank == 1 else 0))
 
     with raises(ValueError, "the same parameters"):
-        gl.compile(backward)()
-    backward()
-    close(model[1].grad, [1 / world.size] * 2)
-    assert model[2].grad is None
+        gl.compile(backward, fullgraph=True)()
+    for wrap in MODES:
+        model.zero_grad()
+        with warnings.catch_warnings(action="ignore"):
+            wrap(backward)()
+        close(model[1].grad, [1 / world.size] * 2)
+        assert model[2].grad is None
 
 
 def case_buckets_start_during_backward(world):

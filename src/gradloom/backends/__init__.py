@@ -6,7 +6,8 @@ from typing import Any
 
 from gradloom.backends.base import Backend
 from gradloom.backends.gpu.forking import Refusal, in_forked_children, never_finalise
-from gradloom.graph.device import CPU, Device
+from gradloom.backends.meta import MetaBackend
+from gradloom.graph.device import CPU, META, Device
 
 
 class _Backends(dict[Device, Backend]):
@@ -19,6 +20,8 @@ class _Backends(dict[Device, Backend]):
             from gradloom.backends.cpu.backend import CpuBackend
 
             return self.setdefault(device, CpuBackend())
+        if device is META:
+            return self.setdefault(device, MetaBackend())
         with self._opening:
             return self.get(device) or self.setdefault(device, self._open_gpu(device))
 
@@ -38,7 +41,7 @@ class _Backends(dict[Device, Backend]):
     def disown_gpus(self) -> None:
         """Opening one again raises, and so does a cached plan that still holds its backend."""
         self._opening = threading.RLock()
-        for device in [each for each in self if each is not CPU]:
+        for device in [each for each in self if each not in (CPU, META)]:
             inherited: Any = self.pop(device)
             inherited.lock = Refusal(str(device))
             never_finalise(inherited)

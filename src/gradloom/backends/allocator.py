@@ -26,8 +26,12 @@ class Allocation:
     nbytes: int
 
     def __del__(self) -> None:
-        self.counters.live_bytes -= self.nbytes
-        self.home.append((self.address, self.bytes))
+        try:
+            self.counters.live_bytes -= self.nbytes
+            self.home.append((self.address, self.bytes))
+        except AttributeError:
+            # Ctrl-C struck before it was filled in.
+            return
 
 
 class LowestFirst(list[Reserved]):

@@ -47,7 +47,8 @@ def _likely_outputs(steps: Sequence[Step], inputs: int) -> set[int]:
         read.update(step.reads)
         if not state.isdisjoint(step.updates):
             state.update(step.writes)
-            likely.update(step.loads)
+            # One that does not load the old value only stores a new one, which nobody else needs.
+            likely.update(step.loads if not set(step.updates).isdisjoint(step.loads) else ())
     return likely.union(b for step in steps for b in step.writes if b not in read)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gradloom.backends import backends
 from gradloom.compiler.rules import whole
 from gradloom.compiler.templates import Placeholder, StepTemplate, remembered
-from gradloom.graph.device import CPU, Device
+from gradloom.graph.device import CPU, META, Device
 from gradloom.graph.dtypes import position
 from gradloom.graph.nodes import Buffer
 from gradloom.kernels.host import lower_transfer
@@ -41,6 +41,8 @@ def _remembered(template: StepTemplate, label: str, target: Target, parallelism:
 
 def lower(template: StepTemplate, label: str, target: Target) -> Lowered:
     device, fallbacks = template.outline.device, []
+    if device is META:
+        return Lowered([], [], [], [], [])
     launcher = Launcher(device, target, label, [])
     try:
         template.op.lower(launcher, *template.sources, *template.sinks, *template.attributes)

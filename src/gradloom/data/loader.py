@@ -21,8 +21,8 @@ from gradloom.data.samplers import (
     require_count,
 )
 from gradloom.graph.dtypes import int64
-from gradloom.tensor.compile.trace import refuse_in_trace
-from gradloom.tensor.mode import switched
+from gradloom.tensor.compile.trace import refuse_replay
+from gradloom.tensor.mode import eagerly, switched
 from gradloom.tensor.ops.exchange import tensor
 from gradloom.tensor.ops.random import Generator
 
@@ -43,7 +43,7 @@ def _stream(seed: int) -> Generator:
 
 def _drawing_from(generator: Generator, function: Callable[..., Any], *args: Any) -> Any:
     """Call `function` under the same modes in any thread."""
-    with switched(generator=generator, grad_enabled=True, autocast=None):
+    with eagerly(), switched(generator=generator, grad_enabled=True, autocast=None):
         return function(*args)
 
 
@@ -144,7 +144,7 @@ class DataLoader(Generic[Sample]):
         return [each for each in found if isinstance(each, Generator)]
 
     def __iter__(self) -> Iterator[Any]:
-        refuse_in_trace(_NO_REPLAY)
+        refuse_replay(_NO_REPLAY)
         if self._epoch is None or not self._resumes:
             self._epoch = _Epoch(draw_seed(self.generator), _states(self._sampler_generators()))
         else:
@@ -237,7 +237,7 @@ class _Batches:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        refuse_in_trace(_NO_REPLAY)
+        refuse_replay(_NO_REPLAY)
         job = None if self._epoch.finished else self._next_job()
         # Counted first, so that a batch which fails is passed over by a resume as well.
         self._epoch.batches_done += 1

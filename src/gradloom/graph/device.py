@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-_TYPES = ("cpu", "webgpu", "vulkan", "metal", "dx12", "cuda")
+_TYPES = ("cpu", "webgpu", "vulkan", "metal", "dx12", "cuda", "meta")
 
 
 class Device:
     """A device name such as `"cpu"` or `"cuda:1"`. Names of one device give the same object.
 
     `"cuda"` is `"cuda:0"`. `"auto"` is a real GPU if there is one, and otherwise the CPU.
+    Tensors on `"meta"` have no elements, so ops on them work out only shapes and types.
     """
 
     # Set by `backends`, which knows what the machine has.
@@ -32,7 +33,7 @@ class Device:
                 f"device: expected auto or one of {', '.join(_TYPES)}, with an optional ':index', "
                 f"got {type!r}"
             )
-        index = None if name == "cpu" else int(number) if colon else index or 0
+        index = None if name in ("cpu", "meta") else int(number) if colon else index or 0
         device = super().__new__(cls)
         device.type, device.index = name, index
         return cls._known.setdefault((name, index), device)
@@ -48,4 +49,4 @@ class Device:
         return f"device(type={self.type!r}{index})"
 
 
-CPU = Device("cpu")
+CPU, META = Device("cpu"), Device("meta")

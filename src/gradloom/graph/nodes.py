@@ -15,7 +15,12 @@ from gradloom.graph.spec import Spec
 class Buffer:
     """A flat array. In a graph each buffer is written once, by one node."""
 
-    __slots__ = ("_pin", "claim", "device", "dtype", "literal", "memory", "replaces", "size")
+    __slots__ = (
+        *("__weakref__", "_pin", "claim", "device", "dtype", "graph", "literal"),
+        *("memory", "number", "replaces", "size"),
+    )
+    # Its place among the pending buffers of `graph`.
+    number: int
 
     def __init__(
         self,
@@ -32,7 +37,9 @@ class Buffer:
         self.memory = memory
         # An update in place: this buffer starts with that one's contents, and may take its memory.
         self.replaces = replaces
-        # The number that a one-element constant holds, for the compiler to fold.
+        # The lazy graph that has yet to give it memory, if any.
+        self.graph: Any = None
+        # The Python number that a one-element constant holds.
         self.literal: float | None = None
         # Whatever needs the present contents refers to this, so that Python does the counting.
         self.claim = object()

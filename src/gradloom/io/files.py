@@ -25,7 +25,7 @@ from gradloom.io.tensor_file import (
     damaged,
     write_tensors,
 )
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import DTypeError
 from gradloom.tensor.ops.exchange import tensor
 
@@ -63,7 +63,7 @@ def save(obj: Any, f: Any) -> None:
     A flat dict of tensors gives a plain safetensors file. A path keeps its old contents until the
     new ones are whole on disk.
     """
-    refuse_in_trace("gl.save would write its file only once; call it outside")
+    refuse_replay("gl.save would write its file only once; call it outside")
     if not hasattr(f, "write") and not isinstance(f, str | os.PathLike):
         raise TypeError(f"save: expected a path or a file after the object, got {type(f).__name__}")
     arrays: Arrays = {}
@@ -90,7 +90,7 @@ def load(f: Any, map_location: Any = None, *, weights_only: bool | None = None) 
     Tensors go to the device `map_location`, by default the CPU. A file never runs code, whatever
     `weights_only` says.
     """
-    refuse_in_trace("gl.load would read its file only once; call it outside")
+    refuse_replay("gl.load would read its file only once; call it outside")
     # Files record no device: every tensor counts as saved from the CPU.
     if isinstance(map_location, Mapping):
         map_location = map_location.get("cpu")

@@ -19,12 +19,12 @@ from gradloom.matlab.differentiation import (
     higher_by_default,
     trimmed_result,
 )
-from gradloom.matlab.varying import PLAIN, Varying, present
-from gradloom.tensor.compile.captures import guard_captures
+from gradloom.tensor.compile import varying
 from gradloom.tensor.compile.compiled import CompiledFunction
-from gradloom.tensor.compile.trace import guard
+from gradloom.tensor.compile.template import Shared
+from gradloom.tensor.compile.trace import captured_values, guard
+from gradloom.tensor.compile.varying import PLAIN, Varying, present
 from gradloom.tensor.core import Cell, Tensor
-from gradloom.tensor.mode import mode
 
 # While tracing: the value of each one-element array among the arguments.
 _scalars: ContextVar[dict[tuple[Cell, int], Varying]] = ContextVar("scalars")
@@ -86,7 +86,7 @@ def _taken_apart(tree: Any) -> tuple[_Form, list[Any], list[Any]]:
     return _Form(structure, kinds), parts, leaves
 
 
-class _Results:
+class _Results(Shared):
     """The form of a function's results, and how to compute the plain ones among them."""
 
     def __init__(self, form: _Form, leaves: list[Any]) -> None:
@@ -131,7 +131,7 @@ class AcceleratedFunction:
         self._leaves: list[Any] = []
         self._higher = False
         traced = functools.wraps(self.Function)(lambda *parts: self._traced(*parts))
-        self._compiled = CompiledFunction(traced)
+        self._compiled = CompiledFunction(traced, fullgraph=True, is_lenient=True)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._call(False, arguments, keywords)
@@ -146,7 +146,7 @@ class AcceleratedFunction:
         return self.Function(*arguments, **keywords)
 
     def _call(self, differentiates: bool, arguments: Any, keywords: Any) -> Any:
-        if mode.trace is not None:
+        if varying.is_active():
             return self._plain(differentiates, arguments, keywords)
         if not self.Enabled or evaluating.get():
             # No recording can be differentiated to any order from outside.
@@ -176,8 +176,6 @@ class AcceleratedFunction:
         return float(value) if isinstance(value, Array) else value
 
     def _traced(self, differentiates: bool, higher: bool, form: _Form, parts: list[Any]) -> Any:
-        for captured in guard_captures(self.Function, []):
-            _guard_arrays(captured)
         arguments = form.filled(parts, lambda place: Varying(self._read, place))
         scalars = {
             (part._cell, part._offset): Varying(self._read, place)
@@ -188,6 +186,8 @@ class AcceleratedFunction:
         context.run(_scalars.set, scalars)
         context.run(higher_by_default.set, higher)
         form, parts, leaves = _taken_apart(context.run(self._plain, differentiates, *arguments))
+        for captured in captured_values():
+            _guard_arrays(captured)
         return _Results(form, leaves), parts
 
 

@@ -14,9 +14,17 @@ from gradloom.graph.dtypes import DType, bool_, float32, float64, named
 from gradloom.graph.spec import ShapeError
 from gradloom.matlab import formats, subscripts
 from gradloom.matlab.formats import size_text, trimmed
-from gradloom.matlab.varying import PLAIN, Varying, derived, fixed, packed, present, uploaded
+from gradloom.tensor.compile import varying
+from gradloom.tensor.compile.varying import (
+    PLAIN,
+    Varying,
+    derived,
+    fixed,
+    packed,
+    present,
+    uploaded,
+)
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.mode import mode
 
 CLASS_NAMES = {float64: "double", float32: "single", bool_: "logical"}
 
@@ -64,7 +72,7 @@ class Array:
         return wrap, (self._tensor.detach(), self._format, type(self))
 
     def __repr__(self) -> str:
-        if self._tensor._cell.origin is not None:
+        if varying.is_active():
             return describe(self)
         return f"{describe(self)}\n{self._tensor.numpy()}"
 
@@ -72,7 +80,7 @@ class Array:
         return describe(self) if self._tensor.numel() != 1 else f"{self:}"
 
     def __format__(self, spec: str) -> str:
-        if not spec and (self._tensor.numel() != 1 or self._tensor._cell.origin is not None):
+        if not spec and (self._tensor.numel() != 1 or varying.is_active()):
             return describe(self)
         return format(self._tensor.item(), spec)
 
@@ -261,7 +269,7 @@ def tensor_of(
         # A copy, since its owner may write to it.
         tensor = reshaped(value.clone(), trimmed(value.shape))
     else:
-        array = derived(host_array, op, value if mode.trace is None else packed(value))
+        array = derived(host_array, op, packed(value) if varying.is_active() else value)
         if dtype is None and array.dtype.name not in ("float64", "float32", "bool"):
             raise TypeError(
                 f"{op}: expected single, double or logical data, got {array.dtype}; "

@@ -11,7 +11,7 @@ from gradloom.matlab.array import CLASS_NAMES, Array, common, host_value, wrap
 from gradloom.matlab.formats import trimmed
 from gradloom.matlab.gpu import gpu_device, gpuArray
 from gradloom.matlab.options import choice, split, whole
-from gradloom.matlab.varying import derived, drawn, uploaded
+from gradloom.tensor.compile.varying import derived, drawn, uploaded
 from gradloom.tensor.ops.creation import full
 
 CLASSES = {name: dtype for dtype, name in CLASS_NAMES.items()}
@@ -43,7 +43,7 @@ def created(op: str, arguments: Sequence[Any], fill: float | Callable[..., np.nd
         else:
             kind, dtype, device = common([prototype])
     if callable(fill):
-        values = drawn(lambda: fill(shape, dtype.numpy), np.broadcast_to(dtype.numpy.type(), shape))
+        values = drawn(lambda: fill(shape, dtype.numpy))
     elif kind is Array:
         values = np.full(shape, fill, dtype.numpy)
     else:

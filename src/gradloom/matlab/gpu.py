@@ -17,7 +17,7 @@ from gradloom.matlab import trees
 from gradloom.matlab.array import Array, dlarray, host_value, rewrap, tensor_of, wrap
 from gradloom.matlab.options import is_empty, whole
 from gradloom.matlab.settings import choice
-from gradloom.tensor.compile.trace import is_user_frame
+from gradloom.tensor.compile.lines import is_user_frame
 from gradloom.tensor.core import Tensor
 
 ENVIRONMENT = "auto", choice("auto", "cpu", "gpu")

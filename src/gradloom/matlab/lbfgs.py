@@ -16,7 +16,7 @@ from gradloom.matlab.options import bounded, choice, is_empty, outputs, parse, w
 from gradloom.matlab.updates import like_input, real_operand
 from gradloom.optim.curvature import History, dot, gather, pieces_of
 from gradloom.optim.line_search import Probe, bisection, strong_wolfe
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import Tensor
 
 _METHODS = ("weak-wolfe", "strong-wolfe", "backtracking")
@@ -108,7 +108,7 @@ def lbfgsupdate(
     `NumLossFunctionOutputs` (2).
     """
     op = "lbfgsupdate"
-    refuse_in_trace("lbfgsupdate decides by the loss's value; accelerate its loss function instead")
+    refuse_replay("lbfgsupdate decides by the loss's value; accelerate its loss function instead")
     given = parse(
         op, pairs, keywords,
         LineSearchMethod=_METHODS[0], MaxNumLineSearchIterations=20, NumLossFunctionOutputs=2,

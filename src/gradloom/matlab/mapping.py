@@ -9,7 +9,7 @@ from gradloom.matlab.array import Array, describe
 from gradloom.matlab.matching import Matched
 from gradloom.matlab.options import outputs
 from gradloom.matlab.trees import is_series
-from gradloom.matlab.varying import PLAIN
+from gradloom.tensor.compile.varying import PLAIN
 
 
 def dlupdate(fun: Callable[..., Any], *trees: Any, nargout: int | None = None) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradloom.matlab.varying import fixed
+from gradloom.tensor.compile.varying import fixed
 
 
 def nearest(word: str, known: Collection[str]) -> str:

@@ -12,8 +12,8 @@ import numpy as np
 import gradloom as gl
 from gradloom.matlab.creation import created
 from gradloom.matlab.options import choice, whole
-from gradloom.matlab.varying import drawn
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
+from gradloom.tensor.compile.varying import drawn
 
 # What MATLAB's seed 0 stands for.
 _DEFAULT_SEED = 5489
@@ -30,7 +30,7 @@ def rng(seed: Any = None, generator: str = "twister") -> dict[str, Any]:
     It returns the settings from before the call, and seeds dropout too.
     """
     global _seed
-    refuse_in_trace("a replay would not repeat rng; call it outside the accelerated function")
+    refuse_replay("a replay would not repeat rng; call it outside the accelerated function")
     choice("rng", "the generator", generator, ("twister",))
     before = {"Type": "twister", "Seed": _seed, "State": (stream.get_state(), gl.get_rng_state())}
     if isinstance(seed, dict):
@@ -128,7 +128,4 @@ def randperm(n: int, k: int | None = None) -> np.ndarray:
     count = whole("randperm", "n", n, least=0)
     if (kept := count if k is None else whole("randperm", "k", k, least=0)) > count:
         raise ValueError(f"randperm: expected k of at most {count}, got {kept}")
-    return drawn(
-        lambda: np.argsort(stream.random_sample(count), kind="stable")[:kept] + 1,
-        np.arange(1, kept + 1),
-    )
+    return drawn(lambda: np.argsort(stream.random_sample(count), kind="stable")[:kept] + 1)

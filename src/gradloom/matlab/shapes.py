@@ -33,9 +33,9 @@ from gradloom.matlab.gpu import gpuArray
 from gradloom.matlab.labels import categorical, is_categorical
 from gradloom.matlab.options import is_empty, outputs, whole
 from gradloom.matlab.subscripts import column_major
-from gradloom.matlab.varying import derived, fixed, layout
+from gradloom.tensor.compile import varying
+from gradloom.tensor.compile.varying import derived, fixed, layout
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.mode import mode
 
 
 def follows_plain(function: Callable[..., Any]) -> Any:
@@ -43,7 +43,7 @@ def follows_plain(function: Callable[..., Any]) -> Any:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if mode.trace is None or any(isinstance(each, Array) for each in arguments):
+        if not varying.is_active() or any(isinstance(each, Array) for each in arguments):
             return function(*arguments, **keywords)
         return derived(functools.partial(function, **keywords), *arguments)
 
@@ -115,7 +115,7 @@ def _require_dlarray(op: str, X: Any) -> None:
 def extractdata(X: dlarray) -> Any:
     """The untraced data: a NumPy array, a NumPy scalar for one element, or a `gpuArray`."""
     _require_dlarray("extractdata", X)
-    if X._tensor.device is CPU and mode.trace is None:
+    if X._tensor.device is CPU and not varying.is_active():
         return host_value(X._tensor)
     return wrap(X._tensor.detach(), kind=Array if X._tensor.device is CPU else gpuArray)
 

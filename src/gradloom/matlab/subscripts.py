@@ -14,7 +14,7 @@ import numpy as np
 import gradloom as gl
 from gradloom.graph.spec import ShapeError
 from gradloom.matlab.formats import padded, size_text, trimmed
-from gradloom.matlab.varying import derived, layout, uploaded
+from gradloom.tensor.compile.varying import derived, layout, uploaded
 from gradloom.tensor.core import Tensor
 
 

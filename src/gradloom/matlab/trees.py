@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gradloom.matlab.varying import Varying
+from gradloom.tensor.compile.varying import Varying
 
 MAX_DEPTH = 256
 Names = tuple[tuple[str, str], ...]

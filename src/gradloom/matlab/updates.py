@@ -41,10 +41,10 @@ from gradloom.matlab.options import (
     split,
     whole,
 )
-from gradloom.matlab.varying import PLAIN, Varying, derived, on_device, packed, present
+from gradloom.tensor.compile import varying
+from gradloom.tensor.compile.varying import PLAIN, Varying, derived, on_device, packed, present
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import constant, launch
-from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.lookup import CheckRange
 from gradloom.tensor.ops.pointwise import typed
 from gradloom.tensor.ops.reductions import reduce_formula
@@ -110,7 +110,7 @@ def like_input(value: Any, tensor: Tensor) -> Any:
     """A result in the class, shape and format of its input."""
     if isinstance(value, dlarray):
         return rewrap(value, reshaped(tensor, value.shape))
-    if tensor.device is not CPU or mode.trace is not None:
+    if tensor.device is not CPU or varying.is_active():
         return wrap(tensor, kind=Array if tensor.device is CPU else gpuArray)
     array = tensor.numpy().reshape(np.shape(value))
     if isinstance(value, np.ndarray | np.generic):
@@ -170,7 +170,7 @@ def _solve(op: str, rule: Rule, trees: dict[str, Any], numbers: Any, nargout: An
             plain = leaves._replace(values=values)
             return _updated(op, rule, names, plain, partial(on_device, numbers), count)
 
-        if mode.trace is None or any(isinstance(each, Array) for each in leaves.values):
+        if not varying.is_active() or any(isinstance(each, Array) for each in leaves.values):
             return _updated(op, rule, names, leaves, settings, count)
         return Varying(on_host, numbers, *map(packed, leaves.values))
 

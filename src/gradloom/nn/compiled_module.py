@@ -7,7 +7,6 @@ from typing import Any
 
 from gradloom.nn.module import Module
 from gradloom.tensor.compile.compiled import CompiledFunction, compiled
-from gradloom.tensor.mode import mode
 
 
 @compiled.register
@@ -21,8 +20,6 @@ def compile_module(module: Module, **options: Any) -> Module:
         __slots__ = ("_compiled", "_orig_mod")
 
         def __call__(self, *args: Any, **kwargs: Any) -> Any:
-            if mode.moments and mode.trace is None:
-                self._note_state()
             return self._compiled(*args, **kwargs)
 
         def explain(self) -> str:

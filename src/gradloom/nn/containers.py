@@ -17,7 +17,6 @@ class _Container(Module):
 
     @property
     def _entries(self) -> dict[str, Any]:
-        self._guard_members()
         return getattr(self, self._table)
 
     def _put(self, key: str, value: Any) -> None:
@@ -48,7 +47,6 @@ class _List(_Container):
         return keys[index]
 
     def _renumber(self, values: list[Any]) -> None:
-        self._before_change()
         self._entries.clear()
         self.extend(values)
 
@@ -129,11 +127,9 @@ class _Dict(_Container):
         return self._entries.items()
 
     def pop(self, key: str) -> Any:
-        self._before_change()
         return self._entries.pop(key)
 
     def clear(self) -> None:
-        self._before_change()
         self._entries.clear()
 
     def update(self, entries: Any) -> None:

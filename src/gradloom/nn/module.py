@@ -13,9 +13,10 @@ from gradloom.nn.hooks import Hook, call_with_hooks
 from gradloom.nn.members import Members, unless_member
 from gradloom.nn.parameter import Parameter
 from gradloom.tensor.autograd.methods import RemovableHandle
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import DTypeError, Tensor
-from gradloom.tensor.mode import mode, switched
+from gradloom.tensor.mode import switched
+from gradloom.tensor.ops.creation import empty_like
 
 __all__ = ["Module"]
 
@@ -38,20 +39,9 @@ class Module(Members):
     forward: Callable[..., Any] = _no_forward
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if mode.trace is not None:
-            self._guard_members()
-        elif mode.moments:
-            self._note_state()
         if self._module_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
-
-    def _note_state(self) -> None:
-        """Let the checkpoints in progress run this module again as it is now, leaving no mark."""
-        for module in self.modules():
-            tensors = [*module._parameters.values(), *module._buffers.values()]
-            for moment in mode.moments:
-                moment.note(tensors, vars(module), module._parameters, module._buffers)
 
     def __copy__(self) -> Self:
         copy = object.__new__(type(self))
@@ -73,7 +63,6 @@ class Module(Members):
     # Walking the tree
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        self._guard_members()
         seen = set()
         for name, child in list(self._modules.items()):
             if child is not None and id(child) not in seen:
@@ -92,7 +81,6 @@ class Module(Members):
             return
         if remove_duplicate:
             memo.add(self)
-        self._guard_members()
         yield prefix, self
         for name, child in list(self._modules.items()):
             if child is not None:
@@ -102,7 +90,6 @@ class Module(Members):
         return (module for _, module in self.named_modules())
 
     def _named_members(self, table: str, prefix: str, recurse: bool, unique: bool) -> Iterator[Any]:
-        self._guard_members()
         seen = set()
         for path, owner in (
             self.named_modules(None, prefix, unique) if recurse else [(prefix, self)]
@@ -192,7 +179,6 @@ class Module(Members):
     def _add_module_hook(self, hook: Hook, prepend: bool) -> RemovableHandle:
         if not callable(hook.function):
             raise TypeError(f"hook: expected a function, got {type(hook.function).__name__}")
-        self._guard_members()
         handle = RemovableHandle(hooks := self._module_hooks)
         hooks[handle] = hook
         for other in list(hooks)[:-1] if prepend else ():
@@ -258,7 +244,7 @@ class Module(Members):
         with switched(grad_enabled=False):
             new = {old: fn(old) for old in (*self.parameters(), *self.buffers())}
             if any(tensor is not old for old, tensor in new.items()):
-                refuse_in_trace("this changes the type or device of a module; do it outside")
+                refuse_replay("this changes the type or device of a module; do it outside")
             for parameter in self.parameters():
                 if new[parameter] is not parameter:
                     parameter.data = new[parameter]
@@ -268,6 +254,12 @@ class Module(Members):
                 if buffer is not None:
                     module._store_member("_buffers", name, new[buffer])
         return self
+
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        """Move to `device` with uninitialised tensors: the way off the meta device."""
+        own = {*self.parameters(recurse), *self.buffers(recurse)}
+        own.update(each.grad for each in self.parameters(recurse))
+        return self._apply(lambda x: empty_like(x, device=device) if x in own else x)
 
     def to(
         self,

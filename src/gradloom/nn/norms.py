@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 from gradloom.graph.dtypes import DType, int64
@@ -11,7 +10,6 @@ from gradloom.graph.spec import Shape, ShapeError
 from gradloom.nn import init
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
-from gradloom.tensor.compile.trace import guard
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.ops.creation import ones, zeros
 from gradloom.tensor.ops.layers import norms
@@ -175,16 +173,12 @@ class _ChannelNorm(_Norm):
         if input.ndim not in self._ranks:
             ranks = " or ".join(map(str, self._ranks))
             raise ShapeError(f"{name}: expected {ranks} dimensions, got {list(input.shape)}")
-        guard(self, "a norm's settings", _settings)
 
     def extra_repr(self) -> str:
         return (
             f"{self.num_features}, eps={self.eps}, momentum={self.momentum}, affine={self.affine}, "
             f"bias={self.bias is not None}, track_running_stats={self.track_running_stats}"
         )
-
-
-_settings = attrgetter("momentum", "eps", "track_running_stats")
 
 
 class _BatchNorm(_ChannelNorm):

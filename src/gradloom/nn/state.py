@@ -29,7 +29,6 @@ class IncompatibleKeys(NamedTuple):
 
 def own_state(module: Module) -> Iterator[tuple[str, Tensor]]:
     """The module's persistent tensors, without those of its children."""
-    module._guard_members()
     for name, tensor in (module._parameters | module._buffers).items():
         if tensor is not None and name not in module._non_persistent_buffers_set:
             yield name, tensor

@@ -21,10 +21,10 @@ from gradloom.graph.scalar import cast, where
 from gradloom.graph.spec import ShapeError, dense
 from gradloom.kernels.pointwise import lower_map
 from gradloom.optim.optimizer import Optimizer, Options, Params
-from gradloom.tensor.compile.trace import before_replay, guard
+from gradloom.tensor.compile.trace import guard, varying_numbers
 from gradloom.tensor.core import Tensor, wrap
 from gradloom.tensor.dispatch import cell_of, constant, device_fault, from_host, update
-from gradloom.tensor.mode import enable_grad, mode, switched, untraced
+from gradloom.tensor.mode import eagerly, enable_grad, no_grad
 from gradloom.tensor.ops.pointwise import typed
 from gradloom.tensor.ops.writes import converted, filled
 
@@ -106,31 +106,22 @@ def _element(vector: Tensor, place: int) -> Tensor:
 
 @lru_cache(maxsize=64)
 def _indicator(size: int, places: tuple[int, ...], device: Device) -> Tensor:
-    with untraced():
+    with eagerly():
         return from_host(np.isin(np.arange(size), places).astype(np.float32), float32, device)
 
 
-class _GroupValues:
-    """A group's numbers and its parameters' step counts, on one device and in one precision."""
+class _StepCounts:
+    """How many steps each of a group's parameters has taken, on one device."""
 
-    def __init__(self, rule: Rule, parameter_count: int, device: Device, dtype: DType) -> None:
-        self.uploaded: dict[str, float] | None = None
-        with untraced():
-            self.numbers = filled(dense(device, dtype, (len(rule.numbers),)), 0)
+    def __init__(self, parameter_count: int, device: Device) -> None:
+        with eagerly():
             self.steps = filled(dense(device, float32, (parameter_count,)), 0)
-
-    def upload(self, rule: Rule) -> None:
-        if rule.numbers != self.uploaded:
-            device, dtype, _, _ = self.numbers._spec
-            array = np.array(list(rule.numbers.values()), dtype.numpy)
-            self.numbers._cell.hold(from_host(array, dtype, device)._cell.buffer)
-            self.uploaded = rule.numbers
 
     def adopt_step(self, place: int, state: State) -> None:
         """Make `state["step"]` a view of `steps`, if it is new, loaded or set by the user."""
         step = state.get("step")
         if not isinstance(step, Tensor) or step._cell is not self.steps._cell:
-            with untraced():
+            with eagerly():
                 taken = float(bool(state) if step is None else step)
                 state["step"] = _element(self.steps, place).fill_(taken)
 
@@ -150,7 +141,7 @@ def _state_tensor(op: str, parameter: Tensor, state: State, name: str, first: fl
     if value is not None and value._spec[:3] == (device, dtype.compute, shape):
         return value
     spec = parameter._spec.packed(dtype.compute)
-    with switched(trace=None, grad_enabled=False):
+    with eagerly(), no_grad():
         if value is None:
             state[name] = filled(spec, first)
         else:
@@ -172,14 +163,14 @@ class FusedOptimizer(Optimizer):
 
     def __init__(self, params: Params, defaults: Options) -> None:
         super().__init__(params, defaults)
-        self._values: dict[tuple[Any, ...], _GroupValues] = {}
+        self._counts: dict[tuple[Any, ...], _StepCounts] = {}
         self._gate: Tensor | None = None
         self._float16_scale: Tensor | None = None
         # Set by `parallel.shard_optimizer`: the rows of each parameter that this rank updates.
         self._partition: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_values": {}}
+        return {**vars(self), "_counts": {}}
 
     def _rule(self, options: Options) -> Rule:
         raise NotImplementedError
@@ -231,10 +222,8 @@ class FusedOptimizer(Optimizer):
             self._gate = self._float16_scale = None
 
     def _step_group(self, group: Options) -> None:
-        # A plain dict, whose numbers can be read without tying a trace to them.
-        options = dict(group)
-        rule, parameters = self._rule(options), options["params"]
-        guard(group, "an option of the optimizer", lambda group: self._structure(dict(group)))
+        rule, parameters = self._rule(group), group["params"]
+        guard(group, "an option of the optimizer", self._structure)
         batches: dict[tuple[Device, DType], list[int]] = {}
         for place, parameter in enumerate(parameters):
             if parameter.grad is not None:
@@ -242,31 +231,31 @@ class FusedOptimizer(Optimizer):
                 batches.setdefault((device, dtype.compute), []).append(place)
         for batch, places in batches.items():
             key = (*batch, rule.structure, *map(id, parameters))
-            if key not in self._values:
-                self._values[key] = _GroupValues(rule, len(parameters), *batch)
-            self._upload(self._values[key], group, rule)
-            self._step_batch(self._values[key], places, options, rule)
-
-    def _upload(self, values: _GroupValues, group: Options, rule: Rule) -> None:
-        if mode.trace is None:
-            values.upload(rule)
-        else:
-            before_replay(lambda: values.upload(self._rule(dict(group))))
+            if key not in self._counts:
+                self._counts[key] = _StepCounts(len(parameters), batch[0])
+            numbers = varying_numbers(lambda: self._rule(group).numbers.values(), *batch[::-1])
+            self._step_batch(
+                self._counts[key], places, group, rule, dict(zip(rule.numbers, numbers))
+            )
 
     def _step_batch(
-        self, values: _GroupValues, places: list[int], options: Options, rule: Rule
+        self,
+        counts: _StepCounts,
+        places: list[int],
+        options: Options,
+        rule: Rule,
+        numbers: dict[str, Tensor],
     ) -> None:
         op, parameters = type(self).__name__, options["params"]
-        device = values.steps.device
+        device = counts.steps.device
         scaler_gate = None if self._gate is None else self._gate.to(device=device)
         gates = [gate for gate in (scaler_gate, device_fault(device)) if gate is not None]
         gate_types = tuple([gate.dtype for gate in gates])
-        numbers = {name: _element(values.numbers, n) for n, name in enumerate(rule.numbers)}
         shared = [*numbers.values(), *gates]
         if rule.counts_steps:
             for place in places:
-                values.adopt_step(place, self.state[parameters[place]])
-            values.advance(places, gates)
+                counts.adopt_step(place, self.state[parameters[place]])
+            counts.advance(places, gates)
         for place in places:
             parameter = parameters[place]
             grad, state, dtype = parameter.grad, self.state[parameter], parameter._spec.dtype
@@ -277,7 +266,7 @@ class FusedOptimizer(Optimizer):
             parameter, grad = self._own_part(parameter), self._own_part(grad)
             kept = rule.state if dtype.compute is dtype else {**rule.state, "master": 0.0}
             targets = [parameter, *[_state_tensor(op, parameter, state, *k) for k in kept.items()]]
-            step = [_element(values.steps, place)] if rule.counts_steps else []
+            step = [_element(counts.steps, place)] if rule.counts_steps else []
             extras = self._extras(grad, state, numbers, options)
             formulas = _formulas(rule.structure, dtype, tuple(extras), gate_types)
             operands = [*targets, grad, *step, *extras.values(), *shared]

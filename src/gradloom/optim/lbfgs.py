@@ -14,7 +14,7 @@ from gradloom.optim.curvature import History, dot, gather, pieces_of
 from gradloom.optim.line_search import Probe, strong_wolfe
 from gradloom.optim.optimizer import Optimizer, Options, Params, defaults_of, require_range
 from gradloom.tensor.compile.compiled import CompiledFunction
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import enable_grad, no_grad
 from gradloom.tensor.ops.reductions import reduce_formula
@@ -91,7 +91,7 @@ class LBFGS(Optimizer):
     @no_grad()
     def step(self, closure: Callable[[], Any]) -> Any:
         """Return the loss from before the step."""
-        refuse_in_trace("LBFGS.step() decides by the loss's value; compile its closure instead")
+        refuse_replay("LBFGS.step() decides by the loss's value; compile its closure instead")
         (options,), parameters = self.param_groups, self._parameters()
         state = self.state[parameters[0]]
         state.update({name: state.get(name, 0) for name in ("func_evals", "n_iter")})

@@ -1,19 +1,19 @@
-"""`Optimizer`: parameter groups, state, and what keeps a subclass right under `gl.compile`."""
+"""`Optimizer`: parameter groups and state."""
 
 from __future__ import annotations
 
 import copy
 import functools
 import numbers
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradloom.graph.spec import ShapeError
-from gradloom.tensor.compile.trace import guard, refuse_in_trace
+from gradloom.tensor.compile.trace import guard_identity, refuse_replay
 from gradloom.tensor.core import Tensor, kind_of
-from gradloom.tensor.mode import mode, no_grad
+from gradloom.tensor.dispatch import end_of_step
+from gradloom.tensor.mode import no_grad
 from gradloom.tensor.ops.exchange import adopted
 from gradloom.tensor.ops.writes import converted
 
@@ -22,39 +22,15 @@ Options = dict[str, Any]
 
 
 class ParamGroup(dict[str, Any]):
-    """Parameters and their options. A trace that reads an option is redone when that changes."""
-
-    def __getitem__(self, name: str) -> Any:
-        value = super().__getitem__(name)
-        if mode.trace is not None and name != "params":
-            if isinstance(value, Tensor):
-                guard_identity(self, f"the option {name!r}", lambda g: [dict.get(g, name)])
-            else:
-                guard(self, f"the option {name!r}", lambda g: copy.copy(dict.get(g, name)))
-        return value
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
+    """Parameters and their options, which a replay reads anew before it starts."""
 
     def __setitem__(self, name: str, value: Any) -> None:
-        refuse_in_trace(f"a replay would not set the optimizer's {name!r}; set it between calls")
+        refuse_replay(f"a replay would not set the optimizer's {name!r}; set it between calls")
         super().__setitem__(name, value)
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         for name, value in dict(*args, **kwargs).items():
             self[name] = value
-
-
-def guard_identity(owner: object, cause: str, listed: Callable[[Any], list[Any]]) -> None:
-    """Trace again unless `listed(owner)` still gives the very same objects."""
-    if mode.trace is not None:
-        held = listed(owner)
-
-        def unchanged(owner: object) -> bool:
-            now = listed(owner)
-            return len(now) == len(held) and all(map(operator.is_, now, held))
-
-        guard(owner, cause, unchanged)
 
 
 def require_range(op: str, below: float = float("inf"), **values: Any) -> None:
@@ -98,12 +74,12 @@ class Optimizer:
 
     def __init_subclass__(cls) -> None:
         if "step" in vars(cls):
-            cls.step = _guarded(cls.step)  # type: ignore[method-assign]
+            cls.step = _ending_a_step(cls.step)  # type: ignore[method-assign]
 
     def add_param_group(self, param_group: Options) -> None:
         """Add `{"params": ..., option: value}`. A parameter listed twice in it counts once."""
         name = type(self).__name__
-        refuse_in_trace(f"a replay would not build {name} again; build it outside")
+        refuse_replay(f"a replay would not build {name} again; build it outside")
         if not isinstance(param_group, dict) or "params" not in param_group:
             raise TypeError(f"{name}: expected a group as a dict with the key 'params'")
         given = param_group["params"]
@@ -151,6 +127,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """`{"state": ..., "param_groups": ...}`, with each parameter replaced by its number."""
+        refuse_replay("a replay would not read the optimizer's state_dict again; read it outside")
         order = {parameter: number for number, parameter in enumerate(self._parameters())}
         return {
             "state": {n: dict(self.state[p]) for p, n in order.items() if self.state.get(p)},
@@ -163,7 +140,7 @@ class Optimizer:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over a copy of saved options and state. State stays at least float32."""
         op = f"{type(self).__name__}.load_state_dict"
-        refuse_in_trace(f"a replay would not repeat {op}; call it outside")
+        refuse_replay(f"a replay would not repeat {op}; call it outside")
         if not {"state", "param_groups"} <= state_dict.keys():
             raise ValueError(f"{op}: expected 'state' and 'param_groups', got {list(state_dict)}")
         saved = state_dict["param_groups"]
@@ -223,25 +200,15 @@ def _copied_for(parameter: Tensor, value: Any) -> Any:
     return copy.deepcopy(value)
 
 
-def _guarded(step: Callable[..., Any]) -> Callable[..., Any]:
-    """`step`, which a trace follows only while the parameters and the state are the same."""
-
-    def host_numbers(optimizer: Optimizer) -> list[Any]:
-        return [value for value in optimizer._state_values() if isinstance(value, numbers.Number)]
+def _ending_a_step(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Deferred work runs after `step`, and a replay applies only while its state is the same."""
 
     @functools.wraps(step)
-    def guarded(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        if mode.trace is None:
-            return step(self, *args, **kwargs)
-        before = host_numbers(self)
+    def call(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         result = step(self, *args, **kwargs)
-        if (after := host_numbers(self)) and after != before:
-            refuse_in_trace(
-                f"{type(self).__name__}.step() changes a Python number in its state, which a "
-                "replay would not; keep it in a tensor and update that in place"
-            )
         self._guard_parameters()
         guard_identity(self, "the optimizer's state", Optimizer._state_values)
+        end_of_step()
         return result
 
-    return guarded
+    return call

@@ -13,9 +13,9 @@ from gradloom.graph.spec import dense
 from gradloom.nn.utils.clip import scale_in_place, total_norm
 from gradloom.optim.fused import FusedOptimizer
 from gradloom.optim.optimizer import Optimizer
-from gradloom.tensor.compile.trace import guard, host_effect, refuse_in_trace
+from gradloom.tensor.compile.trace import guard, host_effect, refuse_replay
 from gradloom.tensor.core import DTypeError, Tensor
-from gradloom.tensor.mode import no_grad, untraced
+from gradloom.tensor.mode import eagerly, no_grad
 from gradloom.tensor.ops.writes import filled
 
 _POLICY_KEYS = "growth_factor", "backoff_factor", "growth_interval"
@@ -38,7 +38,7 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        refuse_in_trace("a replay would not build GradScaler again; build it outside")
+        refuse_replay("a replay would not build GradScaler again; build it outside")
         if isinstance(device, int | float):
             raise TypeError(f"GradScaler: expected a device first, got {device}; pass init_scale=")
         self._enabled = enabled
@@ -75,7 +75,7 @@ class GradScaler:
         if not isinstance(outputs, Tensor):
             raise TypeError(f"GradScaler.scale: expected tensors, got {type(outputs).__name__}")
         if self._scale.device != outputs.device:
-            with untraced():
+            with eagerly():
                 for kept in (self._scale, self._streak):
                     kept.data = kept.to(device=outputs.device)
         return outputs.to(outputs.dtype.compute) * self._scale
@@ -92,7 +92,7 @@ class GradScaler:
                 "float32 under autocast, or call only step(), with a built-in optimizer"
             )
         if optimizer not in self._finite:
-            with untraced():
+            with eagerly():
                 self._finite[optimizer] = filled(dense(self._scale.device, bool_, ()), True)
         scale_in_place("unscale_", wide, 1 / self._scale)
         self._finite[optimizer].copy_(total_norm(parameters, inf) < inf)
@@ -117,7 +117,7 @@ class GradScaler:
         # A `step` of the user's own may do anything, so only the host can skip it.
         gates = type(optimizer).step is FusedOptimizer.step
         if not gates:
-            refuse_in_trace(f"GradScaler cannot skip {type(optimizer).__name__}.step() in a replay")
+            refuse_replay(f"GradScaler cannot skip {type(optimizer).__name__}.step() in a replay")
         if stage is None:
             self._inspect("step", optimizer, leave_float16=gates)
         self._note({**self._stages, optimizer: "step"})
@@ -160,7 +160,7 @@ class GradScaler:
         return {"scale": self.get_scale(), **policy, "_growth_tracker": self._streak.item()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        refuse_in_trace("a replay would not repeat GradScaler.load_state_dict; call it outside")
+        refuse_replay("a replay would not repeat GradScaler.load_state_dict; call it outside")
         if not self._enabled:
             return
         if not state_dict:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gradloom.graph.device import Device
@@ -22,6 +23,13 @@ class PartGenerator(Generator):
         self.base, self.cut = resolved(base), cut
         super().__init__(self.base.device)
 
+    def __eq__(self, other: Any) -> bool:
+        """So that a replay serves each batch that is cut alike."""
+        return type(other) is PartGenerator and (self.base, self.cut) == (other.base, other.cut)
+
+    def __hash__(self) -> int:
+        return hash((self.base, self.cut))
+
     def _owner(self) -> Generator:
         return self.base._owner()
 
@@ -40,11 +48,14 @@ def drawing_part(axis: int, start: int, size: int) -> Any:
     return switched(generator=PartGenerator(None, lambda shape: (axis, start, size)))
 
 
+@dataclass(frozen=True)
 class _Rows:
     """Finds the batch in a draw: an axis of its length, or else a first axis flattened from it."""
 
-    def __init__(self, start: int, count: int, total: int, likeliest: int = 0) -> None:
-        self.start, self.count, self.total, self.likeliest = start, count, total, likeliest
+    start: int
+    count: int
+    total: int
+    likeliest: int = 0
 
     def __call__(self, shape: Shape) -> tuple[int, int, int] | None:
         for axis in (self.likeliest, 0, 1):
@@ -66,5 +77,5 @@ def drawing_time_major() -> Any:
         isinstance(generator := mode.generator, PartGenerator)
         and type(rows := generator.cut) is _Rows
     ):
-        generator = PartGenerator(generator.base, _Rows(rows.start, rows.count, rows.total, 1))
+        generator = PartGenerator(generator.base, replace(rows, likeliest=1))
     return switched(generator=generator)

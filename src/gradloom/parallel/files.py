@@ -22,7 +22,7 @@ from gradloom.io.tensor_file import FileFormatError, TensorFile
 from gradloom.nn.module import Module
 from gradloom.parallel.grid import Grid
 from gradloom.parallel.placement import Placement, model_placements
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.ops.exchange import tensor
 
 Name = str | os.PathLike[str]
@@ -97,14 +97,14 @@ def load_parts(path: Name, placements: Placements, grid: Grid) -> Any:
 
 def save_weights(model: Module, path: Name) -> None:
     """Write the state of a tensor-parallel model as one process would. All its ranks call this."""
-    refuse_in_trace("save_weights would write its file only once; call it outside")
+    refuse_replay("save_weights would write its file only once; call it outside")
     grid = Grid.of(model)
     save_parts(model.state_dict(), path, model_placements(model, grid), grid)
 
 
 def load_weights(model: Module, path: Name) -> None:
     """Load a file of whole tensors into a tensor-parallel model. Each rank reads only its rows."""
-    refuse_in_trace("load_weights would read its file only once; call it outside")
+    refuse_replay("load_weights would read its file only once; call it outside")
     grid = Grid.of(model)
     with grid.sharing_errors():
         state = load_parts(path, model_placements(model, grid), grid)

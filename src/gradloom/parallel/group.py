@@ -13,10 +13,9 @@ from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import bool_, uint8
 from gradloom.graph.spec import Shape, ShapeError, dense
 from gradloom.parallel.channel import Channel
-from gradloom.parallel.kept import kept
 from gradloom.parallel.mpi import MpiCollectives
 from gradloom.parallel.nccl import NcclCollectives
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import Tensor, axis_of, require_tensor
 from gradloom.tensor.dispatch import host_call, host_update
 from gradloom.tensor.ops.joining import cat, stack
@@ -108,7 +107,7 @@ class Group:
 
     def all_gather_object(self, value: Any) -> list[Any]:
         """Each rank's `value`, which is anything that pickles."""
-        refuse_in_trace("a replay would not exchange Python objects; do it outside")
+        refuse_replay("a replay would not exchange Python objects; do it outside")
         if self.size == 1:
             return [value]
         self._channel.meet("all_gather_object")
@@ -120,7 +119,7 @@ class Group:
 
         That holds up to the group's first collective inside, or to the end if there is none.
         """
-        refuse_in_trace("a replay would not share errors; put sharing_errors() around the call")
+        refuse_replay("a replay would not share errors; put sharing_errors() around the call")
         if self.size == 1:
             yield
             return
@@ -187,7 +186,7 @@ class Group:
     def _agree(self, name: str) -> None:
         if self.size > 1:
             meeting, nothing = _Meeting(self._channel, name), dense(CPU, uint8, (0,))
-            kept(lambda: host_call("meeting", meeting, [], [nothing])[0])
+            host_call("meeting", meeting, [], [nothing])
 
     def _checked_widths(self, op: str, widths: Sequence[int]) -> Shape:
         widths = tuple(map(operator.index, widths))
@@ -271,14 +270,10 @@ class Group:
         """A result of `shape` from `x`. The ranks must agree on the shape and type of `like`."""
         if self.size == 1:
             return x.detach().clone().reshape(shape).detach()
-
-        def collective() -> Tensor:
-            staged = self._staged(x)
-            call = self._call(method, name, like, staged, sent, *rest)
-            (result,) = host_call(method, call, [staged], [staged._spec.like(tuple(shape))])
-            return result.to(x.device)
-
-        return kept(collective)
+        staged = self._staged(x)
+        call = self._call(method, name, like, staged, sent, *rest)
+        (result,) = host_call(method, call, [staged], [staged._spec.like(tuple(shape))])
+        return result.to(x.device)
 
 
 def _axis(op: str, x: Tensor, dim: int) -> int:

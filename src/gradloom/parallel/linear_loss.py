@@ -20,8 +20,8 @@ from gradloom.parallel.scoring import Scorer, flat_labels
 from gradloom.tensor.autograd.fused import FusedOp
 from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import DTypeError, Tensor
-from gradloom.tensor.dispatch import constant, launch, snapshot, update
-from gradloom.tensor.mode import mode, no_grad
+from gradloom.tensor.dispatch import constant, launch, update
+from gradloom.tensor.mode import no_grad
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.layers.cross_entropy import check_options, reduced
 from gradloom.tensor.ops.layers.fused import require_floats
@@ -136,7 +136,7 @@ class _InChunks(FusedOp):
     """A sum's gradients are made along with it, and backward only scales them."""
 
     def __init__(self, scorer: Scorer, summed: bool) -> None:
-        self.label, self.scorer, self.summed, self.unspent = scorer.op, scorer, summed, summed
+        self.label, self.scorer, self.summed = scorer.op, scorer, summed
 
     def definition(self, *inputs: Any) -> Sequence[Tensor]:
         (x, matrix, bias, labels, weight), real = inputs, self.scorer.shard.real
@@ -159,16 +159,14 @@ class _InChunks(FusedOp):
 
     def backward(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
         inputs, kept, grads, real = saved[:5], saved[5:8], saved[8:], self.scorer.shard.real
-        if not self.unspent:
+        if not self.summed:
             walk, grad = _Pass(self.scorer, inputs, needs), grad.expand(kept[0].shape)
             for rows in walk.chunks():
                 walk.add(
                     rows, walk.logits(rows, _matmul_again), grad[rows], [x[rows] for x in kept]
                 )
             return [*walk.gradients(), None, None]
-        # Scaling in place spares a copy as large as the weight. Another backward starts afresh.
-        self.unspent = unspent = mode.trace is not None
-        grads = tuple(snapshot(each) if unspent and each is not None else each for each in grads)
+        # Scaling in place spares a copy as large as the weight.
         for unscaled, need, stop in zip(grads, needs, (None, real, real)):
             if need:
                 update(self.label, lower_map, _SCALED, [unscaled[:stop], grad], [unscaled[:stop]])

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from gradloom.graph.device import CPU
 from gradloom.parallel.group import Group, require_group
+from gradloom.tensor.compile.trace import must_replay
 from gradloom.tensor.core import Tensor, axis_of, require_tensor
 from gradloom.tensor.dispatch import snapshot
-from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.exchange import tensor
 from gradloom.tensor.primitive import Grads, IdentityOp, LinearOp, Needs
 
@@ -110,14 +110,14 @@ def gather_from_region(
 ) -> Tensor:
     """The ranks' tensors, joined along `dim`. Backward takes this rank's slice of the gradient.
 
-    Without `widths` the ranks ask each other for them; under `gl.compile` they must then be equal.
+    Without `widths` the ranks ask each other for them; with `fullgraph=True` they must be equal.
     """
     op = "gather_from_region"
     require_tensor(op, input)
     require_group(op, group)
     if widths is None and input.ndim:
         width = input.shape[axis_of(op, dim, input.ndim)]
-        own = tensor(width, device=CPU) if mode.trace is None else None
+        own = tensor(width, device=CPU) if not must_replay() else None
         widths = group._stacked(op, own).tolist() if own is not None else [width] * group.size
     return gathered(op, input, group, tuple(widths or ()), dim)
 

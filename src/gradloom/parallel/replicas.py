@@ -19,11 +19,11 @@ from gradloom.parallel.group import Group
 from gradloom.parallel.shares import apportion, checked_shares
 from gradloom.tensor.autograd.engine import accumulate, propagate, reachable
 from gradloom.tensor.autograd.graph import Edge, edge_of
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import must_replay, refuse_replay
 from gradloom.tensor.compile.tree import flatten, unflatten
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.dispatch import device_fault, update
-from gradloom.tensor.mode import mode, no_grad
+from gradloom.tensor.mode import no_grad
 from gradloom.tensor.ops.exchange import tensor
 from gradloom.tensor.ops.joining import cat, stack
 from gradloom.tensor.ops.logic import refuse_any
@@ -46,7 +46,7 @@ class DataParallel:
         shares: Sequence[float] | None = None,
         bucket_bytes: int = BUCKET_BYTES,
     ) -> None:
-        refuse_in_trace("a replay would not build DataParallel again; build it outside")
+        refuse_replay("a replay would not build DataParallel again; build it outside")
         if not isinstance(model, Module):
             raise TypeError(f"DataParallel: expected a Module, got {type(model).__name__}")
         self.shares = checked_shares("DataParallel", group, shares)
@@ -145,8 +145,8 @@ class DataParallel:
 
     def _used_anywhere(self, parameters: list[Any], used: list[bool], users: Tensor) -> list[Any]:
         """One that no rank has used keeps a gradient of None, as it would in one process."""
-        if mode.trace is not None:
-            message = f"{_OP}: under gl.compile, expected every rank to use the same parameters"
+        if must_replay():
+            message = f"{_OP}: with fullgraph=True, expected every rank to use the same parameters"
             refuse_any(_OP, (users != 0) & (users != self.group.size), ValueError, message)
         elif not all(used):
             used = users.tolist()

@@ -21,12 +21,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Cell:
     """What aliasing tensors share. Cells may share a buffer in turn, until one of them writes."""
 
-    __slots__ = ("__weakref__", "buffer", "claim", "origin")
+    __slots__ = ("buffer", "claim", "origin")
 
-    def __init__(self, buffer: Buffer) -> None:
+    def __init__(self, buffer: Buffer, origin: object = None) -> None:
         self.buffer, self.claim = buffer, buffer.claim
-        # In a trace, the user's line that made it.
-        self.origin: str | None = None
+        # Marks the latest trace that made or met it. New tensors on it take the mark along, which
+        # tells them from the trace's inputs.
+        self.origin = origin
 
     def hold(self, buffer: Buffer) -> None:
         self.buffer, self.claim = buffer, buffer.claim
@@ -55,12 +56,13 @@ class Tensor:
     """An array on a device, with PyTorch's methods. Make one with `gl.tensor`, `gl.zeros` ..."""
 
     __slots__ = (
-        *("__dict__", "__weakref__", "_cell", "_spec", "_offset"),
+        *("__dict__", "__weakref__", "_cell", "_spec", "_offset", "_origin"),
         *("_node", "_slot", "_grad", "_base", "_base_node"),
     )
     _cell: Cell
     _spec: Spec
     _offset: int
+    _origin: object
     _grad: Tensor | None
     # Hidden from `typing.get_type_hints`, which could not find `GradNode`.
     if TYPE_CHECKING:
@@ -99,6 +101,10 @@ class Tensor:
     def is_cuda(self) -> bool:
         return self._spec.device.type == "cuda"
 
+    @property
+    def is_meta(self) -> bool:
+        return self._spec.device.type == "meta"
+
     def dim(self) -> int:
         return len(self._spec.shape)
 
@@ -113,7 +119,7 @@ class Tensor:
 
     def storage_offset(self) -> int:
         if mode.trace is not None:
-            mode.trace.pinned.add(mode.trace.cell(self))
+            mode.trace.pin(self)
         return self._offset
 
     def numel(self) -> int:
@@ -160,6 +166,7 @@ def wrap(cell: Cell, spec: Spec, offset: int = 0, kind: type[Tensor] = Tensor) -
     """A tensor with no history."""
     tensor = object.__new__(kind)
     tensor._cell, tensor._spec, tensor._offset = cell, spec, offset
+    tensor._origin = cell.origin
     tensor._node = tensor._grad = tensor._base = None
     return tensor
 

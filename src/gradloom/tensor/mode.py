@@ -12,8 +12,9 @@ from gradloom.graph.device import CPU
 
 if TYPE_CHECKING:
     from gradloom.graph.dtypes import DType
-    from gradloom.tensor.autograd.checkpoint import Moment
+    from gradloom.tensor.autograd.checkpoint import Tape
     from gradloom.tensor.compile.trace import Trace
+    from gradloom.tensor.lazy.graph import LazyGraph
 
 
 class Mode(threading.local):
@@ -21,17 +22,25 @@ class Mode(threading.local):
     device = CPU
     grad_enabled = True
     autocast: DType | None = None
+    # Where ops are recorded. Without one they run at once.
+    graph: LazyGraph | None = None
+    # Makes the graph that a new thread starts with. It is set on the class.
+    new_graph: Callable[[], LazyGraph] | None = None
+    # The call of a compiled function that is being watched, so that it can be replayed.
     trace: Trace | None = None
+    # That of the innermost checkpoint in progress.
+    tape: Tape | None = None
     # Stands in for the default random generator, so that a loader's threads draw on their own.
     generator: Any = None
     # The `gl.func` transforms in progress, outermost first. A `vmap` is its `batching.Level`.
     transforms: tuple[object, ...] = ()
-    # Of the eager checkpoints whose first run is in progress. Whatever has state notes it in them.
-    moments: tuple[Moment, ...] = ()
+
+    def __init__(self) -> None:
+        self.graph = Mode.new_graph and Mode.new_graph()
 
 
 mode = Mode()
-_PER_THREAD = "grad_enabled", "autocast", "trace", "generator", "moments", "transforms"
+_PER_THREAD = "grad_enabled", "autocast", "graph", "trace", "tape", "generator", "transforms"
 Result = TypeVar("Result")
 
 
@@ -68,9 +77,9 @@ def restoring(function: Callable[..., Result], *args: Any) -> Result:
         raise
 
 
-def untraced() -> Any:
-    """Run eagerly even inside `compile`: for state that is created once, outside the graph."""
-    return switched(trace=None)
+def eagerly() -> Any:
+    """Run ops at once in any mode: for state that is created once, and is no part of a step."""
+    return switched(graph=None, trace=None, tape=None)
 
 
 class _GradMode:

@@ -28,7 +28,7 @@ from gradloom.io.onnx.tracked import (
     tracking_builtins,
     varies,
 )
-from gradloom.tensor.compile.trace import is_user_frame, user_line
+from gradloom.tensor.compile.lines import is_user_frame, user_line
 
 # For each dynamic axis that the model accepts with one element: its size in each trace, and the
 # shapes of the trace in which it alone has one.

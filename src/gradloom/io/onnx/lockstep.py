@@ -55,7 +55,6 @@ class Lockstep:
     """Of traces that have no `divergence`."""
 
     def __init__(self, traces: Sequence[Traced]) -> None:
-        self.real = {name: real for each in traces for name, real in each.real.items()}
         first = traces[0]
         self.inputs = {n: self._view([each.inputs[n] for each in traces]) for n in first.inputs}
         self.outputs = {n: self._view([each.outputs[n] for each in traces]) for n in first.outputs}
@@ -74,7 +73,7 @@ class Lockstep:
         buffers, specs, offsets = zip(*refs)
         _, dtypes, shapes, strides = zip(*specs)
         return View(
-            tuple(self.real.get(buffer, buffer) for buffer in buffers),
+            buffers,
             dtypes[0],
             tuple(map(across, zip(*shapes))),
             tuple(map(across, zip(*strides))),

@@ -57,7 +57,7 @@ def _box(view: View, whole: Sizes, hints: bool) -> list[tuple[Any, Size, Size, S
 
 class Memory:
     def __init__(self, builder: Builder, trace: Lockstep, names: dict[Buffer, str]) -> None:
-        self.g, self._names, self._real = builder, names, trace.real
+        self.g, self._names = builder, names
         # The values that hold each buffer's elements in order, and where each starts.
         self._pieces: dict[Buffers, list[tuple[Size, Value]]] = {}
         self._written: dict[View, Value] = {}
@@ -169,7 +169,7 @@ class Memory:
             self.place(view, [(0, x)])
             return
         replaced: list[Any] = [buffer.replaces for buffer in view.buffers]
-        before = tuple(self._real.get(buffer, buffer) for buffer in replaced)
+        before = tuple(replaced)
         if joins:
             self._join(view, x, before, total)
             return

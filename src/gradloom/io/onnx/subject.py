@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,12 +19,14 @@ from gradloom.io.onnx.errors import Escaped, ExportError
 from gradloom.io.onnx.reads import Read, intercepting_reads
 from gradloom.nn.evaluating import evaluating
 from gradloom.nn.module import Module
-from gradloom.tensor.compile.hazards import refuse_escapes
+from gradloom.tensor.compile.lines import user_line, with_line
 from gradloom.tensor.compile.trace import CompileError, Trace
 from gradloom.tensor.compile.tree import Branch, Other, flatten, unflatten
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.dispatch import empty, from_host, to_host
+from gradloom.tensor.dispatch import cell_of, empty, from_host, materialised, to_host
+from gradloom.tensor.lazy.graph import LazyGraph
 from gradloom.tensor.mode import switched
+from gradloom.tensor.ops.random import Generator
 
 Shapes = tuple[Shape, ...]
 
@@ -34,10 +37,21 @@ class Traced(NamedTuple):
     inputs: dict[str, Ref]
     nodes: list[Node]
     outputs: dict[str, Ref]
-    # The buffer with memory behind each that stands for a tensor from outside.
-    real: dict[Buffer, Buffer]
     # The sizes that the user's code has read.
     reads: dict[Read, int]
+
+
+class _Graph(LazyGraph):
+    """Remembers the user's line behind each result."""
+
+    def __init__(self) -> None:
+        super().__init__(is_whole=True)
+        self.lines: dict[Buffer, str] = {}
+
+    def launch(self, *node: Any) -> list[Any]:
+        outputs = super().launch(*node)
+        self.lines |= {y._cell.buffer: user_line() for y in outputs if y is not None}
+        return outputs
 
 
 def _flattened(tree: Any) -> tuple[Any, list[Tensor]]:
@@ -70,6 +84,10 @@ def _positional_names(model: Module, count: int) -> list[str]:
     parameters = inspect.signature(model.forward).parameters.values()
     names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     return [*names, *(f"input_{n}" for n in range(len(names), count))][:count]
+
+
+def _refs(tensors: dict[str, Tensor]) -> dict[str, Ref]:
+    return {name: Ref(cell_of(x).buffer, x._spec, x._offset) for name, x in tensors.items()}
 
 
 def _needed(nodes: list[Node], outputs: Sequence[Ref]) -> list[Node]:
@@ -143,32 +161,40 @@ class Subject:
         """
         reads: dict[Read, int] = {}
         with intercepting_reads(hand_out or reads.setdefault):
-            traced = self._traced(trace := Trace(), shapes, reads)
-        cells = trace.cells
-        del trace
+            return self._traced(shapes, reads)
+
+    def _traced(self, shapes: Shapes, reads: dict[Read, int]) -> Traced:
+        trace = Trace(graph := _Graph(), is_strict=True, is_symbolic=True)
         try:
-            refuse_escapes(cells)
+            with switched(graph=graph, trace=trace, generator=Generator()):
+                pairs = zip(self.inputs.items(), shapes)
+                blanks = {name: empty(x._spec.like(shape)) for (name, x), shape in pairs}
+                inputs = _refs(blanks)
+                outputs = _refs(self._call(list(blanks.values())))
+            del blanks
+            self._refuse_state(trace, graph)
+            nodes = _needed(graph.nodes(), list(outputs.values()))
+            for buffer in [each for each, _ in graph.inputs] + [x.buffer for x in outputs.values()]:
+                if buffer.graph is None:
+                    materialised("export_onnx", buffer)
+            return Traced(inputs, nodes, outputs, reads)
         except CompileError as error:
-            raise Escaped(str(error).removeprefix("gl.compile: ")) from None
-        return traced
+            raise ExportError(str(error).removeprefix("gl.compile: ")) from None
+        finally:
+            graph.forget()
+            trace.undo()
 
-    def _traced(self, trace: Trace, shapes: Shapes, reads: dict[Read, int]) -> Traced:
-        def refs(tensors: dict[str, Tensor]) -> dict[str, Any]:
-            return {name: trace.ref(x) for name, x in tensors.items()}
-
-        with switched(trace=trace), trace.undo:
-            pairs = zip(self.inputs.items(), shapes)
-            blanks = {name: empty(x._spec.like(shape)) for (name, x), shape in pairs}
-            inputs = refs(blanks)
-            try:
-                outputs = refs(self._call(list(blanks.values())))
-            except CompileError as error:
-                raise ExportError(str(error).removeprefix("gl.compile: ")) from None
-        for cell, (shadow, initial) in trace.shadows.items():
-            if shadow.buffer is not initial:
+    def _refuse_state(self, trace: Trace, graph: _Graph) -> None:
+        for cell, initial in trace.cells.items():
+            if cell.buffer is not initial:
                 self._refuse_write(self.names.get(cell))
-        real = {initial: cell.buffer for cell, (_, initial) in trace.shadows.items()}
-        return Traced(inputs, _needed(trace.nodes, list(outputs.values())), outputs, real, reads)
+        if trace.preparations:
+            self._refuse_write(None)
+        if graph.live():
+            gc.collect()
+        for buffer in graph.live():
+            problem = "a tensor from this line outlives the call; return it instead"
+            raise Escaped(with_line(problem, graph.lines.get(buffer) or user_line()))
 
     @staticmethod
     def _refuse_write(name: str | None) -> None:

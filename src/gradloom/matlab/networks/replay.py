@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gradloom as gl
 from gradloom.matlab.settings import choice
+from gradloom.tensor.compile.compiled import CompiledFunction
 
 ACCELERATION = "auto", choice("auto", "none")
 # A trace costs about as much as this many eager calls lose.
@@ -35,14 +37,7 @@ class Replayer:
         self.calls[key] += 1
         is_due = self.calls[key] > self.patience or (self.at_once and not self.compiled)
         if self.is_on and is_due and len(self.compiled) < _MAX_SHAPES:
-            function = self.function
-            replay = gl.compile(lambda tensors: function(labels, tensors))
-            try:
-                result = replay(tensors)
-            except gl.CompileError:
-                # A layer or a loss reads values. As in MATLAB, "auto" then does without.
-                self.is_on = False
-            else:
-                self.compiled[key] = replay
-                return result
+            # As in MATLAB, "auto" silently does without where a layer or a loss reads values.
+            replay = CompiledFunction(partial(self.function, labels), warns=False)
+            return self.compiled.setdefault(key, replay)(tensors)
         return self.function(labels, tensors)

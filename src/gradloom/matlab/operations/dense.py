@@ -13,7 +13,7 @@ from gradloom.matlab.formats import size_text
 from gradloom.matlab.operations.data import Data
 from gradloom.matlab.options import choice, parse
 from gradloom.matlab.subscripts import column_major
-from gradloom.matlab.varying import fixed
+from gradloom.tensor.compile.varying import fixed
 from gradloom.tensor.core import Tensor
 
 

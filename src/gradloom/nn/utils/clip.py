@@ -13,12 +13,11 @@ from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType, float32, promote_types
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import dense
-from gradloom.kernels.pointwise import lower_map
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.nn.parameter import shard_of
 from gradloom.tensor.core import Tensor, require_tensor, wrap
-from gradloom.tensor.dispatch import empty, update
-from gradloom.tensor.mode import mode, no_grad
+from gradloom.tensor.dispatch import empty, map_in_place, update
+from gradloom.tensor.mode import no_grad
 from gradloom.tensor.ops.pointwise import Elementwise, typed
 from gradloom.tensor.ops.reductions import reduce_formula
 from gradloom.tensor.ops.writes import cast_to, filled
@@ -85,9 +84,8 @@ def scale_in_place(label: str, grads: list[Tensor], factor: Tensor) -> None:
     """Multiply each of `grads` by the 0-d `factor`."""
     factors = {device: factor.to(device=device) for device in {grad.device for grad in grads}}
     for grad in grads:
-        # Out of place in a trace, where the product can then fuse into the optimizer's update.
-        if mode.trace is None and grad._spec.is_dense:
-            update(label, lower_map, _PRODUCT, [grad, factors[grad.device]], [grad])
+        if grad._spec.is_dense:
+            map_in_place(label, _PRODUCT, [grad, factors[grad.device]], grad)
         else:
             grad.mul_(factors[grad.device])
 

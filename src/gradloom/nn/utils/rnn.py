@@ -12,9 +12,9 @@ import numpy as np
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import int64
 from gradloom.graph.spec import ShapeError
+from gradloom.tensor.compile.trace import guarded_read, must_replay
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.dispatch import from_host, to_host
-from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.joining import cat, stack
 from gradloom.tensor.ops.layers.recurrent import zero_padding
@@ -187,8 +187,8 @@ def pad_packed_sequence(
 ) -> tuple[Tensor, Tensor]:
     """The sequences as `[steps, batch, ...]`, and their lengths.
 
-    `steps` is `total_length`, or else the longest length. A compiled step cannot change a shape, so
-    there it takes `total_length` unless the longest sequence fills the batch that was packed.
+    `steps` is `total_length`, or else the longest length. Under `fullgraph=True`, which cannot
+    read that, it takes `total_length` unless the longest sequence fills the batch that was packed.
     """
     op = "pad_packed_sequence"
     if not isinstance(sequence, PackedSequence):
@@ -198,8 +198,8 @@ def pad_packed_sequence(
         steps = operator.index(total_length)
         message = f"{op}: expected a total_length of at least {{}}, got {steps}"
         _require(lengths, min(steps, 0), steps, message)
-    elif mode.trace is None:
-        steps = int(to_host(op, lengths).max())
+    elif not must_replay():
+        steps = guarded_read(op, lengths, lambda array: int(array.max()))
     else:
         steps = len(padded)
         message = (

@@ -10,7 +10,7 @@ from math import cos, pi
 from typing import Any
 
 from gradloom.optim.optimizer import Optimizer
-from gradloom.tensor.compile.trace import guard, refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 
 
 def half_cosine(progress: float) -> float:
@@ -71,15 +71,15 @@ class LRScheduler:
         return values
 
     def _rates(self) -> list[float]:
-        return [dict.__getitem__(group, "lr") for group in self.optimizer.param_groups]
+        return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Sequence[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates):
             group["lr"] = float(rate)
         self._last_lr = self._rates()
 
-    def _refuse_in_trace(self) -> None:
-        refuse_in_trace("a replay would not advance the schedule; call scheduler.step() outside")
+    def _refuse_replay(self) -> None:
+        refuse_replay("a replay would not advance the schedule; call scheduler.step() outside")
 
     def get_lr(self) -> list[float]:
         """The rate of each group at `last_epoch`."""
@@ -91,12 +91,11 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """The rates that the latest step set."""
-        guard(self, "the schedule's last rate", lambda schedule: list(schedule._last_lr))
         return self._last_lr
 
     def step(self, epoch: Any = None) -> None:
         """Move on by one, or to `epoch`."""
-        self._refuse_in_trace()
+        self._refuse_replay()
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._set_rates(self.get_lr() if epoch is None else self._absolute_rates())
 
@@ -146,7 +145,7 @@ class SequentialLR(LRScheduler):
                 self._last_lr = part.get_last_lr()
 
     def step(self) -> None:  # type: ignore[override]
-        self._refuse_in_trace()
+        self._refuse_replay()
         self.last_epoch += 1
         current = self._schedulers[bisect_right(self._milestones, self.last_epoch)]
         if self.last_epoch == 0 or self.last_epoch in self._milestones:

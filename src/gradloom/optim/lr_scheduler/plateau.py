@@ -47,7 +47,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: Any) -> None:  # type: ignore[override]
         """Take note of the metric's latest value."""
-        self._refuse_in_trace()
+        self._refuse_replay()
         value, rates = float(metrics), self._rates()
         self.last_epoch += 1
         self.num_bad_epochs += 1

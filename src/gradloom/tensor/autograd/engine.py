@@ -8,9 +8,10 @@ from typing import Any
 
 from gradloom.graph.spec import ShapeError, Spec
 from gradloom.tensor.autograd.graph import AccumulateGrad, Edge, GradNode, Saved, edge_of
+from gradloom.tensor.autograd.recompute import drop_cheap_saved
 from gradloom.tensor.batching import active_levels
 from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.dispatch import lock
+from gradloom.tensor.dispatch import cell_of, lock, snapshot
 from gradloom.tensor.mode import mode, restoring, switched
 from gradloom.tensor.ops.writes import arranged_like, filled
 
@@ -76,16 +77,11 @@ def propagate(
         if targets is None
         else {*targets}
     )
-    if mode.trace is not None and floor is None:
-        ends = {node for node, _ in wanted}
-        if any(
-            n.number < boundary and type(n) is not AccumulateGrad and n not in ends for n in nodes
-        ):
-            mode.trace.refuse("backward reaches a graph that was built outside; detach the input")
-        mode.trace.reached.update(
-            n for n in nodes if n.number < boundary or type(n) is AccumulateGrad
-        )
-        mode.trace.before_backward(nodes)
+    if floor is None and mode.trace is not None and not mode.trace.allows_backward(nodes, wanted):
+        # The trace is over, and with it the boundary.
+        return propagate(seeds, targets, deliver, retain_graph, create_graph)
+    if mode.graph is not None and mode.graph.recomputes and floor is None:
+        drop_cheap_saved(mode.graph, nodes)
     order = _schedule(nodes, wanted, boundary)
     del nodes
     pending: dict[GradNode, Any] = {}
@@ -174,6 +170,8 @@ def _unpacked(node: GradNode, retain: bool, create_graph: bool) -> list[Any]:
     for each in node.saved:
         if each is not None:
             each = each.value if type(each) is Saved and not create_graph else each.unpack(node)
+            # An op may write to what it is given, which must not reach a later backward.
+            each = snapshot(each) if retain and not create_graph else each
         tensors.append(each)
     if tensors and not retain:
         node.saved = None
@@ -207,8 +205,6 @@ def _fitted(label: str, grad: Tensor, edge: Edge) -> Tensor:
 
 
 def accumulate(tensor: Tensor, grad: Tensor) -> None:
-    if mode.trace is not None:
-        tensor = mode.trace.stand_in(tensor)
     with lock:
         if (total := tensor.grad) is None:
             tensor.grad = arranged_like(grad, tensor)
@@ -227,8 +223,7 @@ def _as_tuple(op: str, tensors: Any) -> tuple[Tensor, ...]:
 def _edges(op: str, role: str, tensors: Sequence[Tensor]) -> list[Edge]:
     edges = []
     for number, tensor in enumerate(tensors):
-        if mode.trace is not None:
-            mode.trace.cell(tensor)
+        cell_of(tensor)
         if (edge := edge_of(tensor)) is None:
             raise RuntimeError(f"{op}: {role} {number} does not require grad")
         edges.append(edge)

@@ -48,8 +48,7 @@ def detach_(self: Tensor) -> Tensor:
 
 @method
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
-    if mode.trace is not None:
-        mode.trace.cell(self)
+    cell_of(self)
     node = node_of(self)
     if node is None and requires_grad:
         if not self.is_floating_point():
@@ -112,8 +111,7 @@ def retain_grad(self: Tensor) -> None:
 
 
 def _requires_grad(self: Tensor) -> bool:
-    if mode.trace is not None:
-        mode.trace.cell(self)
+    cell_of(self)
     return node_of(self) is not None
 
 
@@ -123,7 +121,9 @@ def _grad_fn(self: Tensor) -> GradNode | None:
 
 
 def _grad(self: Tensor) -> Tensor | None:
-    return self._grad if mode.trace is None else mode.trace.read_grad(self)
+    if mode.trace is not None:
+        mode.trace.before_grad_read(self)
+    return self._grad
 
 
 def _set_grad(self: Tensor, grad: Tensor | None) -> None:
@@ -135,10 +135,9 @@ def _set_grad(self: Tensor, grad: Tensor | None) -> None:
                 f"grad: expected {list(self.shape)} of {self.dtype} on {self.device}, "
                 f"got {list(grad.shape)} of {grad.dtype} on {grad.device}"
             )
-    if mode.trace is None:
-        self._grad = grad
-    else:
-        mode.trace.write_grad(self, grad)
+    if mode.trace is not None:
+        mode.trace.before_grad_write(self)
+    self._grad = grad
 
 
 def _set_data(self: Tensor, data: Tensor) -> None:
@@ -148,8 +147,7 @@ def _set_data(self: Tensor, data: Tensor) -> None:
         raise DTypeError(
             f"data: a tensor that requires grad needs a floating type, got {data.dtype}"
         )
-    if mode.trace is not None:
-        mode.trace.before_data_change(self, data)
+    cell_of(self)
     self._cell, self._spec, self._offset, self._base = cell_of(data), data._spec, data._offset, None
 
 

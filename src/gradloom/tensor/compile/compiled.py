@@ -1,4 +1,4 @@
-"""`gl.compile`: the cache of recordings around a function."""
+"""`gl.compile`: replay a function where a recording applies, and otherwise run it deferred."""
 
 from __future__ import annotations
 
@@ -7,36 +7,26 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from gradloom.compiler.explain import explain
-from gradloom.tensor.autograd.graph import node_of
-from gradloom.tensor.compile import hazards
-from gradloom.tensor.compile.captures import guard_captures, guard_holders
-from gradloom.tensor.compile.outer_backward import OuterBackward
-from gradloom.tensor.compile.recording import Recording
-from gradloom.tensor.compile.trace import Trace, compile_error
-from gradloom.tensor.compile.tree import flatten, others, unflatten
-from gradloom.tensor.core import Tensor
+from gradloom.tensor.compile.guards import Computed
+from gradloom.tensor.compile.lines import user_line, with_line
+from gradloom.tensor.compile.purity import same
+from gradloom.tensor.compile.recording import Recording, Unrepeatable
+from gradloom.tensor.compile.signature import Signature
+from gradloom.tensor.compile.trace import CompileError, Trace, host_effect
+from gradloom.tensor.compile.watcher import Watcher
 from gradloom.tensor.dispatch import lock
-from gradloom.tensor.mode import mode, restoring, set_grad_enabled, switched
+from gradloom.tensor.lazy.graph import LazyGraph
+from gradloom.tensor.lazy.plans import CachedPlan
+from gradloom.tensor.mode import mode, restoring, set_grad_enabled
 
-_MAX_RECORDINGS = 32
-_MISSES_BEFORE_WARNING = 8
-
-
-@dataclass(eq=False)
-class _Entry:
-    key: tuple[Any, ...]
-    recording: Recording
-    structure: Any
-    result_count: int
-    backward: OuterBackward
-    # Results that are views, each with the result that it is a view of.
-    views: list[tuple[int, int]]
-    # Input `n` or result `~n`, one of its attributes, and the result that goes there.
-    assignments: list[tuple[int, str, int]]
+# For each kind of call, and the kinds.
+_MAX_RECORDINGS, _MAX_KINDS = 32, 128
+# Watching a call costs more than running it deferred. So after this many traces, a kind of call
+# that has no recording is traced only at its 2nd, 4th, 8th ... miss, and at least this often.
+_FREE_TRACES, _LONGEST_WAIT = 8, 256
 
 
 class _CompiledMethods(dict[tuple[Any, int], "CompiledFunction"]):
@@ -47,14 +37,32 @@ class _CompiledMethods(dict[tuple[Any, int], "CompiledFunction"]):
 
 
 class CompiledFunction:
-    """A function that is traced once for each kind of call, and replayed after that."""
+    """A function that is traced once for each kind of call, and replayed after that.
 
-    def __init__(self, function: Callable[..., Any], recompute: str = "none") -> None:
+    `warns` and `is_lenient` are for front ends: see `Trace` for the second.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        recompute: str = "none",
+        fullgraph: bool = False,
+        warns: bool = True,
+        is_lenient: bool = False,
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._recompute = function, recompute
-        # The most recently used first.
-        self._entries: list[_Entry] = []
-        self._misses = 0
+        self._function, self._options = function, (recompute, fullgraph, warns, is_lenient)
+        self._recomputes, self._fullgraph = recompute == "balanced", fullgraph
+        self._warns, self._is_lenient = warns, is_lenient
+        # By the kind of call, the most recently used first.
+        self._recordings: dict[Any, list[Recording]] = {}
+        self._misses = Counter[Any]()
+        self._free_traces = _FREE_TRACES
+        # Why the latest trace gave no recording, if it gave none.
+        self._problem: str | None = None
+        # The Python values among the latest traced call's arguments.
+        self._values: list[Any] = []
+        self._latest: CachedPlan | None = None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if not isinstance(getattr(instance, "__dict__", None), dict):
@@ -62,143 +70,162 @@ class CompiledFunction:
         methods = instance.__dict__.setdefault("_compiled_methods", _CompiledMethods())
         if (key := (self, id(instance))) not in methods:
             bound = types.MethodType(self._function, instance)
-            methods[key] = CompiledFunction(bound, self._recompute)
+            methods[key] = CompiledFunction(bound, *self._options)
         return methods[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Recordings point at the original's tensors and at machine code, so a copy has none."""
-        return type(self), (self._function, self._recompute)
+        return type(self), (self._function, *self._options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if mode.trace is not None:
-            mode.trace.recomputes |= self._recompute == "balanced"
-            return self._function(*args, **kwargs)
-        if mode.transforms:
-            return self._function(*args, **kwargs)
-        arguments: list[Tensor] = []
-        structure = flatten((args, kwargs), arguments)
-        key = structure, mode.grad_enabled, mode.autocast, mode.device
+        if (graph := mode.graph) is not None:
+            if graph.is_whole or mode.tape is not None or mode.transforms:
+                graph.recomputes |= self._recomputes and graph.is_whole
+                return self._function(*args, **kwargs)
+            graph.flush()
+        elif mode.tape is not None or mode.transforms:
+            return restoring(self._run_deferred, args, kwargs)
+        signature = Signature((args, kwargs) if kwargs else args)
+        key = signature.key, mode.grad_enabled, mode.autocast, mode.device
+        cause = None
         # From the guards to the end of the replay, no other thread may change an input.
         with lock:
-            entry, inputs = self._find(key, arguments)
-            for moment in mode.moments:
-                moment.note(inputs[len(arguments) :])
-            tensors = entry.recording.replay(inputs)
-        results = tensors[: entry.result_count]
-        entry.backward.attach(inputs, results, tensors[entry.result_count :])
-        for view, of in entry.views:
-            base = results[of] if results[of]._base is None else results[of]._base
-            results[view]._base, results[view]._base_node = base, base._node  # type: ignore[union-attr]
-        for n, name, value in entry.assignments:
-            setattr(inputs[n] if n >= 0 else results[~n], name, results[value])
-        return unflatten(entry.structure, results)
+            for place, recording in enumerate(recordings := self._recordings.get(key, ())):
+                if type(inputs := recording.bind(signature.tensors)) is list:
+                    if place:
+                        recordings.insert(0, recordings.pop(place))  # type: ignore[union-attr]
+                    self._latest = recording.replay.cached
+                    return recording.run(inputs)
+                cause = cause or inputs
+        if self._is_worth_tracing(key, signature, cause):
+            return restoring(self._run_traced, key, signature, args, kwargs)
+        return restoring(self._run_deferred, args, kwargs)
 
     def explain(self) -> str:
         """Print, and return, the kernels, fusions, device splits and memory of the latest call."""
-        if not self._entries:
+        if self._latest is None:
             raise RuntimeError("explain: call the compiled function first")
-        recording = self._entries[0].recording
-        print(text := explain(recording.plan, recording.node_count))
+        print(text := explain(self._latest.plan, self._latest.op_count))
         return text
 
-    def _find(self, key: tuple[Any, ...], arguments: list[Tensor]) -> tuple[_Entry, list[Tensor]]:
-        cause = None
-        for place, entry in enumerate(self._entries):
-            if entry.key == key:
-                inputs = entry.recording.bind(arguments)
-                if not isinstance(inputs, str):
-                    if place:
-                        self._entries.insert(0, self._entries.pop(place))
-                    return entry, inputs
-                cause = cause or inputs
-        if self._entries:
-            self._count_miss(cause or _key_difference(self._entries[0].key, key))
-        entry, inputs = restoring(self._trace, key, arguments)
-        self._entries = [entry, *self._entries[: _MAX_RECORDINGS - 1]]
-        return entry, inputs
+    def _is_worth_tracing(self, key: Any, signature: Signature, cause: Any) -> bool:
+        if len(self._misses) > 32 * _MAX_KINDS:
+            self._misses.clear()
+        self._misses[key] += 1
+        before, self._values = self._values, signature.others
+        self._free_traces -= 1
+        if self._free_traces >= 0:
+            return True
+        misses = self._misses[key]
+        if misses > _FREE_TRACES and cause is not None:
+            name, line = (cause, user_line()) if isinstance(cause, str) else (
+                f"{cause.name} keeps changing", cause.line
+            )  # fmt: skip
+            self._warn(with_line(name, line))
+        elif misses == 1 and self._free_traces == -1:
+            for old, new in zip(before, signature.others):
+                if not same(old, new):
+                    problem = f"a Python argument went from {old!r:.40} to {new!r:.40}"
+                    self._warn(with_line(f"{problem}; pass a tensor instead", user_line()))
+        is_due = misses > 1 and (misses.bit_count() == 1 or misses % _LONGEST_WAIT == 0)
+        return is_due or self._fullgraph
 
-    def _count_miss(self, cause: str) -> None:
-        self._misses += 1
-        if self._misses == _MISSES_BEFORE_WARNING:
+    def _warn(self, problem: str) -> None:
+        if self._warns:
+            self._warns = False
             name = getattr(self._function, "__name__", type(self._function).__name__)
-            warnings.warn(
-                f"gl.compile: {name} has been traced {self._misses + 1} times, "
-                f"most recently because {cause}",
-                RuntimeWarning,
-                stacklevel=4,
-            )
+            how = "is traced often" if self._fullgraph else "runs deferred, which is slower"
+            path, _, number = user_line().rpartition(":")
+            message = f"gl.compile: {name} {how}: {problem}"
+            warnings.warn_explicit(message, RuntimeWarning, path, int(number))
 
-    def _run_traced(self, trace: Trace, structure: Any, arguments: list[Tensor]) -> Any:
-        grad_enabled = mode.grad_enabled
-        with switched(trace=trace, grad_enabled=grad_enabled), trace.undo:
-            args, kwargs = unflatten(structure, [trace.argument(each) for each in arguments])
-            result = self(*args, **kwargs)
-            if flatten((args, kwargs), [each.seen for each in trace.inputs]) != structure:
-                trace.refuse("the function changes a list, dict or dataclass that it was passed")
-            if mode.grad_enabled != grad_enabled:
-                trace.effects.append(functools.partial(set_grad_enabled, mode.grad_enabled))
+    def _run_deferred(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The graph is the one that a trace would make, so the bits are those of a replay."""
+        outer, graph = mode.graph, LazyGraph(is_whole=True)
+        graph.recomputes = self._recomputes
+        try:
+            mode.graph = graph
+            return self._function(*args, **kwargs)
+        finally:
+            mode.graph = outer
+            graph.flush()
+            self._latest = graph.latest
+
+    def _run_traced(self, key: Any, signature: Signature, args: Any, kwargs: dict[str, Any]) -> Any:
+        outer, graph = mode.graph, LazyGraph(is_whole=True)
+        graph.recomputes = self._recomputes
+        trace = Trace(graph, self._fullgraph, self._is_lenient)
+        try:
+            mode.graph, mode.trace = graph, trace
+            result = _watched(trace, self._function, signature, args, kwargs)
+            mode.trace = None
+            if trace.refusal is None:
+                result = self._record(key, trace, result)
+        finally:
+            mode.graph, mode.trace = outer, None
+            _finish(trace)
+            self._latest = graph.latest or self._latest
+        if trace.refusal is not None:
+            if self._fullgraph:
+                raise CompileError(f"gl.compile: {trace.refusal}")
+            self._free_traces = -1
+            self._warn(trace.refusal)
         return result
 
-    def _trace(self, key: tuple[Any, ...], arguments: list[Tensor]) -> tuple[_Entry, list[Tensor]]:
-        with switched(trace=(trace := Trace())):
-            captured = guard_captures(self._function, [other.value for other in others(key[0])])
-        generators = hazards.HostGenerators(captured)
-        results: list[Tensor] = []
-        structure = flatten(self._run_traced(trace, key[0], arguments), results)
-        generators.refuse_draws(lambda: self._run_traced(Trace(), key[0], arguments))
-        views = _add_bases(trace, results)
-        assignments = _add_assigned(trace, results)
-        backward = OuterBackward(trace, results, CompiledFunction)
-        with switched(trace=trace):
-            guard_holders(trace, captured)
-        recording = Recording(trace, len(arguments), results + backward.take_saved())
-        entry = _Entry(key, recording, structure, len(results), backward, views, assignments)
-        inputs, cells = [each.real for each in trace.inputs], trace.cells
-        del trace, results
-        hazards.refuse_escapes(cells)
-        return entry, inputs
+    def _record(self, key: Any, trace: Trace, result: Any) -> Any:
+        compile = functools.partial(CompiledFunction, fullgraph=self._fullgraph, warns=self._warns)
+        try:
+            with lock:
+                recording = Recording(trace, result, compile)
+        except Unrepeatable as error:
+            # A first call may only be filling a cache.
+            if error.is_lasting or self._problem == error.problem:
+                trace.refuse(error.problem, error.line)
+            self._problem = error.problem
+            return result
+        self._problem = None
+        with lock:
+            others = self._recordings.pop(key, [])
+            self._recordings[key] = [recording, *others[: _MAX_RECORDINGS - 1]]
+            if len(self._recordings) > _MAX_KINDS:
+                del self._recordings[next(iter(self._recordings))]
+        return recording.first_result.pop()
 
 
-def _add_bases(trace: Trace, results: list[Tensor]) -> list[tuple[int, int]]:
-    """Pair views with bases that the caller can reach another way, which join the `results`.
-
-    A later write to one of them has to show in the history of the others.
-    """
-    owners = Counter(id(y if y._base is None else y._base) for y in results)
-    places, views = {id(y): n for n, y in enumerate(results)}, []
-    for n, y in enumerate(list(results)):
-        if (base := y._base) is None or trace.is_input(y):
-            continue
-        if owners[id(base)] > 1 or trace.is_input(base):
-            if places.setdefault(id(base), len(results)) == len(results):
-                results.append(base)
-            views.append((n, places[id(base)]))
-    return views
-
-
-def _add_assigned(trace: Trace, results: list[Tensor]) -> list[tuple[int, str, int]]:
-    """List what the caller finds in a `.data` or a `.grad`. Those tensors join the `results`.
-
-    A recording itself sets the gradients of inputs, but knows nothing of their history.
-    """
-    values = []
-    for n, (data, line) in trace.new_data.items():
-        if sum(each.real is trace.inputs[n].real for each in trace.inputs) > 1:
-            raise compile_error("this assigns .data of a tensor both passed and captured", line)
-        values.append((n, "data", data))
-    values += [(n, "grad", g) for n, g in trace.grads.items() if g is not None and node_of(g)]
-    for n, y in enumerate(results):
-        if y._grad is not None and not trace.is_input(y):
-            values.append((~n, "grad", y._grad))
-    return [(n, name, flatten(value, results)) for n, name, value in values]
+def _watched(
+    trace: Trace, function: Callable[..., Any], signature: Signature, args: Any, kwargs: Any
+) -> Any:
+    for tensor in signature.tensors:
+        trace.add_argument(tensor)
+    for value in signature.others:
+        trace.reads.learn(value)
+        trace.reads.escape(value)
+    grad_enabled, autocast, generator = mode.grad_enabled, mode.autocast, mode.generator
+    result = Watcher(trace.reads, lambda: mode.trace is trace).call(function, args, kwargs)
+    if mode.trace is not trace:
+        return result
+    if Signature((args, kwargs) if kwargs else args).key != signature.key:
+        trace.refuse("the function changes a list, dict, dataclass or attribute that it was passed")
+    if mode.autocast is not autocast:
+        trace.refuse("the function leaves autocast switched")
+    if mode.grad_enabled != grad_enabled:
+        switch = functools.partial(functools.partial, set_grad_enabled)
+        host_effect(switch(mode.grad_enabled), switch(grad_enabled))
+    if trace.uses_default_generator:
+        read = functools.partial(getattr, mode, "generator")
+        trace.guards[id(mode), ""] = Computed(read, generator, "the generator", user_line())
+    return result
 
 
-def _key_difference(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
-    for before, now in zip(others(old[0]), others(new[0])):
-        if before != now:
-            return f"a Python argument went from {before} to {now}; pass a tensor instead"
-    parts = ("the structure of the arguments", "grad mode", "autocast", "the default device")
-    return next(f"{part} changed" for part, a, b in zip(parts, old, new) if a != b)
+def _finish(trace: Trace) -> None:
+    """Run what is still pending. If that fails, or has failed, the inputs go back."""
+    try:
+        trace.graph.flush()
+    finally:
+        if trace.graph.has_failed:
+            trace.undo()
+        # It points back at the trace, whose tensors would then wait for the garbage collector.
+        del trace.reads
 
 
 @functools.singledispatch
@@ -217,17 +244,18 @@ def compile(
     fullgraph: bool = False,
     dynamic: bool | None = None,
 ) -> Any:
-    """Trace `function`, or a module, on its first call; fuse and plan it; replay it from then on.
+    """Trace `function`, or a module, and replay it for as long as all that it read is unchanged.
 
-    Forward, backward and the optimizer's update may all be inside. The result equals the eager
-    function's up to rounding, or `CompileError` names the line that cannot be replayed.
+    Forward, backward and the optimizer's update may all be inside. The result always equals the
+    eager function's, up to rounding. What cannot be replayed runs deferred, with one warning that
+    names the line; with `fullgraph=True` it raises `CompileError` there.
 
     `recompute="balanced"` saves memory: it keeps the results of matrix work for backward, and
     computes activations, norms and other elementwise results a second time there.
-    `mode`, `fullgraph` and `dynamic` are PyTorch's hints, and change nothing.
+    `mode` and `dynamic` are PyTorch's hints, and change nothing.
     """
     if recompute not in ("none", "balanced"):
         raise ValueError(f"gl.compile: expected recompute='none' or 'balanced', got {recompute!r}")
     if function is None:
-        return functools.partial(compile, recompute=recompute)
-    return compiled(function, recompute=recompute)
+        return functools.partial(compile, recompute=recompute, fullgraph=fullgraph)
+    return compiled(function, recompute=recompute, fullgraph=fullgraph)

@@ -6,14 +6,19 @@ Backward over that graph is itself a compiled function of those tensors and the 
 
 from __future__ import annotations
 
+import gc
+import threading
+import weakref
 from collections.abc import Callable, Sequence
+from types import FunctionType, ModuleType
 from typing import Any
 
-from gradloom.tensor.autograd.dropped import places_of_values
 from gradloom.tensor.autograd.engine import propagate, reachable
-from gradloom.tensor.autograd.graph import AccumulateGrad, Edge, Saved, edge_of
+from gradloom.tensor.autograd.graph import AccumulateGrad, Edge, GradNode, Saved, edge_of
+from gradloom.tensor.autograd.recompute import drop_cheap_saved, places_of_values
 from gradloom.tensor.compile.trace import Trace
 from gradloom.tensor.core import Tensor
+from gradloom.tensor.dispatch import is_constant
 from gradloom.tensor.mode import mode
 from gradloom.tensor.primitive import Primitive, record
 
@@ -28,55 +33,88 @@ class _Spent(Primitive):
 
 
 class OuterBackward(Primitive):
+    """Gradients end at inputs, and at the results that the function itself made to require one."""
+
     label = "compiled"
 
     def __init__(
         self, trace: Trace, results: Sequence[Tensor], compile: Callable[[Any], Any]
     ) -> None:
-        self.floor = trace.first_node
-        self.spent: list[int] = []
-        # Results that the function itself made to require grad. Gradients end there too.
-        leaves: dict[int, Edge] = {}
-        self.roots: dict[int, Edge] = {}
+        self._floor = floor = trace.first_node
+        # By the result's number.
+        self._roots: dict[int, Edge] = {}
+        self._leaves: dict[int, Edge] = {}
+        self._spent: list[int] = []
+        spent_roots = []
         for number, tensor in enumerate(results):
-            if (edge := edge_of(tensor)) is None or trace.is_input(tensor):
+            if (edge := edge_of(tensor)) is None or trace.number(tensor) is not None:
                 continue
             if type(edge[0]) is AccumulateGrad:
-                leaves[number] = edge
-            elif any(node.saved is None for node in reachable([edge[0]], self.floor)):
-                self.spent.append(number)
+                self._leaves[number] = edge
+            elif any(node.saved is None for node in reachable([edge[0]], floor)):
+                self._spent.append(number)
+                spent_roots.append(edge[0])
             else:
-                self.roots[number] = edge
-        nodes = reachable((node for node, _ in self.roots.values()), self.floor)
-        inner = [node for node in nodes if node.number >= self.floor]
-        trace.before_backward(inner)
-        self.saved: list[Saved] = [entries[n] for entries, n in places_of_values(inner)]
-        edges = {edge_of(each.seen) or each.edge: n for n, each in enumerate(trace.inputs)}
-        edges.update({edge: ~n for n, edge in leaves.items()})
-        self.leaves = list(leaves)
-        reached = set(nodes) if self.roots else set()
-        self.ends = {edge: n for edge, n in edges.items() if edge and edge[0] in reached}
-        self.differentiable = [n for n, each in enumerate(trace.inputs) if edge_of(each.seen)]
-        self.differentiable += [~n for n in leaves]
-        self.compiled = compile(self._backward)
+                self._roots[number] = edge
+        nodes = reachable((node for node, _ in self._roots.values()), floor)
+        self._inner = [node for node in nodes if node.number >= floor]
+        self._leftovers = [node for node in reachable(spent_roots, floor) if node.number >= floor]
+        if trace.graph.recomputes:
+            drop_cheap_saved(trace.graph, self._inner)
+        self.saved: list[Saved] = [entries[n] for entries, n in places_of_values(self._inner)]
+        # Numbered as in `attach`: the inputs, and then the leaves among the results.
+        sources = [edge_of(x.tensor) or x.edge for x in trace.inputs] + [*self._leaves.values()]
+        reached = set(nodes)
+        self._ends = {edge: n for n, edge in enumerate(sources) if edge and edge[0] in reached}
+        self._anchors = [n for n, each in enumerate(trace.inputs) if edge_of(each.tensor)]
+        self._anchors += range(len(trace.inputs), len(sources))
+        # Backward may read them too, through what a `Function` has put on its context.
+        self._known = list(trace.reads.known.values()) if self._roots else []
+        self._compiled, self._lock = compile(self._backward), threading.RLock()
 
-    def take_saved(self) -> list[Tensor]:
-        values = [each.value for each in self.saved]
+    def problem(self, trace: Trace) -> str | None:
+        """Why the traced graph could not serve other calls, if so."""
+        waiting: list[Any] = [part for node in self._inner for part in (node.op, node.hooks)]
+        seen = set(trace.reads.known)
+        while waiting:
+            if id(each := waiting.pop()) in seen or isinstance(each, type | ModuleType | GradNode):
+                continue
+            seen.add(id(each))
+            if isinstance(each, Tensor):
+                if not is_constant(each._cell):
+                    return "a hook or a Function keeps a tensor of this call for backward"
+            elif isinstance(each, FunctionType):
+                waiting += each.__closure__, each.__defaults__
+            elif isinstance(each, weakref.ref):
+                waiting.append(each())
+            elif not isinstance(each, OuterBackward):
+                waiting += gc.get_referents(each)
+        return None
+
+    def spare_values(self) -> list[Tensor]:
+        """What is still saved behind results that can no longer be differentiated."""
+        return [entries[n].value for entries, n in places_of_values(self._leftovers)]
+
+    def take_saved(self) -> None:
+        self._leftovers = []
         for each in self.saved:
             each.value = None
-        return values
 
     def _backward(self, grads: list[Any], needs: tuple[bool, ...], saved: Any) -> list[Any]:
-        for each, value in zip(self.saved, saved):
-            each.value = value
+        for each in self._known if mode.trace is not None else ():
+            if not isinstance(each, Tensor):
+                mode.trace.reads.learn(each)  # type: ignore[union-attr]
         found: dict[Edge, Tensor] = {}
-        try:
-            seeds = [pair for pair in zip(self.roots.values(), grads) if pair[1] is not None]
-            targets = [edge for edge, need in zip(self.ends, needs) if need]
-            propagate(seeds, targets, found.__setitem__, True, False, self.floor)
-        finally:
-            self.take_saved()
-        return [found.get(edge) for edge in self.ends]
+        with self._lock:
+            for each, value in zip(self.saved, saved):
+                each.value = value
+            try:
+                seeds = [pair for pair in zip(self._roots.values(), grads) if pair[1] is not None]
+                targets = [edge for edge, need in zip(self._ends, needs) if need]
+                propagate(seeds, targets, found.__setitem__, True, False, self._floor)
+            finally:
+                self.take_saved()
+        return [found.get(edge) for edge in self._ends]
 
     def vjp(self, grads: list[Any], needs: Any, *saved: Tensor) -> list[Any]:
         if mode.grad_enabled:
@@ -84,18 +122,14 @@ class OuterBackward(Primitive):
                 "backward: create_graph=True cannot pass through a compiled function; "
                 "compile the function that takes the derivative instead"
             )
-        return self.compiled(grads, needs, saved)
+        return self._compiled(grads, needs, saved)
 
     def attach(self, inputs: list[Tensor], results: list[Tensor], saved: list[Tensor]) -> None:
-        for n in self.leaves:
-            results[n].requires_grad_()
-        if self.leaves:
-            # So that `~n` names result `n`.
-            inputs = inputs + results[::-1]
-        if self.roots:
-            outputs = [results[n] for n in self.roots]
-            ends = [inputs[n] for n in self.ends.values()]
-            record(self, outputs, ends, saved)
-        if self.spent:
-            anchors = [inputs[n] for n in self.differentiable[:1]]
-            record(_Spent(), [results[n] for n in self.spent], anchors)
+        if self._leaves:
+            inputs = inputs + [results[n].requires_grad_() for n in self._leaves]
+        if self._roots:
+            outputs = [results[n] for n in self._roots]
+            record(self, outputs, [inputs[n] for n in self._ends.values()], saved)
+        if self._spent:
+            anchors = [inputs[n] for n in self._anchors[:1]]
+            record(_Spent(), [results[n] for n in self._spent], anchors)

@@ -1,184 +1,230 @@
-"""A finished trace: the guards that say when it applies, and its replay."""
+"""A finished trace: when it applies, and all that it does to tensors and to Python's state."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import gc
+import pickle
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from gradloom.compiler.plan import compile_graph
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Spec
-from gradloom.tensor.autograd.graph import edge_of, node_of
+from gradloom.tensor.autograd.graph import node_of
+from gradloom.tensor.compile.guards import Contents, Guard, Guards, Place
+from gradloom.tensor.compile.inputs import Inputs
+from gradloom.tensor.compile.lines import user_line
+from gradloom.tensor.compile.outer_backward import OuterBackward
+from gradloom.tensor.compile.reads import ABSENT, or_absent
+from gradloom.tensor.compile.replay import Replay, fixed_cells, unknown_source
+from gradloom.tensor.compile.signature import user_attributes
+from gradloom.tensor.compile.template import Template
 from gradloom.tensor.compile.trace import Trace
 from gradloom.tensor.core import Cell, Tensor, wrap
-from gradloom.tensor.dispatch import make_exclusive
 
 
-class _Result(NamedTuple):
+class Unrepeatable(Exception):
+    """The traced call cannot be replayed. Unless that `is_lasting`, the next one might be."""
+
+    def __init__(self, problem: str, line: str, is_lasting: bool = False) -> None:
+        self.problem, self.line, self.is_lasting = problem, line, is_lasting
+
+
+class _NewTensor(NamedTuple):
     """A tensor to build after a replay. Cells are numbered: those of the inputs come first."""
 
     cell: int
     spec: Spec
     offset: int
+    kind: type[Tensor]
 
 
-def _hooks(tensor: Tensor) -> list[Any] | None:
-    node = tensor._node or vars(tensor).get("_frozen_leaf")
-    return list(node.hooks.values()) if node and node.hooks else None
+class _Assignment(NamedTuple):
+    """A result that goes to the `.data` or `.grad` of an input, or to the `.grad` of a result."""
 
-
-def _repeats(tensors: Sequence[Tensor]) -> list[int]:
-    """Where each tensor first occurs. Aliases share their values, but not their gradients."""
-    first: dict[int, int] = {}
-    return [first.setdefault(id(tensor), n) for n, tensor in enumerate(tensors)]
+    is_input: bool
+    owner: int
+    name: str
+    value: int | None
 
 
 class Recording:
-    """Holds no traced tensor, so that any which are still alive afterwards have escaped."""
+    """Building it runs the traced call's graph, unless it raises `Unrepeatable`."""
 
-    def __init__(self, trace: Trace, argument_count: int, results: Sequence[Tensor]) -> None:
-        grads = {
-            owner: grad
-            for owner, grad in trace.grads.items()
-            if grad is None or (n := trace.number(grad)) is None or trace.inputs[n].grad_of != owner
-        }
-        produced = [*results, *(grad for grad in grads.values() if grad is not None)]
-        numbers = [trace.number(tensor) for tensor in produced]
-        self._describe_inputs(trace, argument_count)
-        self.guards, self.preparations = list(trace.guards.values()), list(trace.preparations)
-        self.effects = trace.effects
-        self.node_count = len(trace.nodes)
+    def __init__(self, trace: Trace, result: Any, compile: Callable[[Any], Any]) -> None:
+        stores = self._watch(trace)
+        self._writes = [place.write for place in stores]
+        results: list[Tensor] = []
+        self._template = _template(trace, result, stores, results)
+        self._views = _add_bases(trace, results)
+        self._assignments = _add_assigned(trace, results)
+        if any(user_attributes(y) for y in results if trace.number(y) is None):
+            raise Unrepeatable("the function sets an attribute on a result", user_line(), True)
+        self._backward = OuterBackward(trace, results, compile)
+        if problem := self._backward.problem(trace):
+            raise Unrepeatable(problem, user_line(), True)
+        self._result_count = len(results)
+        results += [each.value for each in self._backward.saved]
+        numbers = list(map(trace.number, results))
+        if trace.refusal or trace.graph.flushes or unknown_source(trace, results):
+            problem = "its graph was cut, by its length or by a thread that shares its tensors"
+            raise Unrepeatable(problem, user_line())
 
-        shadows = [shadow for shadow, _ in trace.shadows.values()]
-        initial = [buffer for _, buffer in trace.shadows.values()]
-        cells = {
-            cell: n for n, cell in enumerate(dict.fromkeys([*shadows, *map(trace.cell, produced)]))
-        }
+        own = [y._cell for y, n in zip(results, numbers) if n is None]
+        cells = {cell: n for n, cell in enumerate(dict.fromkeys([*trace.cells, *own]))}
         # An input is handed back as itself; anything else is built anew.
-        self.results = [
-            _Result(cells[trace.cell(tensor)], tensor._spec, tensor._offset) if n is None else n
-            for tensor, n in zip(produced, numbers)
+        self._results = [
+            _NewTensor(cells[y._cell], y._spec, y._offset, type(y)) if n is None else n
+            for y, n in zip(results, numbers)
         ]
-        self.result_count = len(results)
-        self.grad_owners = [owner for owner, grad in grads.items() if grad is not None]
-        self.unread_grads = [owner for owner in grads if owner not in trace.grads_read]
-        self.spent_grads = [n for n, g in grads.items() if g is None and n in trace.grads_read]
-
-        # An update may start from a copy of the whole buffer, so that buffer's extent matters.
-        updated = {ref.buffer.replaces for node in trace.nodes for ref in node.outputs if ref}
-        self.plan = compile_graph(trace.nodes, initial, [cell.buffer for cell in cells])
-        self.constants = [home for home in self.plan.homes if home.memory is not None]
-        order = {b: n for n, b in enumerate([*initial, *self.plan.fresh, *self.constants])}
-        homes = [order[home] for home in self.plan.homes]
-        self.new_cells = homes[len(shadows) :]
-        self.moves = [(n, home) for n, home in enumerate(homes[: len(shadows)]) if home != n]
-        self.overwritten = [order[buffer] for buffer in self.plan.overwritten]
-        # A cell that is only read may hold its tensors anywhere, as a batch sliced from data does.
-        exact = {*self.overwritten, *(n for move in self.moves for n in move if n < len(initial))}
-        exact.update(n for n, buffer in enumerate(initial) if buffer in updated)
-        exact.update(n for n, shadow in enumerate(shadows) if shadow in trace.pinned)
-        self.exact = [(n, initial[n].size) for n in exact]
-
-    def _describe_inputs(self, trace: Trace, argument_count: int) -> None:
-        inputs = trace.inputs
-        # After the arguments: a captured tensor, or the number of the input whose `.grad` it is.
-        self.sources = [i.real if i.grad_of is None else i.grad_of for i in inputs[argument_count:]]
-        self.signatures = [(i.real._spec, type(i.edge and i.edge[0])) for i in inputs]
-        self.offsets = [i.real._offset for i in inputs]
-        read = {i.grad_of for i in inputs}
-        self.absent_grads = [owner for owner in trace.grads_read if owner not in read]
-        self.hooks = [
-            (n, _hooks(i.real))
-            for n, i in enumerate(inputs)
-            if (edge := i.edge or edge_of(i.seen)) and edge[0] in trace.reached
+        outputs = _outputs(trace, [cell.buffer for cell in cells], self._backward.spare_values())
+        self._flags = [
+            (n, node_of(each.tensor) is not None)
+            for n, each in enumerate(trace.inputs)
+            if (node_of(each.tensor) is None) != (each.edge is None)
         ]
-        self.flag_changes = [
-            (n, node_of(i.seen) is not None)
-            for n, i in enumerate(inputs)
-            if (node_of(i.seen) is None) != (i.edge is None)
+        self._unread_grads = [
+            n
+            for n, each in enumerate(trace.inputs)
+            if each.is_grad_written and not each.is_grad_read
         ]
-        first: dict[Cell, int] = {}
-        leaders = [first.setdefault(i.real._cell, n) for n, i in enumerate(inputs)]
-        self.leaders = [first[real] for real in trace.shadows]
-        self.aliases = [(n, leader) for n, leader in enumerate(leaders) if n != leader]
-        self.repeats = _repeats([i.real for i in inputs])
+        self._effects = [change for change, _ in trace.effects]
+        self._inputs = Inputs(trace, fixed_cells(trace))
+        self.replay = Replay(trace, list(cells)[len(trace.cells) :], outputs)
+        self._backward.take_saved()
+        # The traced call ends as a replay does, so that the two cannot differ.
+        inputs = [each.tensor for each in trace.inputs]
+        self.first_result = [self._finish(inputs, list(cells), [0] * len(cells))]
 
-    def bind(self, arguments: list[Tensor]) -> list[Tensor] | str:
-        """All the inputs for a replay, or the reason why this recording does not apply."""
-        for owner, cause, read, expected in self.guards:
-            if read(owner) != expected:
-                return f"{cause} changed"
-        inputs = list(arguments)
-        for source in self.sources:
-            if type(source) is int and (source := inputs[source]._grad) is None:  # type: ignore[assignment]
-                return "a .grad that existed is None"
-            inputs.append(source)  # type: ignore[arg-type]
-        if any(inputs[owner]._grad is not None for owner in self.absent_grads):
-            return "a .grad that was None exists"
-        signatures = [(x._spec, type(x._node if x._base is None else node_of(x))) for x in inputs]
-        if signatures != self.signatures:
-            return _difference(self.signatures, signatures, len(arguments))
-        for n, hooks in self.hooks:
-            node = inputs[n]._node
-            if (hooks or node is None or node.hooks) and _hooks(inputs[n]) != hooks:
-                return "a hook changed"
-        shifts = [tensor._offset - offset for tensor, offset in zip(inputs, self.offsets)]
-        if len({tensor._cell for tensor in inputs}) != len(self.leaders) or any(
-            inputs[n]._cell is not inputs[leader]._cell or shifts[n] != shifts[leader]
-            for n, leader in self.aliases
-        ):
-            return "the tensors share memory in another way"
-        if self.aliases and _repeats(inputs) != self.repeats:
-            return "the tensors that are one and the same changed"
-        for n, size in self.exact:
-            leader = self.leaders[n]
-            if shifts[leader] or inputs[leader]._cell.buffer.size != size:
-                return "a tensor lies elsewhere in its storage"
-        return inputs
+    def _watch(self, trace: Trace) -> list[Place]:
+        """Make the guards, and return the places to which the call has assigned."""
+        reads = trace.reads
+        contents = [each for views in reads.contents.values() for each in views]
+        collections: list[Guard] = [*contents, *reads.arrays]
+        changed = [each for each in collections if each.has_changed()]
+        stores = [place for place in reads.places.values() if place.has_changed()]
+        if changed and not trace.is_lenient:
+            is_log = isinstance(first := changed[0], Contents) and type(first.items) is list
+            raise Unrepeatable(f"a replay would not change {first.name} again", first.line, is_log)
+        # What a place held before matters only if the call has read that.
+        unguarded = {*changed, *(x for x in stores if trace.is_lenient or not x.is_read)}
+        self._guards = Guards(
+            [each for each in reads.places.values() if each not in unguarded],
+            [each for each in contents if each not in unguarded],
+            [*(each for each in reads.arrays if each not in unguarded), *trace.guards.values()],
+        )
+        return [] if trace.is_lenient else stores
 
-    def replay(self, inputs: list[Tensor]) -> list[Tensor]:
-        for prepare in self.preparations:
-            prepare()
-        for n, requires_grad in self.flag_changes:
+    def bind(self, arguments: list[Tensor]) -> Any:
+        """All the inputs for a replay, as a list. Otherwise the guard that fails, or a reason."""
+        return self._guards.failure() or self._inputs.bind(arguments)
+
+    def run(self, inputs: list[Tensor]) -> Any:
+        for n, requires_grad in self._flags:
             inputs[n].requires_grad_(requires_grad)
         # First, so that the new gradients can take the memory of the old.
-        for owner in self.unread_grads:
-            inputs[owner]._grad = None
-        cells = [inputs[n]._cell for n in self.leaders]
-        for n in self.overwritten:
-            make_exclusive(cells[n])
-        buffers: list[Buffer] = [cell.buffer for cell in cells]
-        shifts = [inputs[n]._offset - self.offsets[n] for n in self.leaders]
-        starts = [shift * buffer.dtype.itemsize for shift, buffer in zip(shifts, buffers)]
-        memories = self.plan.run([buffer.memory for buffer in buffers], starts)
-
-        buffers += [Buffer(b.device, b.dtype, b.size, m) for b, m in zip(self.plan.fresh, memories)]
-        buffers += self.constants
-        for n, home in self.moves:
-            cells[n].hold(buffers[home])
-        shifts += [shifts[home] if home < len(cells) else 0 for home in self.new_cells]
-        cells += [Cell(buffers[home]) for home in self.new_cells]
-        tensors = [
-            inputs[r]
-            if isinstance(r, int)
-            else wrap(cells[r.cell], r.spec, r.offset + shifts[r.cell])
-            for r in self.results
-        ]
-        # Only now, so that a replay which raises leaves accumulated gradients as they were.
-        for owner in self.spent_grads:
-            inputs[owner]._grad = None
-        for effect in self.effects:
+        for n in self._unread_grads:
+            inputs[n]._grad = None
+        leaders = self._inputs.leaders
+        cells = [inputs[n]._cell for n, _ in leaders]
+        shifts = [inputs[n]._offset - offset for n, offset in leaders]
+        self.replay.run(cells, shifts)
+        for effect in self._effects:
             effect()
-        for owner, grad in zip(self.grad_owners, tensors[self.result_count :]):
-            inputs[owner]._grad = grad
-        return tensors[: self.result_count]
+        return self._finish(inputs, cells, shifts)
+
+    def _finish(self, inputs: list[Tensor], cells: list[Cell], shifts: list[int]) -> Any:
+        tensors = [
+            inputs[y]
+            if isinstance(y, int)
+            else wrap(cells[y.cell], y.spec, y.offset + shifts[y.cell], y.kind)
+            for y in self._results
+        ]
+        results = tensors[: self._result_count]
+        self._backward.attach(inputs, results, tensors[self._result_count :])
+        for view, of in self._views:
+            base = results[of] if results[of]._base is None else results[of]._base
+            results[view]._base, results[view]._base_node = base, base._node  # type: ignore[union-attr]
+        for is_input, owner, name, value in self._assignments:
+            target = inputs[owner] if is_input else results[owner]
+            setattr(target, name, None if value is None else results[value])
+        if not self._writes:
+            return self._template.build(results)
+        result, *values = self._template.build(results)
+        for write, value in zip(self._writes, values):
+            write(value)
+        return result
 
 
-def _difference(expected: list[Any], found: list[Any], argument_count: int) -> str:
-    number = next(n for n, pair in enumerate(zip(expected, found)) if pair[0] != pair[1])
-    (old, _), (new, _) = expected[number], found[number]
-    which = f"tensor argument {number}" if number < argument_count else "a captured tensor"
-    for name, before, now in zip(Spec._fields, old, new):
-        if before != now:
-            return f"the {name} of {which} went from {before} to {now}"
-    return f"requires_grad of {which} changed"
+def _template(trace: Trace, result: Any, stores: list[Place], results: list[Tensor]) -> Template:
+    values = [or_absent(place.read) for place in stores]
+    for place, value in zip(stores, values):
+        if value is ABSENT:
+            raise Unrepeatable(f"a replay would not delete {place.name}", place.line)
+    known = {key for key, each in trace.reads.known.items() if not isinstance(each, Tensor)}
+    build = partial(Template, tensors=results, known=known)
+    try:
+        return build((result, *values) if stores else result)
+    except pickle.PicklingError as error:
+        for place, value in zip(stores, values):
+            try:
+                build(value)
+            except pickle.PicklingError:
+                problem = f"a replay could not build the value of {place.name} again ({error})"
+                raise Unrepeatable(problem, place.line) from None
+        problem = f"a replay could not build the result again ({error})"
+        raise Unrepeatable(problem, user_line(), True) from None
+
+
+def _number(tensor: Tensor, results: list[Tensor], places: dict[int, int]) -> int:
+    if places.setdefault(id(tensor), len(results)) == len(results):
+        results.append(tensor)
+    return places[id(tensor)]
+
+
+def _add_bases(trace: Trace, results: list[Tensor]) -> list[tuple[int, int]]:
+    """Pair views with bases that the caller can reach another way, which join the `results`.
+
+    A later write to one of them has to show in the history of the others.
+    """
+    owners = Counter(id(y if y._base is None else y._base) for y in results)
+    places, views = {id(y): n for n, y in enumerate(results)}, []
+    for n, y in enumerate(list(results)):
+        if (base := y._base) is None or trace.number(y) is not None:
+            continue
+        if owners[id(base)] > 1 or trace.number(base) is not None:
+            views.append((n, _number(base, results, places)))
+    return views
+
+
+def _add_assigned(trace: Trace, results: list[Tensor]) -> list[_Assignment]:
+    """List what the caller finds in a `.data` or a `.grad`. Those tensors join the `results`."""
+    values: list[tuple[bool, int, str, Tensor | None]] = []
+    for n, each in enumerate(list(trace.inputs)):
+        x = each.tensor
+        if (x._cell, x._spec, x._offset) != (each.cell, each.spec, each.offset):
+            values.append((True, n, "data", wrap(x._cell, x._spec, x._offset)))
+        if each.is_grad_written and (each.is_grad_read or x._grad is not None):
+            values.append((True, n, "_grad", x._grad))
+    for n, y in enumerate(results):
+        if y._grad is not None and trace.number(y) is None:
+            values.append((False, n, "_grad", y._grad))
+    places = {id(y): n for n, y in enumerate(results)}
+    return [
+        _Assignment(is_input, n, name, None if value is None else _number(value, results, places))
+        for is_input, n, name, value in values
+    ]
+
+
+def _outputs(trace: Trace, needed: list[Buffer], spare: list[Tensor]) -> list[Buffer]:
+    """The pending buffers among `needed`. No other may still be held, bar those of `spare`."""
+    outputs = sorted({x for x in needed if x.graph is trace.graph}, key=lambda x: x.number)
+    allowed = {*outputs, *(each._cell.buffer for each in spare)}
+    if not allowed.issuperset(trace.graph.live()):
+        gc.collect()
+    if not allowed.issuperset(trace.graph.live()):
+        raise Unrepeatable(
+            "a tensor outlives the call where a replay could not put it", user_line()
+        )
+    return outputs

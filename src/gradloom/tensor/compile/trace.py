@@ -1,214 +1,292 @@
-"""A trace: the nodes that a function makes, and everything outside it that it touches."""
+"""A trace: one real call of a compiled function, and everything outside it that it touches.
+
+The call runs deferred, once, on the real tensors. So where it does something that a replay could
+not repeat, it simply carries on, and only the trace is given up.
+"""
 
 from __future__ import annotations
 
-import linecache
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from types import FrameType
-from typing import Any, NoReturn
-from weakref import WeakSet
+from functools import lru_cache, partial
+from operator import is_
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from gradloom.graph.device import Device
-from gradloom.graph.nodes import Buffer, Node, Ref
-from gradloom.kernels.launch import Lowering
-from gradloom.tensor.autograd.graph import Edge, GradNode, edge_of, sequence
-from gradloom.tensor.compile.recompute import drop_cheap_saved
+from gradloom.graph.dtypes import DType
+from gradloom.graph.nodes import Buffer
+from gradloom.graph.spec import Spec, dense
+from gradloom.tensor.autograd.graph import AccumulateGrad, Edge, GradNode, edge_of, sequence
+from gradloom.tensor.compile.guards import Computed
+from gradloom.tensor.compile.lines import user_line, with_line
+from gradloom.tensor.compile.purity import is_random_generator
+from gradloom.tensor.compile.reads import Reads
 from gradloom.tensor.core import Cell, Tensor, wrap
-from gradloom.tensor.dispatch import escaped_error, is_constant, require_one_device
-from gradloom.tensor.mode import mode
+from gradloom.tensor.dispatch import cell_of, from_host, is_constant, literal, materialised, to_host
+from gradloom.tensor.mode import eagerly, mode
 
-_PACKAGE = str(Path(__file__).parents[2])
+if TYPE_CHECKING:
+    from gradloom.tensor.lazy.graph import LazyGraph
 
 
 class CompileError(RuntimeError):
-    """The function does something that a replay could not repeat."""
+    """With `fullgraph=True`: the function does something that a replay could not repeat."""
 
 
-def is_user_frame(frame: FrameType) -> bool:
-    name = frame.f_code.co_filename
-    return not name.startswith((_PACKAGE, "<frozen")) and not name.endswith("contextlib.py")
+# What the rest of the package declares. Outside a trace these do only their plain work.
 
 
-def user_line(frame: FrameType | None = None) -> str:
-    frame = frame or sys._getframe(1)
-    while frame.f_back is not None and not is_user_frame(frame):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
-
-
-def compile_error(problem: str, line: str) -> CompileError:
-    path, _, number = line.rpartition(":")
-    code = linecache.getline(path, int(number)).strip()
-    return CompileError(f"gl.compile: {problem}\n  at {line}" + f"\n    {code}" * bool(code))
-
-
-def refuse_in_trace(problem: str) -> None:
-    """Raise, naming the user's line, if a function is being traced."""
+def refuse_replay(problem: str) -> None:
+    """Say that a replay could not repeat what is happening."""
     if mode.trace is not None:
         mode.trace.refuse(problem)
 
 
-def guard(owner: object, cause: str, read: Callable[[Any], Any]) -> None:
+def must_replay() -> bool:
+    """Whether reading a value would raise, so that an op had better assume it, and check."""
+    return mode.trace is not None and mode.trace.is_strict
+
+
+def guard(owner: object, name: str, read: Callable[[Any], Any]) -> None:
     """Trace again whenever `read(owner)` no longer equals what it is now."""
-    if mode.trace is not None and (id(owner), cause) not in mode.trace.guards:
-        mode.trace.guards[id(owner), cause] = owner, cause, read, read(owner)
+    if (trace := mode.trace) is not None and (id(owner), name) not in trace.guards:
+        with eagerly():
+            value = read(owner)
+        trace.guards[id(owner), name] = Computed(partial(read, owner), value, name, user_line())
 
 
-def before_replay(prepare: Callable[[], None]) -> None:
-    """Call `prepare` eagerly before each replay: to bring host values to the device, say."""
-    if mode.trace is not None:
-        mode.trace.preparations[prepare] = None
+def guard_identity(owner: object, name: str, listed: Callable[[Any], list[Any]]) -> None:
+    """Trace again unless `listed(owner)` still gives the very same objects."""
+    if (trace := mode.trace) is not None and (id(owner), name) not in trace.guards:
+        held = listed(owner)
+        for each in held:
+            if isinstance(each, Tensor) and id(each) in trace.arguments:
+                trace.reads.learn(each)
+        guard(
+            owner, name, lambda x: len(now := listed(x)) == len(held) and all(map(is_, now, held))
+        )
+
+
+def guarded_read(op: str, tensor: Tensor, summary: Callable[[np.ndarray], Any]) -> Any:
+    """`summary` of a tensor's value. If that came from outside, a replay checks it beforehand."""
+    trace, buffer = mode.trace, cell_of(tensor).buffer
+    if trace is None or (buffer not in trace.constants and buffer not in trace.cells.values()):
+        return summary(to_host(op, tensor))
+    with eagerly():
+        value = summary(to_host(op, tensor))
+    trace.summaries += [
+        Summary(cell, tensor._spec, tensor._offset, summary, value)
+        for cell, first in trace.cells.items()
+        if first is buffer
+    ]
+    return value
+
+
+def captured_values() -> list[Any]:
+    """What the global and closed-over variables held that the call has read so far."""
+    return [] if mode.trace is None else mode.trace.reads.captured()
+
+
+def each_call(function: Callable[[], Any], outputs: Sequence[Buffer] = ()) -> Any:
+    """`function()`, which each replay calls again before it starts."""
+    if (trace := mode.trace) is None:
+        return function()
+    trace.preparations.append((function, outputs))
+    with eagerly():
+        return function()
+
+
+def varying_numbers(read: Callable[[], Any], dtype: DType, device: Device) -> Sequence[Tensor]:
+    """A read-only scalar for each of the numbers that `read()` gives, now and in each replay."""
+    if mode.graph is None:
+        return _uploaded(numbers := tuple(read()), 0 in numbers and repr(numbers), dtype, device)
+    buffers: list[Buffer] = []
+    tensors = [literal(number, dtype, device) for number in each_call(read, buffers)]
+    buffers += [each._cell.buffer for each in tensors]
+    return tensors
+
+
+@lru_cache(maxsize=64)
+def _uploaded(numbers: Any, zeros: object, dtype: DType, device: Device) -> Sequence[Tensor]:
+    with np.errstate(over="ignore"):
+        cell = from_host(np.array(numbers, dtype.numpy), dtype, device)._cell
+    cell.buffer.pin()
+    return [wrap(cell, dense(device, dtype, ()), place) for place in range(len(numbers))]
 
 
 def host_effect(change: Callable[[], object], undo: Callable[[], object]) -> None:
-    """Make a `change` to Python state. A trace takes it back, and each finished replay makes it."""
+    """Make a `change` to Python state, which each replay that finishes makes again."""
     change()
     if mode.trace is not None:
-        mode.trace.effects.append(change)
-        mode.trace.undo.callback(undo)
+        mode.trace.effects.append((change, undo))
+
+
+class Summary(NamedTuple):
+    """What the call has read of an input's values: `function` of some of its cell's elements."""
+
+    cell: Cell
+    spec: Spec
+    offset: int
+    function: Callable[[np.ndarray], Any]
+    value: Any
 
 
 @dataclass(eq=False)
 class Input:
-    """A tensor from outside: an argument, a captured tensor, or the `.grad` of another input."""
+    """A tensor from outside, as it was when the call first met it."""
 
-    real: Tensor
-    # What the function sees: a stand-in, except for a captured tensor.
-    seen: Tensor
+    tensor: Tensor
+    # Where a replay finds it: None for an argument, the tensor itself if it is captured, or the
+    # number of the input whose `.grad` it is.
+    source: Tensor | int | None
+    cell: Cell
+    spec: Spec
+    offset: int
     edge: Edge | None
-    # The input whose `.grad` this is.
-    grad_of: int | None = None
+    grad: Tensor | None
+    is_grad_read: bool = False
+    is_grad_written: bool = False
 
 
 class Trace:
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
+    """With `is_strict`, what a replay could not repeat raises. A symbolic trace is never run.
+
+    With `is_lenient`, Python's side effects belong to this call alone, as under MATLAB's
+    `dlaccelerate`, and only its random generators are refused.
+    """
+
+    def __init__(
+        self,
+        graph: LazyGraph,
+        is_strict: bool,
+        is_lenient: bool = False,
+        is_symbolic: bool = False,
+    ) -> None:
+        self.graph, self.is_strict = graph, is_strict
+        self.is_lenient, self.is_symbolic = is_lenient, is_symbolic
+        self.origin = graph.origin = object()
         self.first_node = next(sequence)
-        self.recomputes = False
-        self.cells: WeakSet[Cell] = WeakSet()
+        # Why the call cannot be replayed, with the user's line.
+        self.refusal: str | None = None
+        self.inputs: list[Input] = []
+        self.arguments: set[int] = set()
+        # Each cell from outside, with the buffer that it began with.
+        self.cells: dict[Cell, Buffer] = {}
         # The cells in which the function has asked where a tensor starts.
         self.pinned: set[Cell] = set()
-        self.inputs: list[Input] = []
-        # For each real cell that was touched: its stand-in, and the buffer that began in.
-        self.shadows: dict[Cell, tuple[Cell, Buffer]] = {}
-        # By input: each `.grad` as it is now, and whether it was first read or first written.
-        self.grads: dict[int, Tensor | None] = {}
-        self.grads_read: set[int] = set()
-        self.guards: dict[Any, tuple[Any, str, Callable[[Any], Any], Any]] = {}
-        self.preparations: dict[Callable[[], None], None] = {}
-        self.effects: list[Callable[[], object]] = []
-        # Closed when the function has run: tracing itself leaves no mark.
-        self.undo = ExitStack()
+        self.constants: set[Buffer] = set()
+        self.reads = Reads(self._refuse_read, self.capture)
+        self.guards: dict[tuple[int, str], Computed] = {}
+        # Each function, with the buffers that take the numbers it returns.
+        self.preparations: list[tuple[Callable[[], Any], Sequence[Buffer]]] = []
+        self.effects: list[tuple[Callable[[], object], Callable[[], object]]] = []
+        self.summaries: list[Summary] = []
+        self.uses_default_generator = False
         # The nodes that a backward pass inside has reached, and whose hooks it has therefore run.
         self.reached: set[GradNode] = set()
-        # By input: what was last assigned to its `.data`, and on which line.
-        self.new_data: dict[int, tuple[Tensor, str]] = {}
-        # Host buffers whose values a buffer on another device holds too.
-        self.mirrors: dict[tuple[Buffer, Device], Buffer] = {}
         self._numbers: dict[int, int] = {}
-        self._stand_ins: dict[int, Tensor] = {}
+        self._initial: set[Buffer] = set()
 
-    def refuse(self, problem: str) -> NoReturn:
-        raise compile_error(problem, user_line())
+    def refuse(self, problem: str, line: str | None = None) -> None:
+        self.refusal = self.refusal or with_line(problem, line or user_line())
+        if self.is_strict:
+            raise CompileError(f"gl.compile: {self.refusal}")
+        if mode.trace is self:
+            mode.trace = None
 
-    def new_cell(self, buffer: Buffer) -> Cell:
-        self.cells.add(cell := Cell(buffer))
-        cell.origin = user_line()
-        return cell
+    def _refuse_read(self, problem: str, culprit: Any) -> None:
+        if not self.is_lenient or is_random_generator(culprit):
+            self.refuse(problem, user_line(self.reads.frame))
 
-    def _shadow(self, real: Cell) -> Cell:
-        if real.origin is not None:
-            raise escaped_error("gl.compile")
-        if real not in self.shadows:
-            buffer = Buffer(real.buffer.device, real.buffer.dtype, real.buffer.size)
-            self.shadows[real] = self.new_cell(buffer), buffer
-        return self.shadows[real][0]
+    def add_argument(self, tensor: Tensor) -> None:
+        self.arguments.add(id(tensor))
+        self._add(tensor, None)
 
-    def _add_input(self, real: Tensor, seen: Tensor, grad_of: int | None = None) -> None:
-        self._numbers[id(seen)] = len(self.inputs)
-        self.inputs.append(Input(real, seen, edge_of(real), grad_of))
+    def capture(self, tensor: Tensor) -> None:
+        """If it is an argument too, a replay must be given that very tensor."""
+        if id(tensor) in self.arguments:
+            self._add(tensor, tensor)
+        else:
+            self.touch(tensor)
 
-    def argument(self, real: Tensor, grad_of: int | None = None) -> Tensor:
-        seen = wrap(self._shadow(real._cell), real._spec, real._offset, type(real))
-        seen._node, seen._slot = edge_of(real) or (None, 0)
-        self._stand_ins.setdefault(id(real), seen)
-        self._add_input(real, seen, grad_of)
-        return seen
+    def touch(self, *tensors: Tensor | None) -> None:
+        for x in tensors:
+            if x is None or x._origin is self.origin or id(x) in self._numbers:
+                continue
+            if not is_constant(x._cell):
+                self._add(x, x)
+            elif x._cell.buffer.literal is None:
+                self.constants.add(x._cell.buffer)
 
-    def stand_in(self, tensor: Tensor) -> Tensor:
-        return self._stand_ins.get(id(tensor), tensor)
+    def _add(self, tensor: Tensor, source: Tensor | int | None) -> None:
+        if (cell := tensor._cell) not in self.cells:
+            buffer = cell.buffer
+            if buffer.graph is self.graph or cell.origin is self.origin:
+                self.refuse("a tensor of this call comes back in by a way that cannot be watched")
+                return
+            memory = buffer.memory or materialised("gl.compile", buffer)
+            if buffer in self._initial or buffer.literal is not None:
+                # In another call the cell may hold something else, so it needs its own name.
+                buffer.pin()
+                cell.hold(buffer := Buffer(buffer.device, buffer.dtype, buffer.size, memory))
+                buffer.pin()
+            self.cells[cell], cell.origin = buffer, self.origin
+            self._initial.add(buffer)
+        self._numbers.setdefault(id(tensor), len(self.inputs))
+        facts = cell, tensor._spec, tensor._offset, edge_of(tensor), tensor._grad
+        self.inputs.append(Input(tensor, source, *facts))
 
-    def cell(self, tensor: Tensor) -> Cell:
-        cell = tensor._cell
-        if cell in self.cells or is_constant(cell):
-            return cell
-        shadow = self._shadow(cell)
-        if id(tensor) not in self._numbers:
-            self._add_input(tensor, tensor)
-        return shadow
+    def add_constant(self, buffer: Buffer) -> None:
+        """Every replay starts from the buffer's present contents."""
+        buffer.pin()
+        self.constants.add(buffer)
+
+    def pin(self, tensor: Tensor) -> None:
+        self.touch(tensor)
+        self.pinned.add(tensor._cell)
 
     def number(self, tensor: Tensor) -> int | None:
         """Which input `tensor` is, if it came from outside."""
-        self.cell(tensor)
-        return self._numbers.get(id(self.stand_in(tensor)))
-
-    def is_input(self, tensor: Tensor) -> bool:
-        return self.number(tensor) is not None
+        self.touch(tensor)
+        return self._numbers.get(id(tensor))
 
     def before_history_change(self, tensor: Tensor) -> None:
-        if self.is_input(tensor):
+        if self.number(tensor) is not None:
             self.refuse("this changes the autograd history of a tensor from outside; detach first")
 
-    def before_backward(self, nodes: list[GradNode]) -> None:
-        if self.recomputes:
-            drop_cheap_saved(self, nodes)
+    def before_grad_read(self, tensor: Tensor) -> None:
+        if (number := self.number(tensor)) is not None:
+            known = self.inputs[number]
+            if not known.is_grad_read and not known.is_grad_written:
+                known.is_grad_read, known.grad = True, tensor._grad
+                if known.grad is not None:
+                    self._add(known.grad, number)
 
-    def before_data_change(self, tensor: Tensor, data: Tensor) -> None:
-        if (number := self.number(tensor)) is None:
-            return
-        if data._spec[:3] != tensor._spec[:3]:
-            self.refuse("assigning .data changes a tensor's shape, type or device")
-        self.new_data[number] = data.detach(), user_line()
-        for name in ("_cell", "_spec", "_offset", "_base"):
-            self.undo.callback(setattr, tensor, name, getattr(tensor, name))
+    def before_grad_write(self, tensor: Tensor) -> None:
+        if (number := self.number(tensor)) is not None:
+            known = self.inputs[number]
+            known.is_grad_written = True
+            # So that the new gradient can take its memory.
+            known.grad = known.grad if known.is_grad_read else None
 
-    def read_grad(self, tensor: Tensor) -> Tensor | None:
-        if (number := self.number(tensor)) is None:
-            return tensor._grad
-        if number not in self.grads:
-            real = self.inputs[number].real._grad
-            self.grads[number] = None if real is None else self.argument(real, grad_of=number)
-            self.grads_read.add(number)
-        return self.grads[number]
+    def allows_backward(self, nodes: Sequence[GradNode], targets: Collection[Edge]) -> bool:
+        ends = {node for node, _ in targets}
+        outside = [node for node in nodes if node.number < self.first_node]
+        if any(type(node) is not AccumulateGrad and node not in ends for node in outside):
+            self.refuse("backward reaches a graph that was built outside; detach the input")
+            return False
+        self.reached.update(outside, (node for node in nodes if type(node) is AccumulateGrad))
+        return True
 
-    def write_grad(self, tensor: Tensor, grad: Tensor | None) -> None:
-        if (number := self.number(tensor)) is None:
-            tensor._grad = grad
-        else:
-            self.grads[number] = grad
-
-    def ref(self, tensor: Tensor | None) -> Ref | None:
-        return (
-            None if tensor is None else Ref(self.cell(tensor).buffer, tensor._spec, tensor._offset)
-        )
-
-    def add(
-        self,
-        label: str,
-        op: Lowering,
-        attributes: tuple[Any, ...],
-        inputs: Sequence[Tensor | None],
-        outputs: Sequence[Tensor | None],
-        in_place: bool = False,
-    ) -> None:
-        require_one_device(label, op, [x._spec for x in (*inputs, *outputs) if x is not None])
-        sources = tuple(map(self.ref, inputs))
-        if in_place:
-            for cell in {self.cell(tensor) for tensor in outputs if tensor is not None}:
-                old = cell.buffer
-                cell.hold(Buffer(old.device, old.dtype, old.size, replaces=old))
-        self.nodes.append(Node(op, attributes, sources, tuple(map(self.ref, outputs)), label))
+    def undo(self) -> None:
+        """After the graph has failed to run: take back what was waiting for its values."""
+        for cell, buffer in self.cells.items():
+            if cell.buffer.memory is None:
+                cell.hold(buffer)
+        for each in reversed(self.inputs):
+            each.tensor._cell, each.tensor._spec = each.cell, each.spec
+            each.tensor._offset, each.tensor._grad = each.offset, each.grad
+        for _, undo in reversed(self.effects):
+            undo()

@@ -7,7 +7,7 @@ from gradloom.graph.dtypes import float32, float64, int64
 from gradloom.graph.expr import argument
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.batching import require_unbatched
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import DTypeError, Tensor, method
 from gradloom.tensor.dispatch import constant
 from gradloom.tensor.ops.arithmetic import where
@@ -79,7 +79,7 @@ def multinomial(
 
 def class_count(op: str, ids: Tensor) -> int:
     """One more than the largest of `ids`."""
-    refuse_in_trace(f"{op} has a result whose shape depends on the data")
+    refuse_replay(f"{op} has a result whose shape depends on the data")
     require_unbatched(op, ids, "the shape of a result cannot depend on the data")
     if not ids.numel():
         return 0

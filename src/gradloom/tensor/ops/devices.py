@@ -9,7 +9,8 @@ from typing import Any
 from gradloom.backends import backends
 from gradloom.backends.base import Counters
 from gradloom.graph.device import CPU, Device
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
+from gradloom.tensor.dispatch import flush
 from gradloom.tensor.mode import Mode
 from gradloom.tensor.ops.conversion import device_named
 
@@ -20,12 +21,18 @@ __all__ = [
 
 
 def counters(device: Any = None) -> Counters:
-    """A snapshot of the bytes moved, launches made and memory held on `device`."""
+    """A snapshot of the bytes moved, launches made and memory held on `device`.
+
+    Deferred work counts once it has run.
+    """
+    refuse_replay("a replay would not read the counters again; read them outside")
     return dataclasses.replace(backends[device_named(device)].counters)
 
 
 def synchronize(device: Any = None) -> None:
     """Wait for all work on `device`, or on every device that is in use."""
+    refuse_replay("a replay would not wait; call synchronize outside")
+    flush()
     for backend in list(backends.values()) if device is None else [backends[device_named(device)]]:
         backend.synchronize()
 
@@ -37,7 +44,7 @@ def get_default_device() -> Device:
 
 def set_default_device(device: Any) -> None:
     """Make new tensors and parameters on `device`, in every thread. None means the CPU."""
-    refuse_in_trace("a replay would not set the default device; set it outside")
+    refuse_replay("a replay would not set the default device; set it outside")
     backends[device := device_named(device, CPU)]
     Mode.device = device
 
@@ -53,4 +60,5 @@ def get_num_threads() -> int:
 
 def set_num_threads(threads: int) -> None:
     """Set how many threads CPU kernels use. No result depends on it."""
+    refuse_replay("a replay would not set the number of threads; set it outside")
     _host().set_threads(operator.index(threads))

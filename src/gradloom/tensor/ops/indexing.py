@@ -17,7 +17,7 @@ from gradloom.graph.dtypes import bool_, int32, int64, uint8
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast_shapes
 from gradloom.tensor.batching import levels_of
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import must_replay, refuse_replay
 from gradloom.tensor.core import Cell, Tensor, kind_of, method, require_tensor
 from gradloom.tensor.dispatch import from_host, lock
 from gradloom.tensor.mode import mode
@@ -107,7 +107,7 @@ def _from_host(item: Any) -> Any:
     return array.astype(np.int64) if array.ndim else int(array)
 
 
-def _normalised(item: Any, x: Tensor) -> Any:
+def _normalised(item: Any, x: Tensor, reads_scalars: bool) -> Any:
     if type(item) in _BASIC:
         return item
     if not isinstance(item, Tensor):
@@ -116,15 +116,18 @@ def _normalised(item: Any, x: Tensor) -> Any:
         raise IndexError(f"index: expected a tensor of integers or booleans, got {item.dtype}")
     if levels_of(item) and item.dtype is not uint8:
         return item.to(x.device)
-    if item.dtype in (int64, int32) and not item.ndim and mode.trace is None:
+    if item.dtype in (int64, int32) and not item.ndim and reads_scalars:
+        refuse_replay("x[i] with a 0-d tensor i is a view, which reads i; use index_select")
         return item.item()
     item = item != 0 if item.dtype is uint8 else item
     return item if item.device is x.device else item.to(x.device)
 
 
-def _parse(x: Tensor, index: tuple[Any, ...]) -> tuple[Tensor, list[_Selector]]:
+def _parse(
+    x: Tensor, index: tuple[Any, ...], reads_scalars: bool
+) -> tuple[Tensor, list[_Selector]]:
     """The view that the basic items pick, and what the others select in it."""
-    items = [_normalised(item, x) for item in index]
+    items = [_normalised(item, x, reads_scalars) for item in index]
 
     def width(item: Any) -> int:
         if type(item) in _BASIC:
@@ -200,12 +203,12 @@ def _lookup(view: Tensor, selectors: list[_Selector]) -> _Lookup:
 
 
 class _StandsForView(Cell):
-    """In a trace, `x[i]` for a 0-d tensor `i` is a copy, where eager mode gives a view."""
+    """With `fullgraph=True`, `x[i]` for a 0-d tensor `i` is a copy, and otherwise a view."""
 
     __slots__ = ()
 
     def hold(self, buffer: Buffer) -> None:
-        refuse_in_trace("x[i] for a 0-d tensor i cannot be changed in place; assign to x[i]")
+        refuse_replay("x[i] for a 0-d tensor i cannot be changed in place; assign to x[i]")
         super().hold(buffer)
 
 
@@ -221,7 +224,7 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
     index = _as_tuple(index)
     if _BASIC.issuperset(map(type, index)):
         return basic_index(self, index)
-    view, selectors = _parse(self, index)
+    view, selectors = _parse(self, index, reads_scalars=not must_replay())
     if not selectors:
         return view
     found = _lookup(view, selectors)
@@ -250,7 +253,7 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
 
 
 def _assign(x: Tensor, index: tuple[Any, ...], value: Any, add: bool) -> None:
-    view, selectors = _parse(x, index)
+    view, selectors = _parse(x, index, reads_scalars=not (mode.graph and mode.graph.is_whole))
     value = _as_value(value, x)
     if not selectors:
         value = _fitted(value, view._spec.shape)

@@ -8,7 +8,7 @@ from gradloom.graph.dtypes import bool_, int64
 from gradloom.graph.spec import Spec, broadcast_shapes
 from gradloom.kernels.gather import lower_compact
 from gradloom.tensor.batching import require_unbatched
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
 from gradloom.tensor.ops.gathering import block_length
 from gradloom.tensor.ops.joining import cat, stack
@@ -25,7 +25,7 @@ _coordinate = Elementwise("nonzero", lambda place, step, size: place // step % s
 
 def true_places(op: str, mask: Tensor) -> Tensor:
     """Where the flattened `mask` is true."""
-    refuse_in_trace(f"{op} has a result whose shape depends on the data; use where() instead")
+    refuse_replay(f"{op} has a result whose shape depends on the data; use where() instead")
     require_unbatched(op, mask, "the shape of a result cannot depend on the data; use where()")
     flat = mask.flatten()
     if (block := block_length(len(flat))) == len(flat):

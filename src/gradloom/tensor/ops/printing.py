@@ -14,7 +14,6 @@ from gradloom.graph.dtypes import bool_, float32, int64
 from gradloom.tensor.batching import exposed, levels_of
 from gradloom.tensor.core import Tensor, method, wrap
 from gradloom.tensor.dispatch import to_host
-from gradloom.tensor.mode import mode
 
 __all__ = ["set_printoptions"]
 
@@ -117,14 +116,13 @@ def _notes(x: Tensor, shows_values: bool) -> list[str]:
 def __repr__(self: Tensor) -> str:
     if levels := levels_of(self):
         return f"examples of {exposed(self, levels[0])!r}"
-    traced = mode.trace is not None or self._cell.buffer.memory is None
-    shows_values = not traced and self.numel() > 0
+    shows_values = self.numel() > 0 and not self.is_meta
     if shows_values:
         values, cut = _edges(self)
         show, width = _format(values, self.is_floating_point())
         text = _PREFIX + _nested(values.tolist(), cut, show, width, len(_PREFIX))
     else:
-        text = _PREFIX + ("<traced>" if traced else "[]")
+        text = _PREFIX + ("..." if self.is_meta else "[]")
     for note in _notes(self, shows_values):
         fits = len(text.rpartition("\n")[2]) + len(note) + 4 <= _options.linewidth
         text += f", {note}" if fits else f",\n{' ' * len(_PREFIX)}{note}"

@@ -11,12 +11,14 @@ from typing import Any
 from gradloom.backends import backends
 from gradloom.backends.base import Event
 from gradloom.graph.device import Device
+from gradloom.tensor.compile.trace import refuse_replay
+from gradloom.tensor.dispatch import flush
 
 __all__ = ["profile"]
 
 
 class profile:
-    """Times every kernel that runs on `device` inside the block, eager or compiled.
+    """Times every kernel that runs on `device` inside the block, in any mode.
 
     ```python
     with gl.profile() as profile:
@@ -31,13 +33,18 @@ class profile:
         self._events: list[Event] = []
 
     def __enter__(self) -> profile:
+        refuse_replay("a replay would not profile; put gl.profile() around the call")
+        flush()
         if self._backend.timeline is not None:
             raise RuntimeError("profile: another profile is already running on this device")
         self._backend.timeline = self._events
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._backend.timeline = None
+        try:
+            flush()
+        finally:
+            self._backend.timeline = None
 
     def table(self, by: str = "op", rows: int | None = 30) -> str:
         """The slowest first. `by` is "op" (a row for each op and kernel) or "kernel".

@@ -1,35 +1,25 @@
 """Random numbers: Philox 2x32-10 of each element's logical position, keyed by a counter.
 
-The counter is a tensor that each draw advances, so a compiled step draws anew at every replay.
+The counter lives on the host. Each draw advances it, in a replay too.
 """
 
 from __future__ import annotations
 
 import os
+from functools import partial
 from math import pi, prod
+from operator import attrgetter
 from typing import Any
-
-import numpy as np
 
 from gradloom.graph import scalar as s
 from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType, float32, float64, int32, int64, uint32
-from gradloom.graph.expr import Expr, argument
-from gradloom.graph.nodes import Buffer
+from gradloom.graph.expr import Expr
 from gradloom.graph.spec import Shape, ShapeError
-from gradloom.kernels.pointwise import lower_map
-from gradloom.tensor.core import Tensor, wrap
-from gradloom.tensor.dispatch import (
-    cell_of,
-    from_host,
-    launch,
-    lock,
-    new_cell,
-    positions,
-    snapshot,
-    transferred,
-)
-from gradloom.tensor.mode import mode, untraced
+from gradloom.tensor.compile.trace import each_call, guard, refuse_replay, varying_numbers
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.dispatch import lock, positions, snapshot, to_host
+from gradloom.tensor.mode import mode
 
 __all__ = [
     "Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed",
@@ -38,7 +28,6 @@ __all__ = [
 
 _MULTIPLIER, _KEY_STEP = 0xD256D193, 0x9E3779B9
 _WORD = (1 << 64) - 1
-_NEXT = (s.cast(argument(0) + 1, int64),)
 
 
 def philox(first: Any, second: Any, key: Any) -> tuple[Any, Any]:
@@ -87,75 +76,51 @@ class Generator:
     def __init__(self, device: Any = "cpu") -> None:
         self.device = Device(device)
         self._seed = 0
-        self._counter: Tensor | None = None
+        # That of the next draw. None until the generator is first seeded or used.
+        self._counter: int | None = None
 
     def _owner(self) -> Generator:
         """The generator whose seed and counter this one's methods mean."""
         return self
 
-    def _start(self) -> Tensor:
-        return from_host(np.array(_scrambled(self._seed), np.uint64).view(np.int64), int64, CPU)
-
-    def _state(self) -> Tensor:
+    def _restart(self, seed: int) -> None:
         with lock:
-            if self._counter is None:
-                with untraced():
-                    self._counter = self._start()
-            return self._counter
+            self._seed, self._counter = seed, _scrambled(seed)
+
+    def _advance(self, draws: int) -> tuple[int]:
+        """The counter as it was, as a signed number."""
+        with lock:
+            counter = _scrambled(self._seed) if self._counter is None else self._counter
+            self._counter = counter + draws & _WORD
+        return (counter - (counter >> 63 << 64),)
 
     def manual_seed(self, seed: int) -> Generator:
-        owner = self._owner()
-        state = owner._state()
-        owner._seed = int(seed) & _WORD
-        state.copy_(owner._start())
+        each_call(partial(self._owner()._restart, int(seed) & _WORD))
         return self
 
     def seed(self) -> int:
         """Seed from the operating system, and return that seed."""
-        if mode.trace is not None:
-            mode.trace.refuse("a replay would not draw a new seed; call seed() outside")
+        refuse_replay("a replay would not draw a new seed; call seed() outside")
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:
-        return self._owner()._seed
+        guard(owner := self._owner(), "the generator's seed", attrgetter("_seed"))
+        return owner._seed
 
     def get_state(self) -> Tensor:
-        return self._owner()._state().clone()
+        return snapshot(*varying_numbers(partial(self._owner()._advance, 0), int64, CPU))
 
     def set_state(self, new_state: Tensor) -> Generator:
         if not isinstance(new_state, Tensor) or new_state.dtype is not int64 or new_state.ndim:
             raise TypeError("set_state: expected what get_state() returned")
-        self._owner()._state().copy_(new_state)
+        self._owner()._counter = to_host("set_state", new_state).item() & _WORD
         return self
 
     def _draw(self, device: Device, shape: Shape) -> tuple[Tensor, Tensor]:
         if prod(shape) > 1 << 32:
             raise ShapeError(f"random: expected at most 2**32 elements a draw, got {list(shape)}")
-        with lock:
-            counter = snapshot(state := self._state())
-            for moment in mode.moments:
-                moment.note([state])
-            cell_of(state).hold(after := _advanced(counter))
-        if device is not CPU:
-            counter = _mirrored(counter, after, device)
+        (counter,) = varying_numbers(partial(self._advance, 1), int64, device)
         return positions(device, shape), counter
-
-
-def _advanced(counter: Tensor) -> Buffer:
-    return cell_of(launch("advance", lower_map, _NEXT, [counter], [counter._spec])[0]).buffer
-
-
-def _mirrored(counter: Tensor, after: Buffer, device: Device) -> Tensor:
-    """The host's counter on a GPU. A trace uploads it once, and then counts on both sides."""
-    if mode.trace is None:
-        return transferred("random", counter, device)
-    mirrors = mode.trace.mirrors
-    if (known := mirrors.get((cell_of(counter).buffer, device))) is None:
-        mirror = transferred("random", counter, device)
-    else:
-        mirror = wrap(new_cell(known), counter._spec._replace(device=device))
-    mirrors[after, device] = _advanced(mirror)
-    return mirror
 
 
 class _DefaultGenerator(Generator):
@@ -177,6 +142,8 @@ default_generator: Generator = _DefaultGenerator()
 def resolved(generator: Generator | None) -> Generator:
     """The generator that a `generator=` argument means here."""
     if generator is None or generator is default_generator:
+        if mode.trace is not None:
+            mode.trace.uses_default_generator = True
         return mode.generator or _process_generator
     if not isinstance(generator, Generator):
         raise TypeError(f"random: expected a Generator, got {type(generator).__name__}")

@@ -10,7 +10,7 @@ from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import int64
 from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes
 from gradloom.tensor.batching import require_unbatched, start_of
-from gradloom.tensor.compile.trace import refuse_in_trace
+from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
 from gradloom.tensor.dispatch import constant, empty, positions
 from gradloom.tensor.ops.gathering import block_length, counting, put_slices, resized, take_slices
@@ -141,7 +141,7 @@ def repeat_interleave(
     counts = repeats.expand(size)
     check_range(op, counts, 0, 2**31, what="count", error=ValueError)
     if output_size is None:
-        refuse_in_trace(f"{op} has a result whose shape depends on the data; pass output_size")
+        refuse_replay(f"{op} has a result whose shape depends on the data; pass output_size")
         require_unbatched(op, counts, "counts that differ between examples need output_size")
         output_size = counts.sum().item()
     else:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from gradloom.backends import cuda
+from gradloom.tensor.compile.trace import refuse_replay
+from gradloom.tensor.dispatch import flush
 
 __all__ = ["set_float32_matmul_precision", "use_deterministic_algorithms"]
 
@@ -14,6 +16,8 @@ def set_float32_matmul_precision(precision: str) -> None:
             "set_float32_matmul_precision: expected 'highest', 'high' or 'medium', "
             f"got {precision!r}"
         )
+    refuse_replay("a replay would not set the precision; set it outside")
+    flush()
     cuda.matmul.allow_tf32 = precision != "highest"
 
 

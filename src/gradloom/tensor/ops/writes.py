@@ -29,6 +29,7 @@ from gradloom.tensor.dispatch import (
     constant,
     launch,
     lock,
+    overwrite,
     positions,
     snapshot,
     update,
@@ -129,8 +130,7 @@ def _base_of(view: Tensor) -> Tensor | None:
     """The base of `view`, unless an assignment to the base's `.data` has parted the two."""
     if (base := view._base) is not None and (span := view._spec.span):
         within = 0 <= view._offset - base._offset <= base._spec.span - span
-        # In a trace, a view of a captured tensor is on the cell that stands in for the base's.
-        if not within or (base._cell is not view._cell and cell_of(base) is not cell_of(view)):
+        if not within or base._cell is not view._cell:
             view._base = None
     return view._base
 
@@ -280,8 +280,7 @@ def write(op: str, target: Tensor, value: Tensor, derived: bool = False) -> Tens
     # The whole cell changes, so it can simply hold another buffer.
     if not (_same_layout(value._spec, spec) and _fills_buffer(value)):
         (value,) = launch(op, lower_map, (cast_to(spec.dtype),), [value], [spec])
-    with lock:
-        cell_of(target).hold(cell_of(value).buffer)
+    overwrite(op, target, value)
     return target
 
 

@@ -18,8 +18,7 @@ from gradloom.kernels.pointwise import lower_map
 from gradloom.tensor.autograd.fused import FusedOp
 from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
-from gradloom.tensor.dispatch import constant, launch, positions, snapshot, update
-from gradloom.tensor.mode import mode
+from gradloom.tensor.dispatch import constant, launch, positions, update
 from gradloom.tensor.ops.gathering import gather_along
 from gradloom.tensor.ops.layers.fused import mapped, require_floats, shaped
 from gradloom.tensor.ops.layers.losses import chosen_reduction, loss_type
@@ -220,7 +219,7 @@ class _LinearCrossEntropy(FusedOp):
     label = "linear_cross_entropy"
 
     def __init__(self, summed: bool, ignored: int, smoothing: float) -> None:
-        self.summed, self.unspent, self.attributes = summed, summed, (ignored, smoothing)
+        self.summed, self.attributes = summed, (ignored, smoothing)
 
     def definition(self, *inputs: Any) -> Sequence[Tensor]:
         x, matrix, bias, labels, weight = inputs
@@ -243,11 +242,10 @@ class _LinearCrossEntropy(FusedOp):
 
     def backward(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
         label, inputs = self.backward_label, saved[:5]
-        if not self.unspent:
+        if not self.summed:
             return [*self._launch(label, inputs, grad.expand_as(inputs[3]), needs)[2:], None, None]
-        # Scaling in place spares a copy as large as the weight. Another backward starts afresh.
-        self.unspent = unspent = mode.trace is not None
-        grads = [snapshot(each) if unspent and each is not None else each for each in saved[5:]]
+        # Scaling in place spares a copy as large as the weight.
+        grads = saved[5:]
         for unscaled, need in zip(grads, needs):
             if need:
                 update(label, lower_map, _SCALED, [unscaled, grad], [unscaled])

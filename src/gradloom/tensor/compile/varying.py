@@ -1,7 +1,7 @@
-"""Plain values that change between the calls of an accelerated function, such as the iteration.
+"""Plain values that change between the replays of one trace, such as an iteration's number.
 
 Work on a number or a NumPy array stays on the host, with Python's and NumPy's own meaning, and is
-repeated before each replay. Only where the result meets a `dlarray` does it become a device value.
+repeated before each replay. Only where the result meets a tensor does it become a device value.
 Python code that needs the value itself, for `if` or `range`, gets it, and ties the trace to it.
 """
 
@@ -18,11 +18,10 @@ import numpy as np
 
 from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType
-from gradloom.graph.spec import dense
-from gradloom.tensor.compile.trace import before_replay, guard, refuse_in_trace
-from gradloom.tensor.core import Tensor, wrap
-from gradloom.tensor.dispatch import cell_of, from_host
-from gradloom.tensor.mode import mode, untraced
+from gradloom.tensor.compile.trace import each_call, guard, refuse_replay, varying_numbers
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.dispatch import from_host
+from gradloom.tensor.mode import eagerly, mode
 
 PLAIN = (int, float, np.integer, np.floating, np.bool_, np.ndarray)
 _LAYOUT = ("shape", "ndim", "size", "dtype")
@@ -40,7 +39,7 @@ class Varying:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that `isinstance` answers as it does without acceleration."""
+        """So that `isinstance` answers as it does outside a trace."""
         return type(present(self))
 
     def __getattr__(self, name: str) -> Any:
@@ -97,12 +96,17 @@ def _method(value: Any, name: str, options: dict[str, Any], *args: Any) -> Any:
     return getattr(value, name)(*args, **{key: present(each) for key, each in options.items()})
 
 
+def is_active() -> bool:
+    """Whether values may vary here, so that a tensor has to stay one rather than be read."""
+    return mode.trace is not None
+
+
 def present(value: Any) -> Any:
     if type(value) is not Varying:
         return value
     known: dict[int, Any] = {}
     waiting = [value]
-    with untraced():
+    with eagerly():
         while waiting:
             operands = (last := waiting[-1])._operands
             if missing := [x for x in operands if type(x) is Varying and id(x) not in known]:
@@ -138,7 +142,7 @@ def fixed(value: Any) -> Any:
     if type(value) is not Varying:
         return value
     if value._drawn:
-        refuse_in_trace("Python code reads a random value; draw it outside and pass it in")
+        refuse_replay("Python code reads a random value; draw it outside and pass it in")
     return _tied(value)
 
 
@@ -147,12 +151,12 @@ def layout(read: Callable[[Any], Any], value: Any) -> Any:
     return _tied(Varying(read, value)) if type(value) is Varying else read(value)
 
 
-def drawn(draw: Callable[[], Any], placeholder: Any) -> Any:
-    """`draw()`, which a trace leaves to each of its replays."""
-    if mode.trace is None:
+def drawn(draw: Callable[[], Any]) -> Any:
+    """`draw()`, which each replay calls again."""
+    if not is_active():
         return draw()
-    latest = [placeholder]
-    before_replay(lambda: latest.__setitem__(0, draw()))
+    latest = [None]
+    each_call(lambda: latest.__setitem__(0, draw()))
     return Varying(lambda: latest[0], drawn=True)
 
 
@@ -163,19 +167,17 @@ def uploaded(value: Any, shape: tuple[int, ...], dtype: DType, device: Device) -
         with np.errstate(over="ignore"):
             return from_host(np.asarray(present(value), dtype.numpy).reshape(shape), dtype, device)
 
-    if mode.trace is None or type(value) is not Varying:
+    if not is_active() or type(value) is not Varying:
         return upload()
-    with untraced():
+    with eagerly():
         tensor = upload()
-    before_replay(lambda: tensor._cell.hold(upload()._cell.buffer))
+    mode.trace.preparations.append((lambda: tensor._cell.hold(upload()._cell.buffer), ()))  # type: ignore[union-attr]
     return tensor
 
 
 def on_device(values: Any, dtype: DType, device: Device) -> Sequence[Tensor]:
     """A scalar tensor for each number of a tuple, which may vary. They take one upload."""
-    count = len(present(values))
-    cell = cell_of(uploaded(values, (count,), dtype, device))
-    return [wrap(cell, dense(device, dtype, ()), place) for place in range(count)]
+    return varying_numbers(functools.partial(present, values), dtype, device)
 
 
 def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Any, Any], Any]:

@@ -1,0 +1,118 @@
+"""Which objects show all of their state to Python, and which native functions have none."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import datetime
+import decimal
+import functools
+import operator
+import re
+import types
+import weakref
+from typing import Any
+
+import numpy as np
+
+from gradloom.tensor.compile.lines import Author, author_of
+
+_IMMUTABLE_TYPE = 1 << 8
+# Values that cannot change, and hold nothing that can.
+PLAIN = (
+    *(type(None), int, float, complex, str, bytes, range, type(...), type(NotImplemented)),
+    *(np.generic, np.dtype, np.ufunc, re.Pattern, decimal.Decimal, datetime.timedelta),
+    *(datetime.date, datetime.time, types.CodeType, types.GenericAlias, types.UnionType),
+    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType),
+    *(types.GetSetDescriptorType, types.ClassMethodDescriptorType, operator.itemgetter),
+)
+MAPPINGS = dict, types.MappingProxyType
+COLLECTIONS: tuple[type, ...] = (
+    *(list, set, collections.deque),
+    *(type({}.keys()), type({}.values()), *MAPPINGS),
+)
+# Native types that never change, each with the attributes that hold its parts.
+HOLDERS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    types.BuiltinMethodType: ("__self__",),
+    types.MethodWrapperType: ("__self__",),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+}
+_TRANSPARENT = (
+    *(*PLAIN, *COLLECTIONS, *HOLDERS, tuple, frozenset, np.ndarray, weakref.ref, BaseException),
+    *(type, types.ModuleType, types.FunctionType, types.SimpleNamespace),
+)
+_PURE_MODULES = {
+    *("builtins", "math", "cmath", "operator", "_operator", "itertools", "functools", "_functools"),
+    *("collections", "_collections", "_bisect", "_heapq", "_struct", "_abc", "typing", "_typing"),
+    *("types", "weakref", "_weakref", "_sre", "re", "decimal", "unicodedata", "ml_dtypes"),
+}
+_IMPURE = (
+    *(getattr(builtins, name) for name in ("print", "input", "breakpoint", "exec", "eval")),
+    *(globals, locals, open, __import__, operator.attrgetter, operator.methodcaller, np.fromfile),
+)
+# They read or write an attribute whose name is not in the code.
+REFLECTIVE = getattr, hasattr, setattr, delattr, vars
+
+
+def is_native(kind: type) -> bool:
+    """Whether the class is written in C, where its instances may keep state out of sight."""
+    new = vars(kind).get("__new__")
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE) or isinstance(new, types.BuiltinFunctionType)
+
+
+def is_among(value: Any, candidates: tuple[Any, ...]) -> bool:
+    return any(value is each for each in candidates)
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether an object has state that cannot be watched, as an iterator or a generator has."""
+    kind = type(value)
+    if author_of(kind.__module__) in (Author.CORE, Author.FRONT_END):
+        return False
+    base = next(each for each in kind.__mro__ if is_native(each))
+    if base is object or issubclass(base, _TRANSPARENT):
+        return issubclass(base, np.ndarray) and value.dtype.hasobject
+    # NumPy's and our own functions, behind a dispatcher or a cache.
+    wrapped = getattr(value, "__wrapped__", None)
+    return author_of(getattr(wrapped, "__module__", None)) in (Author.USER, Author.LIBRARY)
+
+
+def is_impure(value: Any) -> bool:
+    """Whether a native function or class may give other results, or have effects, each time."""
+    if isinstance(value, types.BuiltinFunctionType):
+        if not isinstance(value.__self__, types.ModuleType | None):
+            return False
+    elif not (isinstance(value, type) and is_native(value)):
+        return False
+    module = value.__module__ or "builtins"
+    return is_among(value, _IMPURE) or not (
+        module in _PURE_MODULES or author_of(module) is Author.NUMPY
+    )
+
+
+def is_random_generator(value: Any) -> bool:
+    modules = (kind.__module__ for kind in type(value).__mro__[:-1])
+    return not callable(value) and any(
+        module == "_random" or module.startswith("numpy.random") for module in modules
+    )
+
+
+def same(old: Any, new: Any) -> bool:
+    """Whether a trace that saw `old` holds for `new`: one object, or equal plain values."""
+    if old is new:
+        return True
+    if (kind := type(old)) is not type(new):
+        return False
+    if isinstance(new, tuple):
+        return len(old) == len(new) and all(map(same, old, new))
+    if kind is types.MethodType:
+        return old.__func__ is new.__func__ and old.__self__ is new.__self__
+    # By repr, because 0.0 and -0.0 are equal and NaN is not.
+    if kind in (float, complex) or isinstance(new, np.number | np.bool_):
+        return repr(old) == repr(new)
+    return kind in (int, str, bytes, range) and old == new

@@ -1,0 +1,303 @@
+"""The ops that a thread has recorded and not yet run.
+
+Tensors are as ever, but a cell may hold a *pending* buffer, which has no memory yet. A flush runs
+the graph, and gives memory to the pending buffers that some cell still holds.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from operator import itemgetter
+from typing import Any
+
+from gradloom.backends import backends
+from gradloom.graph.dtypes import position
+from gradloom.graph.nodes import Buffer, Node
+from gradloom.graph.spec import Spec
+from gradloom.kernels.launch import Lowering
+from gradloom.tensor.core import Cell, Tensor, wrap
+from gradloom.tensor.dispatch import (
+    copy_of,
+    launch_copy,
+    lock,
+    materialised,
+    require_one_device,
+    uploaded_numbers,
+)
+from gradloom.tensor.interrupts import uninterrupted
+from gradloom.tensor.lazy.plans import CachedPlan, Entry, Input, decoded, planned
+
+_ABSENT = None, None, 0
+# Past either bound, a graph is cut where it starts to repeat itself, so that the turns of a loop
+# share a plan. Past the limit it is cut anywhere.
+_LONG_OPS, _LONG_BYTES, _LIMIT = 1024, 16 << 20, 16_384
+# An index check runs at once if at most this many pending ops lead to it.
+_MAX_ANCESTORS = 32
+_DONATED_BYTES = 64 << 10
+
+
+class LazyGraph:
+    """With `is_whole`, it holds one call of a compiled function, and is cut only if it must be."""
+
+    def __init__(self, is_whole: bool = False) -> None:
+        self.is_whole = is_whole
+        # Marks the cells that it makes, for a trace.
+        self.origin: object = None
+        # Whether backward drops what is cheap to compute again, and the barrier of such work.
+        self.recomputes, self.barrier = False, 0
+        self.flushes, self.has_failed = 0, False
+        self.latest: CachedPlan | None = None
+        self._clear()
+
+    def _clear(self) -> None:
+        self.entries: list[Entry] = []
+        # An entry names pending buffer `n` as `n`, and input `n` as `-1 - n`.
+        self.buffers: list[Buffer] = []
+        self.inputs: list[Input] = []
+        # What the entries leave unsaid about pending buffers.
+        self.facts: list[tuple[int, Any]] = []
+        # The inputs whose place in their buffer is part of the plan. Others may start anywhere.
+        self.pinned: set[Buffer] = set()
+        # Each recipe's repeated values.
+        self.recomputed: dict[object, dict[Buffer, Buffer]] = {}
+        self._numbers: dict[Any, int] = {}
+        self._claims: dict[Buffer, object] = {}
+        self._input_bytes, self._due = 0, 4 * _LIMIT if self.is_whole else _LONG_OPS
+
+    def empty(self, spec: Spec) -> Tensor:
+        # So that a device which cannot be opened says so here, and not at a flush.
+        backends[spec.device]
+        with lock:
+            buffer = self._pending(Buffer(spec.device, spec.dtype, spec.numel))
+            self.facts.append((buffer.number, spec))
+            return wrap(Cell(buffer, self.origin), spec)
+
+    def launch(
+        self,
+        label: str,
+        op: Lowering,
+        attributes: tuple[Any, ...],
+        inputs: Sequence[Tensor | None],
+        specs: Sequence[Spec | None],
+    ) -> list[Any]:
+        with lock:
+            if len(self.entries) >= self._due:
+                self._cut_before(label, specs)
+            refs, buffers = self._refs(inputs), self.buffers
+            first = number = len(buffers)
+            outputs: list[Any] = []
+            for spec in specs:
+                if spec is None:
+                    outputs.append(None)
+                    refs += _ABSENT
+                    continue
+                buffers.append(buffer := Buffer(spec[0], spec[1], prod(spec[2])))
+                buffer.graph, buffer.number = self, number
+                outputs.append(wrap(Cell(buffer, self.origin), spec))
+                refs += number, spec, 0
+                number += 1
+            self._add(first, label, op, attributes, len(inputs), refs)
+            return outputs
+
+    def update(
+        self,
+        label: str,
+        op: Lowering,
+        attributes: tuple[Any, ...],
+        inputs: Sequence[Tensor | None],
+        targets: Sequence[Tensor],
+    ) -> None:
+        """Each target's cell moves on to a new buffer, which starts from the old one."""
+        with lock:
+            for x in targets:
+                if x._cell.buffer.literal is not None:
+                    x._cell.hold(launch_copy(x._cell.buffer))
+            if len(self.entries) >= self._due:
+                self._cut_before(label, [x._spec for x in targets])
+            refs, first, moves = self._refs(inputs), len(self.buffers), dict[Cell, Buffer]()
+            for x in targets:
+                if (new := moves.get(cell := x._cell)) is None:
+                    old = cell.buffer
+                    if old.graph is not self:
+                        self.pinned.add(old)
+                    replaced = old.number if old.graph is self else self._input(old, 0)
+                    new = self._pending(Buffer(old.device, old.dtype, old.size, None, old))
+                    self.facts.append((new.number, replaced))
+                    moves[cell] = new
+                refs += new.number, x._spec, 0 + x._offset
+            self._add(first, label, op, attributes, len(inputs), refs)
+            for cell, new in moves.items():
+                cell.hold(new)
+
+    def check(
+        self, label: str, op: Lowering, attributes: tuple[Any, ...], inputs: Sequence[Any]
+    ) -> bool:
+        """Run an index check now, on a copy of the pending work behind it, unless that is long."""
+        with lock:
+            refs = tuple(self._refs(inputs))
+            waiting = [number for number in refs[::3] if number is not None and number >= 0]
+            needed: dict[int, Entry] = {}
+            while waiting and len(needed) <= _MAX_ANCESTORS:
+                number = waiting.pop()
+                if (old := self.buffers[number].replaces) is not None and old.graph is self:
+                    waiting.append(old.number)
+                place = bisect_right(self.entries, number, key=itemgetter(0)) - 1
+                if place < 0 or place in needed:
+                    continue
+                _, _, producer, _, _, count, operands = entry = self.entries[place]
+                if number in operands[3 * count :: 3]:
+                    if producer.effect:
+                        return False
+                    needed[place] = entry
+                    waiting += [n for n in operands[: 3 * count : 3] if n is not None and n >= 0]
+            if waiting:
+                return False
+            entries = [needed[place] for place in sorted(needed)]
+            entries.append((0, label, op, attributes, 0, len(inputs), refs))
+            cached = planned(entries, self, (), ())
+            cached.plan.run(*self._operands(cached, spare_holders=0))
+            return True
+
+    def nodes(self) -> list[Node]:
+        """The entries, over the buffers themselves."""
+        places = [(each, 0) for each in self.buffers] + self.inputs[::-1]
+        return decoded(self.entries, places)
+
+    def live(self) -> list[Buffer]:
+        return [buffer for buffer in self.buffers if buffer.holders]
+
+    def flush(self) -> None:
+        with lock:
+            if self.buffers or self.entries:
+                self.run(self.live())
+
+    def run(self, outputs: list[Buffer], donates: bool = True) -> CachedPlan:
+        """Give memory to `outputs`, and start afresh. Ctrl-C waits, since it would lose them."""
+        donated = [
+            number
+            for number, (buffer, _) in enumerate(self.inputs if donates else ())
+            if buffer.holders == 1 and buffer.nbytes >= _DONATED_BYTES
+        ]
+        try:
+            numbers = [buffer.number for buffer in outputs]
+            self.latest = cached = planned(self.entries, self, numbers, donated)
+        except Exception:
+            self.abandon()
+            raise
+        uninterrupted(partial(self._execute, cached, outputs))
+        return cached
+
+    def _execute(self, cached: CachedPlan, outputs: list[Buffer]) -> None:
+        try:
+            memories, offsets = self._operands(cached, spare_holders=1)
+            kept = {place: memories[place] for place in cached.overwritten}
+            for place in cached.donated:
+                self.inputs[cached.feeds[place]].buffer.memory = None
+            kept |= enumerate(cached.plan.run(memories, offsets), len(cached.feeds))
+            for buffer, home in zip(outputs, cached.homes):
+                buffer.memory = kept[home]
+            for place in cached.shared:
+                outputs[place].pin()
+            self._finish()
+        except BaseException:
+            self.abandon()
+            raise
+
+    def abandon(self) -> None:
+        """Start afresh. What was to be updated keeps what it has, and the rest has no value."""
+        for buffer in self.buffers:
+            if buffer.memory is None and buffer.replaces and buffer.replaces.memory is not None:
+                buffer.memory = buffer.replaces.memory
+                buffer.pin()
+                buffer.replaces.pin()
+        self.has_failed = True
+        self._finish()
+
+    def forget(self) -> None:
+        """Start afresh, and leave the buffers as mere names for those who have taken `nodes`."""
+        for buffer in self.buffers:
+            buffer.graph = None
+        self._clear()
+
+    def _finish(self) -> None:
+        for buffer in self.buffers:
+            buffer.graph = buffer.replaces = None
+        self.flushes += 1
+        self._clear()
+
+    def _operands(self, cached: CachedPlan, spare_holders: int) -> tuple[list[Any], list[int]]:
+        """What the plan runs on. An input that it overwrites is copied if others need that."""
+        memories, offsets = [], []
+        for number in cached.feeds:
+            buffer, offset = self.inputs[number]
+            memories.append(buffer.memory)
+            offsets.append(offset and (buffer not in self.pinned) * offset * buffer.dtype.itemsize)
+        for place in cached.overwritten:
+            if (buffer := self.inputs[cached.feeds[place]].buffer).holders > spare_holders:
+                memories[place] = copy_of(buffer).memory
+        for (device, dtype), numbers in cached.literals.items():
+            values = [self.inputs[number].buffer.literal for number in numbers]
+            memories.append(uploaded_numbers(values, dtype, device))
+        return memories, offsets
+
+    def _pending(self, buffer: Buffer) -> Buffer:
+        self.buffers.append(buffer)
+        buffer.graph, buffer.number = self, len(self.buffers) - 1
+        return buffer
+
+    def _refs(self, tensors: Sequence[Tensor | None]) -> list[Any]:
+        """A number, a spec and an offset for each. Adding 0 refuses the offsets of `vmap`."""
+        refs: list[Any] = []
+        for x in tensors:
+            if x is None:
+                refs += _ABSENT
+            elif (buffer := x._cell.buffer).graph is self:
+                refs += buffer.number, x._spec, 0 + x._offset
+            else:
+                refs += self._input(buffer, 0 + x._offset), x._spec, 0
+        return refs
+
+    def _input(self, buffer: Buffer, offset: int) -> int:
+        """Each start in a buffer is an input of its own, so that a new slice needs no new plan."""
+        key = (buffer, offset) if offset else buffer
+        if (number := self._numbers.get(key)) is not None:
+            return number
+        if buffer.literal is None and buffer not in self._claims:
+            if buffer.memory is None:
+                materialised("deferred work", buffer)
+            if buffer.dtype is position:
+                self.pinned.add(buffer)
+            # So that a write from elsewhere goes to a copy.
+            self._claims[buffer] = buffer.claim
+            self._input_bytes += buffer.size * buffer.dtype.itemsize
+            if self._input_bytes > _LONG_BYTES and not self.is_whole:
+                self._due = 1
+        self.inputs.append(Input(buffer, offset))
+        number = self._numbers[key] = -len(self.inputs)
+        return number
+
+    def _add(
+        self,
+        first: int,
+        label: str,
+        op: Lowering,
+        attributes: tuple[Any, ...],
+        count: int,
+        refs: list[Any],
+    ) -> None:
+        device = None
+        for spec in refs[1::3]:
+            if spec is not None and spec[0] is not device:
+                if device is not None:
+                    require_one_device(label, op, refs[1::3])
+                device = spec[0]
+        self.entries.append((first, label, op, attributes, self.barrier, count, tuple(refs)))
+
+    def _cut_before(self, label: str, specs: Sequence[Spec | None]) -> None:
+        _, first_label, _, _, _, count, refs = self.entries[0]
+        repeats = label == first_label and tuple(specs) == refs[3 * count + 1 :: 3]
+        if repeats or len(self.entries) >= _LIMIT:
+            self.flush()

@@ -1,0 +1,20 @@
+"""The three ways to run a function."""
+
+from functools import partial
+
+import gradloom as gl
+
+# Raises where a plain `gl.compile` would fall back, so a test cannot pass without replaying.
+replayed = partial(gl.compile, fullgraph=True)
+
+
+def deferred(function):
+    return gl.defer()(function)
+
+
+MODES = {"eager": lambda function: function, "deferred": deferred, "compiled": gl.compile}
+
+
+def python_runs(compiled):
+    """How many calls were no replays. A counter in the function would itself prevent them."""
+    return getattr(compiled, "_compiled", compiled)._misses.total()
