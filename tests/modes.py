@@ -12,6 +12,20 @@ def deferred(function):
     return gl.defer()(function)
 
 
+def by_replay(function):
+    """Calls a function without effects until its result comes from a replay."""
+    compiled = replayed(function)
+
+    def call(*arguments):
+        for _ in range(3):
+            runs, result = python_runs(compiled), compiled(*arguments)
+            if python_runs(compiled) == runs:
+                return result
+        raise AssertionError("three calls were all traced")
+
+    return call
+
+
 MODES = {"eager": lambda function: function, "deferred": deferred, "compiled": gl.compile}
 
 

@@ -53,20 +53,28 @@ class Program:
         views = [(eval(view, dict(storages)), grad) for view, grad in self.arguments]
         return [*storages.values()], [view.detach().requires_grad_(grad) for view, grad in views]
 
-    def values(self, lib, state, arguments):
-        """Run the lines, and return every tensor by name."""
-        values = {"state": state, **{f"x{n}": x for n, x in enumerate(arguments)}}
+    def function(self, lib):
+        """A function of the state and the arguments, which returns every tensor by name."""
+        names = ["state", *(f"x{n}" for n in range(len(self.arguments)))]
+        head, body = f"def run({', '.join(names)}):", [f" {line}" for line in self.lines]
+        names += re.findall(r"^(v\d+) =", "\n".join(self.lines), re.M)
+        result = f" return dict({', '.join(f'{name}={name}' for name in dict.fromkeys(names))})"
         helpers = {"t": lib, "own": torch.clone if lib is torch else lambda x: x}
+        exec("\n".join([head, *body, result]), helpers)
         # Saving copies gives PyTorch our rule that a later write never changes a gradient.
-        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
-            exec("\n".join(self.lines), helpers, values)
-        return values
+        hooks = torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x)
+
+        def with_hooks(*arguments):
+            with hooks:
+                return helpers["run"](*arguments)
+
+        return with_hooks if lib is torch else helpers["run"]
 
     def reference_values(self):
         """PyTorch's, or None if it refuses the program or the program is out of bounds."""
         storages, arguments = self.data(torch, 0)
         try:
-            values = self.values(torch, storages[-1], arguments)
+            values = self.function(torch)(storages[-1], *arguments)
             flags = [values[name].requires_grad for name in self.results]
         except (RuntimeError, IndexError, NameError, KeyError, ValueError):
             return None

@@ -97,6 +97,11 @@ PLACES = {
         "h#().k",
         "h#().k = new",
     ),
+    "cleared cache": (
+        "g# = V\n@functools.lru_cache(4)\ndef h#(n): return {'k': g#}\nh#(1)",
+        "h#(1)['k']",
+        "global g#; g# = new; h#.cache_clear(); h#(1)",
+    ),
     "getattr": ("o# = Box(); o#.k1 = V; n# = 1", "getattr(o#, f'k{n#}')", "o#.k1 = new"),
     "optional": ("o# = Box(); v# = V", "getattr([o#][0], 'k', v#)", "o#.k = new"),
     "vars": ("o# = Box(); o#.k = V", "vars(o#)['k']", "o#.k = new"),
@@ -161,7 +166,7 @@ VALUES = {
     "array": ("np.full(3, n, np.float32)", "x + gl.from_numpy(v)"),
     "tensor": ("gl.full((3,), float(n))", "x * v"),
     "pair of tensors": ("(gl.ones(3) * n, gl.ones(3))", "x * v[0] + v[1]"),
-    "function": ("functools.partial([gl.sin, gl.tanh, gl.cos][n % 3])", "v(x)"),
+    "function": ("types.MethodType(operator.call, [gl.sin, gl.tanh, gl.cos][n % 3])", "v(x)"),
 }
 
 # What else the function does: the set-up, a statement on `x`, and what the caller then looks at.
@@ -198,6 +203,11 @@ EFFECTS = {
         "e = nn.Identity(); e.mask = None",
         "e.mask = gl.arange(3) > 0 if e.mask is None else e.mask; x = x * e.mask",
         "e.mask",
+    ),
+    "cached function": (
+        "@functools.cache\ndef mask(n): return gl.arange(n) > 0",
+        "x = x * mask(3)",
+        "mask(3).logical_not_()",
     ),
     "kept feature": (
         "e = {}; m = nn.Tanh(); m.register_forward_hook(lambda _, __, y: e.update(y=y))",

@@ -17,10 +17,10 @@ from gradloom import nn
 
 DEFAULT_SEEDS, ALL_SEEDS = 60, 1500
 # All the others are replayed.
-UNWATCHED_PLACES = {"attrgetter", "cached holder", "globals()"}
+UNWATCHED_PLACES = {"attrgetter", "globals()"}
 REPLAYED_EFFECTS = [
     *("none", "cycle", "our generator", "cached mask", "stored feature", "in place"),
-    *("switched and put back", "swapped"),
+    *("switched and put back", "swapped", "cached function"),
 ]
 
 

@@ -15,6 +15,7 @@ import gradloom as gl
 import gradloom.nn.functional as F
 from gradloom import nn, optim
 from gradloom.backends import backends
+from gradloom.compiler.plan import Plan
 from gradloom.tensor.dispatch import host_call
 from gradloom.tensor.lazy import plans
 
@@ -195,7 +196,7 @@ def test_weights_outlive_work_that_runs_out_of_memory():
 
 
 def test_ctrl_c_waits_for_the_plan():
-    run = plans.compile_graph.__globals__["Plan"].run
+    run = Plan.run
 
     def interrupted(*arguments):
         signal.raise_signal(signal.SIGINT)
@@ -203,7 +204,7 @@ def test_ctrl_c_waits_for_the_plan():
 
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with mock.patch("gradloom.compiler.plan.Plan.run", interrupted), gl.defer():
+        with mock.patch.object(Plan, "run", interrupted), gl.defer():
             y = gl.ones(2) + 1
             with pytest.raises(KeyboardInterrupt):
                 y.tolist()
@@ -239,7 +240,8 @@ def test_peak_memory_is_no_higher_than_eager(make, rows, reads_loss):
             optimizer.step()
         return counters.peak_bytes - before
 
-    assert gl.defer()(peak)() <= peak()
+    # A plan is not cut into more stages to save 16 KiB.
+    assert gl.defer()(peak)() <= peak() + (16 << 10)
 
 
 WHOLE_PROGRAM = """

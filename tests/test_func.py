@@ -180,7 +180,7 @@ def test_random_programs_of_views_and_writes(seed):
 
     def loss(*inputs):
         state, *arguments = (x.clone() for x in inputs)
-        values = program.values(gl, state, arguments)
+        values = program.function(gl)(state, *arguments)
         return sum((values[name] + 1).sin().sum() for name in program.results)
 
     examples = [(s[-1], *arguments) for s, arguments in (program.data(gl, n) for n in range(2))]

@@ -12,6 +12,7 @@ import pytest
 import torch
 from cases import all_cases, elementwise
 from gpus import KINDS, open_sampled
+from modes import MODES, replayed
 from oracle import TOLERANCE, assert_close, type_name
 from test_ops import OnDevice, draw, ours, outputs_of, theirs
 
@@ -42,7 +43,7 @@ def variants(case, full):
         for transform in (TRANSFORMS if floating else TRANSFORMS[:1])
         for pattern in (["all"] if transform == "jvp" else patterns)
     ]
-    modes, first = ["eager", "compiled" if case.compiles else "eager"], case.dtypes[0]
+    modes, first = ["eager", "compiled" if case.compiles else "deferred"], case.dtypes[0]
     turn = zlib.crc32(case.name.encode())
     if full:
         for n, test in enumerate(tests, turn):
@@ -172,7 +173,7 @@ def test_transform(case, transform, pattern, dtype, layout, mode, kind, pytestco
     except (RuntimeError, NotImplementedError, IndexError) as error:
         refusal = error
     try:
-        actual = (gl.compile(run) if mode == "compiled" else run)(*operands)
+        actual = (MODES | {"compiled": replayed})[mode](run)(*operands)
     except RuntimeError as error:
         # Only what PyTorch refuses too: shapes that depend on data, and writes to a shared tensor.
         if (refusal is None and case.compiles) or "inside vmap" not in str(error):

@@ -158,7 +158,7 @@ def test_a_live_elementwise_value_costs_no_pass():
 
 def test_live_gradients_cost_no_pass():
     graph = transformer_step(8)
-    gradients = [node.outputs[0].buffer for node in graph.nodes if node.label == "mul"]
+    gradients = [node.outputs[0].buffer for node in graph.nodes if node.label == "clip_grad_norm_"]
     assert len(gradients) > 10
     without, with_them = (
         compile_graph(*graph, graph.last_values + more) for more in ([], gradients)

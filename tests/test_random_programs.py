@@ -20,20 +20,21 @@ CANCELLING = {102: "grad 1", 110: "grad 2", 173: "grad 1"}
 
 
 def backward(lib, results):
-    rng = np.random.default_rng(1)
     tracked = [y for y in results if y.requires_grad]
-    seeds = [rng.uniform(-1, 1, tuple(y.shape)) for y in tracked]
+    seeds = [
+        np.sin(n + 7.0 * np.arange(y.numel())).reshape(y.shape) for n, y in enumerate(tracked, 1)
+    ]
     if tracked:
         sum((y * lib.tensor(dy, dtype=y.dtype)).sum() for y, dy in zip(tracked, seeds)).backward()
 
 
 def observe(program, lib, wrap=MODES["eager"]):
     """Everything that two calls leave behind, by name."""
-    state = program.data(lib, 0)[0][-1]
+    state, function = program.data(lib, 0)[0][-1], program.function(lib)
 
     @wrap
     def step(*arguments):
-        values = program.values(lib, state, arguments)
+        values = function(state, *arguments)
         results = [values[name] for name in program.results]
         if not program.backward_inside:
             return results

@@ -25,6 +25,7 @@ PLAIN = (
     *(datetime.date, datetime.time, types.CodeType, types.GenericAlias, types.UnionType),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType),
     *(types.GetSetDescriptorType, types.ClassMethodDescriptorType, operator.itemgetter),
+    type(collections.namedtuple("Pair", "field").field),
 )
 MAPPINGS = dict, types.MappingProxyType
 COLLECTIONS: tuple[type, ...] = (
@@ -42,9 +43,10 @@ HOLDERS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
 }
+MEMOISED = type(functools.cache(len))
 _TRANSPARENT = (
     *(*PLAIN, *COLLECTIONS, *HOLDERS, tuple, frozenset, np.ndarray, weakref.ref, BaseException),
-    *(type, types.ModuleType, types.FunctionType, types.SimpleNamespace),
+    *(type, types.ModuleType, types.FunctionType, types.SimpleNamespace, MEMOISED),
 )
 _PURE_MODULES = {
     *("builtins", "math", "cmath", "operator", "_operator", "itertools", "functools", "_functools"),
@@ -77,9 +79,9 @@ def is_opaque(value: Any) -> bool:
     base = next(each for each in kind.__mro__ if is_native(each))
     if base is object or issubclass(base, _TRANSPARENT):
         return issubclass(base, np.ndarray) and value.dtype.hasobject
-    # NumPy's and our own functions, behind a dispatcher or a cache.
+    # NumPy's functions are behind a dispatcher.
     wrapped = getattr(value, "__wrapped__", None)
-    return author_of(getattr(wrapped, "__module__", None)) in (Author.USER, Author.LIBRARY)
+    return author_of(getattr(wrapped, "__module__", None)) is not Author.NUMPY
 
 
 def is_impure(value: Any) -> bool:

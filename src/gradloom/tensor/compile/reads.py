@@ -83,7 +83,8 @@ class Reads:
         self.known: dict[int, Any] = {}
         self.places: dict[tuple[int, Any], Place] = {}
         self.contents: dict[int, list[Contents]] = {}
-        self.arrays: list[Computed] = []
+        # For arrays and caches.
+        self.computed: list[Computed] = []
         self._escaped: dict[int, Any] = {}
         self._owners: list[Any] = []
         # For each attribute of something unknown, how many of the owners have been searched.
@@ -155,6 +156,8 @@ class Reads:
                 self.escape(element)
         elif isinstance(value, np.ndarray):
             self._guard_array(value)
+        elif kind is purity.MEMOISED:
+            self._guard_cache(value)
         elif isinstance(value, weakref.ref):
             self.escape(self._place(value, None, "a weak reference", value, id).value)
         if isinstance(value, type) or not purity.is_native(kind) or _own_dict(value) is not None:
@@ -179,7 +182,21 @@ class Reads:
         def read() -> Any:
             return array.shape, array.dtype, array.tobytes()
 
-        self.arrays.append(Computed(read, read(), "a NumPy array", user_line(self.frame)))
+        self.computed.append(Computed(read, read(), "a NumPy array", user_line(self.frame)))
+
+    def _guard_cache(self, function: Any) -> None:
+        """What `functools.cache` holds. Only the garbage collector can list that."""
+        if author_of(function.__module__) not in (Author.USER, Author.LIBRARY):
+            return
+
+        def read() -> bool:
+            return set(map(id, _cached_by(function))) == set(map(id, before))
+
+        before = _cached_by(function)
+        self.computed.append(Computed(read, True, "a function's cache", user_line(self.frame)))
+        for each in before:
+            self.learn(each)
+            self.escape(each)
 
     def elements(self, collection: Any) -> list[Any]:
         """Guard what a collection holds, but not what those elements hold in turn."""
@@ -415,6 +432,14 @@ class Reads:
     def captured(self) -> list[Any]:
         """The values of the variables that the call has read."""
         return [x.value for x in self.places.values() if x.name.startswith("the variable")]
+
+
+def _cached_by(function: Any) -> list[Any]:
+    """A bounded cache shows its keys and results directly, and an unbounded one its table."""
+    parts = [each for each in gc.get_referents(function) if each is not vars(function)]
+    *_, table = (each for each in parts if type(each) is dict)
+    results = table.values() if function.cache_info().maxsize is None else ()
+    return [each for each in parts if each is not table] + list(results)
 
 
 def _gives_absent(read: Callable[[], Any]) -> bool:

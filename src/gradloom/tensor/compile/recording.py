@@ -101,7 +101,7 @@ class Recording:
         """Make the guards, and return the places to which the call has assigned."""
         reads = trace.reads
         contents = [each for views in reads.contents.values() for each in views]
-        collections: list[Guard] = [*contents, *reads.arrays]
+        collections: list[Guard] = [*contents, *reads.computed]
         changed = [each for each in collections if each.has_changed()]
         stores = [place for place in reads.places.values() if place.has_changed()]
         if changed and not trace.is_lenient:
@@ -112,7 +112,7 @@ class Recording:
         self._guards = Guards(
             [each for each in reads.places.values() if each not in unguarded],
             [each for each in contents if each not in unguarded],
-            [*(each for each in reads.arrays if each not in unguarded), *trace.guards.values()],
+            [*(each for each in reads.computed if each not in unguarded), *trace.guards.values()],
         )
         return [] if trace.is_lenient else stores
 

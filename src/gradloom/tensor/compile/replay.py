@@ -11,27 +11,33 @@ from gradloom.backends import backends
 from gradloom.graph.nodes import Buffer
 from gradloom.tensor.compile.trace import Trace
 from gradloom.tensor.core import Cell, Tensor
-from gradloom.tensor.dispatch import copy_of, literal, materialised
+from gradloom.tensor.dispatch import copy_of, literal, materialised, uploaded_numbers
+
+# A GPU writes whole words.
+_WORD_BYTES = 4
 
 
 class _Vector:
-    """The Python numbers of one device and type, which are uploaded again when they change."""
+    """The Python numbers of one device and type. Those that vary are written when they change."""
 
     def __init__(self, buffers: Sequence[Buffer], places: dict[Buffer, int]) -> None:
-        self._backend = backends[buffers[0].device]
-        with np.errstate(over="ignore"):
-            self._array = np.array([each.literal for each in buffers], buffers[0].dtype.numpy)
-        varying = [(n, places[each]) for n, each in enumerate(buffers) if each in places]
-        self._targets = np.array([n for n, _ in varying], np.intp)
-        self._sources = [place for _, place in varying]
-        self._values: list[Any] | None = None
-        self._memory: Any = None
+        device, self._dtype = buffers[0].device, buffers[0].dtype
+        self._backend = backends[device]
+        self._memory = uploaded_numbers([each.literal for each in buffers], self._dtype, device)
+        # Only the stretch from the first varying number to the last is ever written again.
+        varying = [n for n, each in enumerate(buffers) if each in places] or [0]
+        self._start = varying[0] if self._dtype.itemsize >= _WORD_BYTES else 0
+        stop = varying[-1] + 1 if self._dtype.itemsize >= _WORD_BYTES else len(buffers)
+        self._sources = [(places.get(each), each.literal) for each in buffers[self._start : stop]]
+        self._written = [fixed for _, fixed in self._sources]
 
     def memory(self, numbers: list[Any]) -> Any:
-        if (values := list(map(numbers.__getitem__, self._sources))) != self._values:
+        values = [fixed if place is None else numbers[place] for place, fixed in self._sources]
+        if values != self._written:
             with np.errstate(over="ignore"):
-                self._array[self._targets] = values
-            self._memory, self._values = self._backend.upload(self._array), values
+                data = np.array(values, self._dtype.numpy).view(np.uint8)
+            self._backend.write(self._memory, self._start * self._dtype.itemsize, data)
+            self._written = values
         return self._memory
 
 

@@ -8,6 +8,7 @@ but is never wrong. So a new version of Python needs no new cases to stay right.
 from __future__ import annotations
 
 import dis
+import gc
 import sys
 from collections.abc import Callable
 from functools import lru_cache
@@ -50,15 +51,19 @@ class Watcher:
     def call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         self.reads.learn(function)
         self.reads.escape(function)
-        previous, hook = sys.gettrace(), self._on_call
+        previous, hook, collects = sys.gettrace(), self._on_call, gc.isenabled()
         # Python 3.12 reports instructions only if some frame has asked before tracing begins.
         sys._getframe().f_trace_opcodes = True
         try:
+            # What a collection calls is none of the function's doing.
+            gc.disable()
             sys.settrace(hook)
             result = function(*args, **kwargs)
         finally:
             if is_ours := sys.gettrace() is hook:
                 sys.settrace(previous)
+            if collects:
+                gc.enable()
             self.reads.frame = None
         if not is_ours and self.is_active():
             self.reads.refuse("a debugger took over while the function was being watched", None)
@@ -68,7 +73,7 @@ class Watcher:
         author = author_of(frame.f_globals.get("__name__"))
         if author in _SKIPPED or self._is_paused or not self.is_active():
             return None
-        if author is Author.MACHINERY:
+        if author is Author.MACHINERY or frame.f_code.co_name == "__del__":
             self._is_paused, frame.f_trace_lines = True, False
             return self._while_paused
         has_watched_caller = frame.f_back is not None and type(frame.f_back.f_trace) is _Frame
@@ -88,12 +93,13 @@ class Watcher:
 class _Frame:
     """Called before each instruction of one frame."""
 
-    __slots__ = ("actions", "author", "done", "reads", "stack", "watcher")
+    __slots__ = ("actions", "author", "done", "loading", "reads", "stack", "watcher")
 
     def __init__(self, watcher: Watcher, code: CodeType, author: Author) -> None:
         self.watcher, self.reads, self.author = watcher, watcher.reads, author
         self.actions, self.stack = _actions(code), list[Any]()
         self.done: Any = None
+        self.loading: tuple[str, ...] = ()
 
     def __call__(self, frame: FrameType, event: str, _: Any) -> Any:
         if not self.watcher.is_active():
@@ -102,6 +108,9 @@ class _Frame:
         # An instruction with a long argument is reported at its prefix, or there as well.
         action = self.actions.get(frame.f_lasti) if event == "opcode" else (_Frame.forget, event)
         if action is not None and action is not self.done:
+            if self.loading:
+                self.load_locals(frame, self.loading)
+                self.loading = ()
             try:
                 action[0](self, frame, action[1])
             except Exception as error:
@@ -166,9 +175,9 @@ class _Frame:
             self.push(frame.f_locals.get(name, UNKNOWN))
 
     def store_and_load(self, frame: FrameType, names: tuple[str, str]) -> None:
-        if names[0] != names[1]:
-            self.pop()
-            self.load_locals(frame, names[1:])
+        """What it loads may be what it stores, so that is looked up once it has run."""
+        self.pop()
+        self.loading = names[1:]
 
     def load_free(self, frame: FrameType, name: str) -> None:
         self.reads.closed_over(name, value := frame.f_locals.get(name, ABSENT))

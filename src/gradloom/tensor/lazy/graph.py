@@ -36,7 +36,8 @@ _ABSENT = None, None, 0
 _LONG_OPS, _LONG_BYTES, _LIMIT = 1024, 16 << 20, 16_384
 # An index check runs at once if at most this many pending ops lead to it.
 _MAX_ANCESTORS = 32
-_DONATED_BYTES = 64 << 10
+# A smaller input is not worth releasing while its plan runs.
+_DONATED_BYTES = 4 << 10
 
 
 class LazyGraph:
