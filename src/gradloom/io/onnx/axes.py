@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, combinations, islice
 from random import Random
 
-from gradloom.io.onnx.builder import Builder, Value
+from gradloom.io.onnx.builder import OnnxBuilder, OnnxValue
 from gradloom.io.onnx.decisions import refuse_decisions
 from gradloom.io.onnx.errors import Escaped, ExportError, Unfaithful
 from gradloom.io.onnx.lockstep import Lockstep, divergence
@@ -166,7 +166,7 @@ class _Search:
         ]
         refuse_decisions(self.subject, traces, self.shapes(base), axes)
 
-    def translated(self, settings: Sequence[Setting]) -> tuple[Builder, list[Value]]:
+    def translated(self, settings: Sequence[Setting]) -> tuple[OnnxBuilder, list[OnnxValue]]:
         return translate(Lockstep([t for t in map(self.trace, settings) if t]), self.names)
 
 

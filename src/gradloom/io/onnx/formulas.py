@@ -9,7 +9,7 @@ from typing import Any
 
 from gradloom.graph.dtypes import DType, bool_, float32, float64, int64, promote_types
 from gradloom.graph.expr import Expr, transform
-from gradloom.io.onnx.builder import Builder, Value
+from gradloom.io.onnx.builder import OnnxBuilder, OnnxValue
 from gradloom.io.onnx.errors import ExportError
 
 _ON_NUMBERS = {
@@ -25,53 +25,55 @@ _ON_FLOATS = {
 _ROUNDING = ("floor", "ceil", "round", "trunc")
 
 
-def _near_zero(g: Builder, x: Value, square: float, cube: float, elsewhere: Value) -> Value:
+def _near_zero(
+    g: OnnxBuilder, x: OnnxValue, square: float, cube: float, elsewhere: OnnxValue
+) -> OnnxValue:
     """A series where adding or taking away 1 would lose the digits of `x`."""
     series = g("Mul", x, g("Add", g("Mul", x, g("Add", g("Mul", x, cube), square)), 1))
     return g.where(g("Less", g("Abs", x), 1e-4 if x.dtype is float64 else 1e-2), series, elsewhere)
 
 
-def _is_negative(g: Builder, x: Value) -> Value:
+def _is_negative(g: OnnxBuilder, x: OnnxValue) -> OnnxValue:
     """True for -0.0 too."""
     return g("Less", g("Add", x, g("Reciprocal", x)), 0)
 
 
-def _copysign(g: Builder, x: Value, sign: Value) -> Value:
+def _copysign(g: OnnxBuilder, x: OnnxValue, sign: OnnxValue) -> OnnxValue:
     return g("Mul", g("Abs", x), g.where(_is_negative(g, sign), g.constant(-1, x.dtype), 1))
 
 
-def _atan2(g: Builder, y: Value, x: Value) -> Value:
+def _atan2(g: OnnxBuilder, y: OnnxValue, x: OnnxValue) -> OnnxValue:
     angle = g("Atan", g("Abs", g.where(g("Equal", y, 0), y, g("Div", y, x))))
     return _copysign(g, g.where(_is_negative(g, x), g("Sub", pi, angle), angle), y)
 
 
-def _trunc(g: Builder, x: Value) -> Value:
+def _trunc(g: OnnxBuilder, x: OnnxValue) -> OnnxValue:
     return g.where(g("Less", x, 0), g("Ceil", x), g("Floor", x))
 
 
-def _divisor(g: Builder, x: Value) -> Value:
+def _divisor(g: OnnxBuilder, x: OnnxValue) -> OnnxValue:
     return x if x.dtype.is_floating_point else g.where(g("Equal", x, 0), 1, x)
 
 
-def _quotient(g: Builder, a: Value, b: Value) -> Value:
+def _quotient(g: OnnxBuilder, a: OnnxValue, b: OnnxValue) -> OnnxValue:
     exact = g("Div", a, _divisor(g, b))
     return _trunc(g, exact) if a.dtype.is_floating_point else exact
 
 
-def _remainder(g: Builder, a: Value, b: Value) -> Value:
+def _remainder(g: OnnxBuilder, a: OnnxValue, b: OnnxValue) -> OnnxValue:
     if a.dtype.is_floating_point:
         return g("Mod", a, b, fmod=1)
     return g("Sub", a, g("Mul", _quotient(g, a, b), _divisor(g, b)))
 
 
-_COMPOSED_ON_FLOATS: dict[str, Callable[..., Value]] = {
+_COMPOSED_ON_FLOATS: dict[str, Callable[..., OnnxValue]] = {
     "expm1": lambda g, x: _near_zero(g, x, 1 / 2, 1 / 6, g("Sub", g("Exp", x), 1)),
     "log1p": lambda g, x: _near_zero(g, x, -1 / 2, 1 / 3, g("Log", g("Add", x, 1))),
     "isnan": lambda g, x: g("IsNaN", x),
     "copysign": _copysign,
     "atan2": _atan2,
 }
-_COMPOSED: dict[str, Callable[..., Value]] = {
+_COMPOSED: dict[str, Callable[..., OnnxValue]] = {
     "ne": lambda g, a, b: g("Not", g("Equal", a, b)),
     "fma": lambda g, a, b, c: g("Add", g("Mul", a, b), c),
     "quot": _quotient,
@@ -82,7 +84,7 @@ _COMPOSED: dict[str, Callable[..., Value]] = {
 
 def _common_type(operands: Sequence[Any]) -> DType:
     """Values decide the type, and Python numbers only raise its kind."""
-    typed = [x.dtype for x in operands if isinstance(x, Value)]
+    typed = [x.dtype for x in operands if isinstance(x, OnnxValue)]
     dtype = reduce(promote_types, typed, bool_)
     kinds = set(map(type, operands))
     if float in kinds and not dtype.is_floating_point:
@@ -90,11 +92,11 @@ def _common_type(operands: Sequence[Any]) -> DType:
     return int64 if int in kinds and dtype is bool_ else dtype
 
 
-def _as_value(g: Builder, x: Any, dtype: DType) -> Value:
-    return g.cast(x, dtype) if isinstance(x, Value) else g.constant(x, dtype)
+def _as_value(g: OnnxBuilder, x: Any, dtype: DType) -> OnnxValue:
+    return g.cast(x, dtype) if isinstance(x, OnnxValue) else g.constant(x, dtype)
 
 
-def _apply(g: Builder, op: str, operands: list[Any]) -> Value:
+def _apply(g: OnnxBuilder, op: str, operands: list[Any]) -> OnnxValue:
     if op == "where":
         condition, *sides = operands
         dtype = _common_type(sides)
@@ -116,12 +118,12 @@ def _apply(g: Builder, op: str, operands: list[Any]) -> Value:
     raise ExportError(f"cannot export {g.label}: it works on the bits of numbers")
 
 
-def widened(g: Builder, x: Value) -> Value:
+def widened(g: OnnxBuilder, x: OnnxValue) -> OnnxValue:
     """`x` in the type that arithmetic on it happens in."""
     return g.cast(x, x.dtype.compute)
 
 
-def evaluate(g: Builder, formula: Expr, arguments: Sequence[Value]) -> Value:
+def evaluate(g: OnnxBuilder, formula: Expr, arguments: Sequence[OnnxValue]) -> OnnxValue:
     def visit(expr: Expr, operands: list[Any]) -> Any:
         if expr.op == "argument":
             return widened(g, arguments[expr.attribute])

@@ -24,7 +24,7 @@ class View(NamedTuple):
     offset: Size
 
 
-class Step(NamedTuple):
+class TracedOp(NamedTuple):
     """A `Node` of every trace."""
 
     op: Any
@@ -59,7 +59,7 @@ class Lockstep:
         self.inputs = {n: self._view([each.inputs[n] for each in traces]) for n in first.inputs}
         self.outputs = {n: self._view([each.outputs[n] for each in traces]) for n in first.outputs}
         self.steps = [
-            Step(
+            TracedOp(
                 nodes[0].op,
                 nodes[0].label,
                 nodes[0].attributes,

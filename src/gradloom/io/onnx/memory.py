@@ -12,9 +12,9 @@ import numpy as np
 from gradloom.graph.dtypes import float64, int64, position
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import dense
-from gradloom.io.onnx.builder import Builder, Value
+from gradloom.io.onnx.builder import OnnxBuilder, OnnxValue
 from gradloom.io.onnx.errors import Unfaithful
-from gradloom.io.onnx.lockstep import Buffers, Lockstep, Step, View
+from gradloom.io.onnx.lockstep import Buffers, Lockstep, TracedOp, View
 from gradloom.io.onnx.sizes import Size, Sizes, across, always, sample
 from gradloom.tensor.core import Cell, wrap
 from gradloom.tensor.dispatch import to_host
@@ -55,23 +55,23 @@ def _box(view: View, whole: Sizes, hints: bool) -> list[tuple[Any, Size, Size, S
     return sides if len(runs) == len(_moving(view)) else None
 
 
-class Memory:
-    def __init__(self, builder: Builder, trace: Lockstep, names: dict[Buffer, str]) -> None:
+class BufferValues:
+    def __init__(self, builder: OnnxBuilder, trace: Lockstep, names: dict[Buffer, str]) -> None:
         self.g, self._names = builder, names
         # The values that hold each buffer's elements in order, and where each starts.
-        self._pieces: dict[Buffers, list[tuple[Size, Value]]] = {}
-        self._written: dict[View, Value] = {}
-        self._parts: dict[Buffers, list[Value]] = {}
-        self.producers: dict[Buffers, Step] = {
+        self._pieces: dict[Buffers, list[tuple[Size, OnnxValue]]] = {}
+        self._written: dict[View, OnnxValue] = {}
+        self._parts: dict[Buffers, list[OnnxValue]] = {}
+        self.producers: dict[Buffers, TracedOp] = {
             view.buffers: step for step in trace.steps for view in step.outputs if view
         }
         self._defined = {b for buffers in self.producers for b in buffers}
         self._defined.update(b for view in trace.inputs.values() for b in view.buffers)
 
-    def read(self, view: View) -> Value:
+    def read(self, view: View) -> OnnxValue:
         return self.g.expand(self.compact(view), view.shape)
 
-    def compact(self, view: View) -> Value:
+    def compact(self, view: View) -> OnnxValue:
         """The view's elements, with one along each axis that it is broadcast along."""
         g, moving = self.g, _moving(view)
         if view in self._written:
@@ -90,7 +90,7 @@ class Memory:
         x = g.reshape(x, [view.shape[axis] for axis in moving])
         return g.reshape(g.transpose(x, [moving.index(axis) for axis in sorted(moving)]), shape)
 
-    def _offsets(self, view: View) -> Value:
+    def _offsets(self, view: View) -> OnnxValue:
         g, total = self.g, self.g.size(view.offset)
         for place, axis in enumerate(_moving(view)):
             term = g.count(view.shape[axis], len(view.shape) - axis - 1)
@@ -98,7 +98,7 @@ class Memory:
             total = g("Add", total, term) if place or view.offset != 0 else term
         return g.reshape(total, (1,) * (len(view.shape) - len(total.shape)) + total.shape)
 
-    def _holder(self, view: View) -> tuple[Value, View]:
+    def _holder(self, view: View) -> tuple[OnnxValue, View]:
         """The piece that has all of `view`, and the view from that piece's start."""
         stop = view.offset + sum((n - 1) * s for n, s in zip(view.shape, view.strides)) + 1
         for start, piece in self._pieces_of(view.buffers):
@@ -106,7 +106,7 @@ class Memory:
                 return piece, view._replace(offset=view.offset - start)
         raise Unfaithful(f"{self.g.label} reads other elements at other sizes")
 
-    def _pieces_of(self, buffers: Buffers) -> list[tuple[Size, Value]]:
+    def _pieces_of(self, buffers: Buffers) -> list[tuple[Size, OnnxValue]]:
         if buffers not in self._pieces:
             if all(buffer.memory is not None for buffer in buffers):
                 whole = self._constant(buffers)
@@ -117,7 +117,7 @@ class Memory:
             self._pieces[buffers] = [(0, whole)]
         return self._pieces[buffers]
 
-    def _constant(self, buffers: Buffers) -> Value:
+    def _constant(self, buffers: Buffers) -> OnnxValue:
         g, dtype = self.g, buffers[0].dtype
         arrays = {buffer: contents(buffer) for buffer in dict.fromkeys(buffers)}
         first, *others = arrays.values()
@@ -128,7 +128,7 @@ class Memory:
         columns = np.stack([arrays[buffer] for buffer in buffers], 1)
         return g.concat([g.reshape(g.cast(self._number(x), dtype), [1]) for x in columns], 0)
 
-    def _number(self, values: np.ndarray) -> Value:
+    def _number(self, values: np.ndarray) -> OnnxValue:
         """A number that Python made from a size: a multiple, its root, or an inverse."""
         g = self.g
         if len(set(values)) == 1:
@@ -152,11 +152,11 @@ class Memory:
                 return number if power == 1 else g("Pow", g.cast(number, float64), 1 / power)
         raise Unfaithful(f"a number in {g.label} follows no simple rule")
 
-    def place(self, view: View, pieces: list[tuple[Size, Value]]) -> None:
+    def place(self, view: View, pieces: list[tuple[Size, OnnxValue]]) -> None:
         """Say what parts of a buffer hold. A read takes the first that has all it needs."""
         self._pieces[view.buffers] = [(at, self.g.cast(x, view.dtype)) for at, x in pieces]
 
-    def write(self, view: View, x: Value, joins: bool = False) -> None:
+    def write(self, view: View, x: OnnxValue, joins: bool = False) -> None:
         """Store `x`, cast and broadcast. With `joins` it is the next operand of a `cat`."""
         g, moving = self.g, _moving(view)
         x, total = g.cast(x, view.dtype), across(buffer.size for buffer in view.buffers)
@@ -181,14 +181,14 @@ class Memory:
                 view, [(0, g.reshape(g("ScatterElements", *flat, shape=[total]), old.shape))]
             )
 
-    def _join(self, view: View, x: Value, before: Buffers, total: Size) -> None:
+    def _join(self, view: View, x: OnnxValue, before: Buffers, total: Size) -> None:
         parts = self._parts[view.buffers] = self._parts.pop(before, []) + [x] * (0 not in x.shape)
         if parts and sum(prod(part.shape) for part in parts) == total:
             shape = [outer // inner for outer, inner in zip((total, *view.strides), view.strides)]
             axis = next(axis for axis, size in enumerate(shape) if size != view.shape[axis])
             self.place(view, [(0, self.g.measured(self.g.concat(parts, axis)))])
 
-    def _pad(self, view: View, x: Value, old: Value) -> bool:
+    def _pad(self, view: View, x: OnnxValue, old: OnnxValue) -> bool:
         """Store `x` as padding does, if `old` is one number all over and `view` a box in it."""
         g, moving = self.g, _moving(view)
         if old.op != "Expand" or prod(old.inputs[0].shape) != 1 or moving != sorted(moving):

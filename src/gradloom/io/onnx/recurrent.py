@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from gradloom.graph.dtypes import int32, int64
-from gradloom.io.onnx.builder import Builder, Value
+from gradloom.io.onnx.builder import OnnxBuilder, OnnxValue
 from gradloom.io.onnx.formulas import widened
-from gradloom.io.onnx.lockstep import Step
-from gradloom.io.onnx.memory import Memory
+from gradloom.io.onnx.lockstep import TracedOp
+from gradloom.io.onnx.memory import BufferValues
 from gradloom.kernels.recurrent import GRU, LSTM, RNN_RELU, RNN_TANH
 
 # For each cell: the operator, our gates in its order, and its attributes.
@@ -20,7 +20,7 @@ _CELLS: dict[Any, tuple[str, list[int], dict[str, Any]]] = {
 }
 
 
-def recurrence(g: Builder, memory: Memory, step: Step) -> None:
+def recurrence(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> None:
     (projected, weight, bias, lengths, *initial), (cell, reverse) = step.inputs, step.attributes
     (op, gates, attributes), (steps, batch, rows) = _CELLS[cell], projected.shape
     hidden = weight.shape[1]
@@ -28,7 +28,7 @@ def recurrence(g: Builder, memory: Memory, step: Step) -> None:
     def read(view: Any, *shape: Any) -> Any:
         return view and g.reshape(widened(g, memory.read(view)), shape or view.shape)
 
-    def reordered(x: Value) -> Value:
+    def reordered(x: OnnxValue) -> OnnxValue:
         by_gate = g.reshape(x, (cell.gates, hidden, *x.shape[1:]))
         return g.reshape(g.take(by_gate, g.constant(gates, int64), 0), (1, *x.shape))
 

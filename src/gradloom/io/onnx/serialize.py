@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from gradloom.graph.dtypes import DType
-from gradloom.io.onnx.builder import Builder, Value
+from gradloom.io.onnx.builder import OnnxBuilder, OnnxValue
 from gradloom.io.onnx.errors import ExportError
 from gradloom.io.onnx.sizes import Size
 
@@ -23,7 +23,7 @@ def _element_type(dtype: DType) -> int:
     return helper.np_dtype_to_tensor_dtype(dtype.numpy)
 
 
-def _live(g: Builder, outputs: list[Value]) -> list[Value]:
+def _live(g: OnnxBuilder, outputs: list[OnnxValue]) -> list[OnnxValue]:
     needed = set(outputs)
     for value in reversed(g.values.values()):
         if value in needed:
@@ -31,7 +31,7 @@ def _live(g: Builder, outputs: list[Value]) -> list[Value]:
     return [value for value in g.values.values() if value in needed or value.op == "input"]
 
 
-def _names(values: list[Value], outputs: list[Value]) -> dict[Any, str]:
+def _names(values: list[OnnxValue], outputs: list[OnnxValue]) -> dict[Any, str]:
     names: dict[Any, str] = {v: v.name for v in values if v.op == "input" or v in outputs}
     taken, counts = set(names.values()), Counter[str]()
     for value in values:
@@ -45,13 +45,13 @@ def _names(values: list[Value], outputs: list[Value]) -> dict[Any, str]:
     return names | {None: ""}
 
 
-def serialized(g: Builder, outputs: list[Value], title: str) -> bytes:
+def serialized(g: OnnxBuilder, outputs: list[OnnxValue], title: str) -> bytes:
     values = _live(g, outputs)
     constants = [value for value in values if value.op == "constant"]
     if (size := sum(value.array.nbytes for value in constants)) > _MOST_BYTES:
         raise ExportError(f"expected under 2 GiB of weights for one ONNX file, got {size} bytes")
     names = _names(values, outputs)
-    nodes: dict[Value, onnx.NodeProto] = {}
+    nodes: dict[OnnxValue, onnx.NodeProto] = {}
     for value in values:
         if value.op == "result":
             results, index = nodes[value.inputs[0]].output, value.attributes["index"]
@@ -68,7 +68,7 @@ def serialized(g: Builder, outputs: list[Value], title: str) -> bytes:
     # An axis is called after the first input or output that has its size.
     axes: dict[Size, str] = {}
 
-    def declared(value: Value) -> onnx.ValueInfoProto:
+    def declared(value: OnnxValue) -> onnx.ValueInfoProto:
         shape = [
             size if isinstance(size, int) else axes.setdefault(size, f"{value.name}_dim{axis}")
             for axis, size in enumerate(value.shape)

@@ -33,7 +33,7 @@ def _both_ways(op: Callable[[int, int], int]) -> tuple[Any, Any]:
 
 
 @dataclass(frozen=True)
-class Varying:
+class VaryingSize:
     """An integer for each trace. If they all agree it is a plain `int`, so `==` means "in all"."""
 
     values: tuple[int, ...]
@@ -45,7 +45,7 @@ class Varying:
     __mod__, __rmod__ = _both_ways(operator.mod)
 
 
-Size = int | Varying
+Size = int | VaryingSize
 Sizes = tuple[Size, ...]
 # A size that is already known, or an ONNX operator and two formulas.
 Formula = Any
@@ -53,7 +53,7 @@ Formula = Any
 
 def across(values: Iterable[int]) -> Size:
     found = tuple(map(int, values))
-    return found[0] if len(set(found)) == 1 else Varying(found)
+    return found[0] if len(set(found)) == 1 else VaryingSize(found)
 
 
 def sample(size: Size) -> int:
@@ -61,7 +61,7 @@ def sample(size: Size) -> int:
     return size if isinstance(size, int) else size.values[0]
 
 
-def formula_for(target: Size, known: Collection[Varying]) -> Formula | None:
+def formula_for(target: Size, known: Collection[VaryingSize]) -> Formula | None:
     """The simplest formula of `known` sizes that gives `target` in every trace."""
     if isinstance(target, int) or target in known:
         return target
@@ -74,7 +74,7 @@ def _affine(x: Formula, factor: int, shift: int, divisor: int = 1) -> Formula:
     return x
 
 
-def _terms(target: Size, known: Collection[Varying]) -> Iterator[Formula]:
+def _terms(target: Size, known: Collection[VaryingSize]) -> Iterator[Formula]:
     if isinstance(target, int) or target in known:
         yield target
         return
@@ -101,7 +101,7 @@ def _terms(target: Size, known: Collection[Varying]) -> Iterator[Formula]:
                 yield _affine(x, 1, max(gaps), divisor)
 
 
-def _sums(target: Varying, known: Collection[Varying]) -> Iterator[Formula]:
+def _sums(target: VaryingSize, known: Collection[VaryingSize]) -> Iterator[Formula]:
     for x in (1, *known):
         for op, rest in (("Add", target - x), ("Sub", target + x)):
             yield from ((op, term, x) for term in _terms(rest, known))

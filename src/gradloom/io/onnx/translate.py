@@ -10,11 +10,11 @@ from gradloom.graph.dtypes import bool_, int32, int64
 from gradloom.graph.expr import Expr, walk
 from gradloom.graph.nodes import Buffer
 from gradloom.io.onnx import recurrent, windows
-from gradloom.io.onnx.builder import Builder, Value, broadcast
+from gradloom.io.onnx.builder import OnnxBuilder, OnnxValue, broadcast
 from gradloom.io.onnx.errors import ExportError
 from gradloom.io.onnx.formulas import evaluate, widened
-from gradloom.io.onnx.lockstep import Lockstep, Step
-from gradloom.io.onnx.memory import Memory
+from gradloom.io.onnx.lockstep import Lockstep, TracedOp
+from gradloom.io.onnx.memory import BufferValues
 from gradloom.kernels.attention import lower_attention
 from gradloom.kernels.convolution import lower_convolution
 from gradloom.kernels.cross_entropy import lower_cross_entropy, lower_linear_cross_entropy
@@ -39,7 +39,7 @@ def _ops_of(formula: Expr) -> set[str]:
     return {expr.op for expr in walk((formula,))}
 
 
-def _map(g: Builder, memory: Memory, step: Step) -> None:
+def _map(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> None:
     if "bitcast" in _ops_of(step.attributes[0]) and step.label == "sort":
         return  # Keys, which `_smallest` does without.
     arguments = [memory.compact(view) for view in step.inputs]
@@ -55,11 +55,11 @@ def _map(g: Builder, memory: Memory, step: Step) -> None:
         memory.write(out, result, joins=step.label == "cat")
 
 
-def _reduce(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _reduce(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     (formula, op, axes), (out,) = step.attributes, step.outputs
     x = evaluate(g, formula, [memory.compact(view) for view in step.inputs])
     x = g.expand(x, broadcast(view.shape for view in step.inputs))
-    # A mean divides by this, which `Memory` could not tell from a float that has rounded it.
+    # A mean divides by this, which `BufferValues` could not tell from a float that has rounded it.
     g.size(prod(x.shape[axis] for axis in axes))
     if x.dtype.kind == "int" and op in ("max", "min") and axes:
         # onnxruntime's own ReduceMin and ReduceMax lose the high bits of an int64.
@@ -72,18 +72,18 @@ def _reduce(g: Builder, memory: Memory, step: Step) -> list[Value]:
     return [g.reshape(x, out.shape)]
 
 
-def _product(g: Builder, a: Value, b: Value) -> Value:
+def _product(g: OnnxBuilder, a: OnnxValue, b: OnnxValue) -> OnnxValue:
     shape = *broadcast([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1]
     return g("MatMul", a, b, shape=shape)
 
 
-def _swapped(g: Builder, x: Value) -> Value:
+def _swapped(g: OnnxBuilder, x: OnnxValue) -> OnnxValue:
     rank = len(x.shape)
     return g.transpose(x, [*range(rank - 2), rank - 1, rank - 2])
 
 
-def _matmul(g: Builder, memory: Memory, step: Step) -> list[Value]:
-    def factor(view: Any) -> Value:
+def _matmul(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
+    def factor(view: Any) -> OnnxValue:
         x = memory.compact(view)
         return widened(g, g.expand(x, x.shape[:-2] + view.shape[-2:]))
 
@@ -92,7 +92,7 @@ def _matmul(g: Builder, memory: Memory, step: Step) -> list[Value]:
     return [out if addend is None else g("Add", out, widened(g, memory.compact(addend)))]
 
 
-def _attention(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _attention(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     (scale, causal, _), mask = step.attributes, step.inputs[3]
     query, key, value = (widened(g, memory.read(view)) for view in step.inputs[:3])
     if (heads := query.shape[-3]) != key.shape[-3]:
@@ -112,12 +112,12 @@ def _attention(g: Builder, memory: Memory, step: Step) -> list[Value]:
     return [g.where(g("Equal", g.reduce("Max", scores, [len(scores.shape) - 1]), -inf), 0, out)]
 
 
-def _softmax(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _softmax(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     (axis, logarithm), x = step.attributes, widened(g, memory.read(step.inputs[0]))
     return [g("LogSoftmax" if logarithm else "Softmax", x, axis=axis)]
 
 
-def _statistics(g: Builder, memory: Memory, step: Step) -> list[Any]:
+def _statistics(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[Any]:
     ((_, _, channel, space), eps), x = step.attributes, widened(g, memory.read(step.inputs[0]))
     axes = sorted(channel + space)
     mean = step.outputs[0] and g.reduce("Mean", x, axes)
@@ -126,7 +126,7 @@ def _statistics(g: Builder, memory: Memory, step: Step) -> list[Any]:
     return [mean, variance, g("Reciprocal", g("Sqrt", g("Add", variance, eps)))]
 
 
-def _rotate(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _rotate(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     x, (interleaved,) = widened(g, memory.read(step.inputs[0])), step.attributes
     (*leading, features), pairs, last = x.shape, step.inputs[1].shape[-1], len(x.shape) - 1
     axis, split = last + interleaved, (pairs, 2) if interleaved else (2, pairs)
@@ -142,19 +142,19 @@ def _rotate(g: Builder, memory: Memory, step: Step) -> list[Value]:
     return [g.concat([g.reshape(turned, (*leading, 2 * pairs)), *rest], last)]
 
 
-def _take(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _take(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     table, ids = map(memory.read, step.inputs)
     return [g.take(table, ids, 0)]
 
 
-def _gather(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _gather(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     (table, ids), (axis,) = step.inputs, step.attributes
     if prod((places := memory.compact(ids)).shape) == places.shape[axis]:
         return [g.take(memory.read(table), g.reshape(places, [places.shape[axis]]), axis)]
     return [g("GatherElements", memory.read(table), memory.read(ids), shape=ids.shape, axis=axis)]
 
 
-def _scatter(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _scatter(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     """Of whole rows or, if the attributes begin with an axis, of elements along it."""
     (*axis, add), (out,) = step.attributes, step.outputs
     source, ids, base = (view and widened(g, memory.read(view)) for view in step.inputs)
@@ -165,14 +165,14 @@ def _scatter(g: Builder, memory: Memory, step: Step) -> list[Value]:
     return [g("ScatterND", base, g.reshape(g.cast(ids, int64), (*ids.shape, 1)), source, **options)]
 
 
-def _scan(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _scan(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     (op, axis, *reverse), x = step.attributes, widened(g, memory.read(step.inputs[0]))
     if op != "add":
         raise _unsupported(step)
     return [g("CumSum", x, g.size(axis), reverse=int(any(reverse)))]
 
 
-def _smallest(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _smallest(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     keys, (out,) = memory.producers[step.inputs[0].buffers], step.outputs
     x, descending = widened(g, memory.read(keys.inputs[0])), "not" in _ops_of(keys.attributes[0])
     x = g.cast(x, int32) if x.dtype is bool_ else x
@@ -180,7 +180,7 @@ def _smallest(g: Builder, memory: Memory, step: Step) -> list[Value]:
     return [g.result(top, 1, int64, out.shape)]
 
 
-def _search(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _search(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     ordered, values = (
         memory.read(memory.producers[view.buffers].inputs[0]) for view in step.inputs
     )
@@ -192,8 +192,12 @@ def _search(g: Builder, memory: Memory, step: Step) -> list[Value]:
 
 
 def _losses(
-    g: Builder, x: Value, labels: Value, weight: Value | None, options: Sequence[Any]
-) -> list[Value]:
+    g: OnnxBuilder,
+    x: OnnxValue,
+    labels: OnnxValue,
+    weight: OnnxValue | None,
+    options: Sequence[Any],
+) -> list[OnnxValue]:
     """Each row's cross-entropy, and its share of the mean."""
     axis, ignored, smoothing = options
     scores, counts = g("LogSoftmax", x, axis=axis), g("Not", g("Equal", labels, ignored))
@@ -210,12 +214,12 @@ def _losses(
     return [g.where(counts, g("Neg", g.reshape(picked, labels.shape)), 0), shares]
 
 
-def _cross_entropy(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _cross_entropy(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     x, labels, weight = (view and widened(g, memory.read(view)) for view in step.inputs)
     return _losses(g, x, labels, weight, step.attributes)
 
 
-def _linear_cross_entropy(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def _linear_cross_entropy(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     x, matrix, bias, labels, weight, _ = (v and widened(g, memory.read(v)) for v in step.inputs)
     logits = _product(g, x, _swapped(g, matrix))
     logits = logits if bias is None else g("Add", logits, bias)
@@ -223,7 +227,7 @@ def _linear_cross_entropy(g: Builder, memory: Memory, step: Step) -> list[Value]
 
 
 # A rule returns the values of the step's outputs, unless it has stored them itself.
-_RULES: dict[Any, Callable[[Builder, Memory, Step], Sequence[Value] | None]] = {
+_RULES: dict[Any, Callable[[OnnxBuilder, BufferValues, TracedOp], Sequence[OnnxValue] | None]] = {
     lower_attention: _attention,
     lower_convolution: windows.convolution,
     lower_cross_entropy: _cross_entropy,
@@ -247,13 +251,13 @@ _RULES: dict[Any, Callable[[Builder, Memory, Step], Sequence[Value] | None]] = {
 }
 
 
-def _unsupported(step: Step) -> ExportError:
+def _unsupported(step: TracedOp) -> ExportError:
     return ExportError(f"cannot export {step.label}: ONNX has no operator for it")
 
 
-def translate(trace: Lockstep, names: dict[Buffer, str]) -> tuple[Builder, list[Value]]:
+def translate(trace: Lockstep, names: dict[Buffer, str]) -> tuple[OnnxBuilder, list[OnnxValue]]:
     """The graph and its outputs. `names` are those of the weights."""
-    memory = Memory(g := Builder(), trace, names)
+    memory = BufferValues(g := OnnxBuilder(), trace, names)
     for name, view in trace.inputs.items():
         memory.write(view, g.input(name, view.dtype, view.shape))
     for step in trace.steps:

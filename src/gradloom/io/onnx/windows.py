@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from gradloom.graph.dtypes import int64
-from gradloom.io.onnx.builder import Builder, Value
+from gradloom.io.onnx.builder import OnnxBuilder, OnnxValue
 from gradloom.io.onnx.errors import Unfaithful
 from gradloom.io.onnx.formulas import widened
-from gradloom.io.onnx.lockstep import Step
-from gradloom.io.onnx.memory import Memory, contents
+from gradloom.io.onnx.lockstep import TracedOp
+from gradloom.io.onnx.memory import BufferValues, contents
 from gradloom.io.onnx.sizes import Size
 from gradloom.kernels.windows import Window
 
@@ -28,7 +28,9 @@ def _padding_after(window: Window, size: Size, count: Size, label: str) -> int:
     raise Unfaithful(f"the padding of {label} changes with the size")
 
 
-def _geometry(step: Step, windows: Sequence[Window], transposed: bool = False) -> dict[str, Any]:
+def _geometry(
+    step: TracedOp, windows: Sequence[Window], transposed: bool = False
+) -> dict[str, Any]:
     taps, strides, before, dilations = map(list, zip(*windows))
     shape = step.outputs[0].shape
     axes = list(zip(windows, step.inputs[0].shape[2:], shape[2:]))
@@ -41,7 +43,7 @@ def _geometry(step: Step, windows: Sequence[Window], transposed: bool = False) -
     return shared | {"pads": before * 2, "output_padding": extras}
 
 
-def convolution(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def convolution(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     (windows, groups, transposed), (x, weight, bias) = step.attributes, step.inputs
     bias = bias and bias._replace(shape=bias.shape[1:2], strides=bias.strides[1:2])
     operands = (view and widened(g, memory.read(view)) for view in (x, weight, bias))
@@ -49,7 +51,7 @@ def convolution(g: Builder, memory: Memory, step: Step) -> list[Value]:
     return [g(op, *operands, group=groups, **_geometry(step, windows, transposed))]
 
 
-def max_pool(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def max_pool(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     x = widened(g, memory.read(step.inputs[0]))
     geometry, rank = _geometry(step, *step.attributes), len(x.shape) - 2
     if any(pad >= taps for pad, taps in zip(geometry["pads"][rank:], geometry["kernel_shape"])):
@@ -71,7 +73,7 @@ _CENTRES = {
 }
 
 
-def _resizing(step: Step) -> str | None:
+def _resizing(step: TracedOp) -> str | None:
     """The kind of interpolation that the step's tables amount to in every trace, if any."""
     (x, sources, weights), (axis,) = step.inputs, step.attributes
     size, taps, kinds = x.shape[axis], sources.shape[0], dict(_CENTRES)
@@ -88,7 +90,7 @@ def _resizing(step: Step) -> str | None:
     return next((name for name, _ in kinds), None)
 
 
-def resample(g: Builder, memory: Memory, step: Step) -> list[Value]:
+def resample(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     (axis,), (out,), x = step.attributes, step.outputs, widened(g, memory.read(step.inputs[0]))
     size, count = x.shape[axis], out.shape[axis]
     if not (isinstance(size, int) and isinstance(count, int)) and (kind := _resizing(step)):
