@@ -150,7 +150,7 @@ def train(
     """Train a language model on text files, and print a sample."""
     options = {field.name: invocation.params[field.name] for field in fields(Settings)}
     given = {name: value for name, value in options.items() if value is not None}
-    placement = ranks.Options(device, tensor_parallel, shares, shard_optimizer)
+    placement = ranks.RankOptions(device, tensor_parallel, shares, shard_optimizer)
     out = out or Path("runs", files[0].stem)
     try:
         train_run(files, out, given, placement, resume, overwrite)

@@ -14,7 +14,7 @@ from gradloom.parallel.grid import Grid
 from gradloom.parallel.world import rank_on_host
 
 
-class Options(NamedTuple):
+class RankOptions(NamedTuple):
     """As they were typed. A run remembers none of them, so it can go on under any others."""
 
     device: str
@@ -41,7 +41,7 @@ def open_device(name: str) -> Device:
     return device
 
 
-def arrange(options: Options) -> Ranks:
+def arrange(options: RankOptions) -> Ranks:
     """Each `--tensor-parallel` consecutive ranks hold one copy of the model."""
     world, width = parallel.init(), options.tensor_parallel
     neighbours_before = rank_on_host(world)

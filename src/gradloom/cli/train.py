@@ -11,7 +11,7 @@ from typing import Any
 from gradloom import optim, parallel
 from gradloom.cli.generate import SAMPLE_LENGTH, SAMPLE_TEMPERATURE, continuation
 from gradloom.cli.preparation import check_files, listed, prepared
-from gradloom.cli.ranks import Options, Ranks, arrange
+from gradloom.cli.ranks import RankOptions, Ranks, arrange
 from gradloom.cli.recipe import Recipe
 from gradloom.cli.settings import Settings
 from gradloom.cli.terminal import show
@@ -28,7 +28,7 @@ def train(
     files: list[Path],
     out: Path,
     given: dict[str, Any],
-    options: Options,
+    options: RankOptions,
     resume: bool,
     overwrite: bool,
 ) -> None:

@@ -34,7 +34,7 @@ _PIECES_AT_ONCE, _READ_BYTES = 16, 2**20
 _TRAILER = struct.Struct("<IQ")
 
 # What is being done, and the bytes of text that are done and in all.
-Report = Callable[[str, int, int], None]
+ProgressCallback = Callable[[str, int, int], None]
 
 
 class Corpus(NamedTuple):
@@ -49,7 +49,7 @@ def load_corpus(
     kind: str,
     vocab_size: int,
     tokenizer: BytePairs | None,
-    report: Report,
+    report: ProgressCallback,
 ) -> Corpus:
     """The files' text, each ending its last line. Without `tokenizer`, one is made from it."""
     with ExitStack() as cleanup:
@@ -90,7 +90,7 @@ class _Job:
     kind: str
     vocab_size: int
     tokenizer: BytePairs | None
-    report: Report
+    report: ProgressCallback
 
     def __post_init__(self) -> None:
         self.size = sum(path.stat().st_size for _, path in self.files)

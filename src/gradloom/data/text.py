@@ -20,7 +20,7 @@ from gradloom.tensor.ops.exchange import tensor
 
 __all__ = ["RandomWindows", "Tokenizer", "consecutive_windows", "read_text", "split"]
 
-Batch = tuple[Tensor, Tensor]
+TokenBatch = tuple[Tensor, Tensor]
 
 IGNORE_INDEX = -100
 _OPENERS, _CLOSERS = "([{«“¿¡", ")]}»”.,;:!?…"
@@ -137,7 +137,7 @@ class RandomWindows:
         self._batch_size, self._seed, self._drawn = batch_size, seed % 2**64, 0
         self._ids, self._device = ids, device
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[TokenBatch]:
         while True:
             # NumPy keeps a bit generator's raw stream the same from one release to the next.
             bits = np.random.PCG64([self._seed, self._drawn]).random_raw(self._batch_size)
@@ -158,7 +158,7 @@ class RandomWindows:
 
 def consecutive_windows(
     ids: np.ndarray, batch_size: int, context: int, device: Any = None
-) -> Sequence[Batch]:
+) -> Sequence[TokenBatch]:
     """Batches of one shape in which each id but the first is a target once; padding is -100.
 
     Each is made when it is asked for, so `ids` may be a memory map of any size.
@@ -167,7 +167,7 @@ def consecutive_windows(
     return _ConsecutiveWindows(ids, (batch_size, context), device)
 
 
-class _ConsecutiveWindows(Sequence[Batch]):
+class _ConsecutiveWindows(Sequence[TokenBatch]):
     def __init__(self, ids: np.ndarray, shape: tuple[int, int], device: Any) -> None:
         self._ids, self._shape, self._device = ids, shape, device
         self._starts = range(0, len(ids) - 1, shape[0] * shape[1])

@@ -26,7 +26,7 @@ __all__ = [
     "ToTensor",
 ]
 
-Size = int | Sequence[int]
+ImageSize = int | Sequence[int]
 _FILTERS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
 
 
@@ -37,7 +37,7 @@ def _counts(op: str, name: str, value: Any, lengths: Sequence[int], least: int =
     return [require_count(op, name, each, least) for each in values]
 
 
-def _height_and_width(op: str, size: Size) -> list[int]:
+def _height_and_width(op: str, size: ImageSize) -> list[int]:
     return (_counts(op, "size", size, (1, 2)) * 2)[:2]
 
 
@@ -88,7 +88,9 @@ class Compose:
 class Resize:
     """Scales a Pillow image to `(height, width)` or, given one number, its shorter side to that."""
 
-    def __init__(self, size: Size, interpolation: str = "bilinear", antialias: bool = True) -> None:
+    def __init__(
+        self, size: ImageSize, interpolation: str = "bilinear", antialias: bool = True
+    ) -> None:
         if interpolation not in _FILTERS:
             raise ValueError(f"Resize: expected interpolation in {_FILTERS}, got {interpolation!r}")
         if antialias is False:
@@ -106,7 +108,7 @@ class Resize:
 class CenterCrop:
     """Cuts `size` out of the middle. A smaller image is padded with zeros."""
 
-    def __init__(self, size: Size) -> None:
+    def __init__(self, size: ImageSize) -> None:
         self.size = _height_and_width("CenterCrop", size)
 
     def __call__(self, image: Any) -> Any:
@@ -127,8 +129,8 @@ class RandomCrop:
 
     def __init__(
         self,
-        size: Size,
-        padding: Size | None = None,
+        size: ImageSize,
+        padding: ImageSize | None = None,
         pad_if_needed: bool = False,
         fill: Any = 0,
         padding_mode: str = "constant",

@@ -35,7 +35,7 @@ _SOFTMAX_CYCLES = 2
 _FEW_QUERIES = 2
 
 # Query, key, value, mask, and what dropout multiplies each weight by.
-Inputs = tuple[Access, Access, Access, Access | None, Access | None]
+AttentionOperands = tuple[Access, Access, Access, Access | None, Access | None]
 
 
 class Blocking(NamedTuple):
@@ -63,7 +63,7 @@ def _is_after(k: Program, key: Value, query: Value) -> Value:
 
 def attend(
     k: Program,
-    inputs: Inputs,
+    inputs: AttentionOperands,
     out: Access,
     statistics: Access | None,
     scale: Value,
@@ -132,7 +132,12 @@ def attend(
 
 
 def attend_singly(
-    k: Program, inputs: Inputs, out: Access, scale: Value, group: Value, blocking: Blocking
+    k: Program,
+    inputs: AttentionOperands,
+    out: Access,
+    scale: Value,
+    group: Value,
+    blocking: Blocking,
 ) -> None:
     """A program owns one query. It reads each key and value once, in place."""
     (query, key, value, mask, keep), (features, value_features, block, causal) = inputs, blocking
@@ -170,7 +175,7 @@ def attend_singly(
 
 def attend_backward(
     k: Program,
-    inputs: Inputs,
+    inputs: AttentionOperands,
     results: tuple[Access, Access, Access],
     gradients: tuple[Access | None, ...],
     scale: Value,

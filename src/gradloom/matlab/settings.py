@@ -14,7 +14,7 @@ from gradloom.matlab import options
 from gradloom.matlab.array import Array, host
 
 Check = Callable[[str, str, Any], Any]
-Table = dict[str, tuple[Any, Check]]
+OptionSpecs = dict[str, tuple[Any, Check]]
 
 
 def pandas() -> Any:

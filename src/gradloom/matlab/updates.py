@@ -49,7 +49,7 @@ from gradloom.tensor.ops.lookup import CheckRange
 from gradloom.tensor.ops.pointwise import typed
 from gradloom.tensor.ops.reductions import reduce_formula
 
-Rule = Callable[..., tuple[Any, ...]]
+UpdateFormula = Callable[..., tuple[Any, ...]]
 
 
 def adam(p: Any, g: Any, mean: Any, square: Any, rate: Any, *settings: Any) -> tuple[Any, ...]:
@@ -71,7 +71,9 @@ def rmsprop(p: Any, g: Any, square: Any, rate: Any, *settings: Any) -> tuple[Any
 
 
 @lru_cache(maxsize=256)
-def _formulas(rule: Rule, compute: DType, types: tuple[DType, ...], count: int) -> tuple[Expr, ...]:
+def _formulas(
+    rule: UpdateFormula, compute: DType, types: tuple[DType, ...], count: int
+) -> tuple[Expr, ...]:
     """The operands: the parameter, the gradient, the state, the rate's factor, the settings."""
     operands = [cast(argument(n), compute) for n in range(count)]
     *arrays, factor, rate = operands[: len(types) + 3]
@@ -119,7 +121,7 @@ def like_input(value: Any, tensor: Tensor) -> Any:
 
 
 def _updated(
-    op: str, rule: Rule, names: Sequence[str], leaves: Leaves, settings: Any, count: int
+    op: str, rule: UpdateFormula, names: Sequence[str], leaves: Leaves, settings: Any, count: int
 ) -> list[Any]:
     values, path, factor = leaves
     _, dtype, device = common(values[:1])
@@ -159,7 +161,7 @@ def _updated(
     return list(map(like_input, inputs[:count], results))
 
 
-def _solve(op: str, rule: Rule, trees: dict[str, Any], numbers: Any, nargout: Any) -> Any:
+def _solve(op: str, rule: UpdateFormula, trees: dict[str, Any], numbers: Any, nargout: Any) -> Any:
     """`trees` are the parameters, the gradients and the state. `numbers` begin with the rate."""
     count, names = output_count(op, nargout, len(trees) - 1), list(trees)
     matched = Matched(op, list(trees.values()), names, optional=2, vectors=True)

@@ -13,14 +13,14 @@ from gradloom.parallel.linear import ColumnParallelLinear, RowParallelLinear
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import no_grad
 
-Layer = nn.Linear | ColumnParallelLinear | RowParallelLinear
+LinearLayer = nn.Linear | ColumnParallelLinear | RowParallelLinear
 Model = TypeVar("Model", bound=nn.Module)
 
 
 class LoRA(nn.Module):
     """`base(x) + scale * x @ lora_A.T @ lora_B.T`. `lora_B` starts at zero."""
 
-    def __init__(self, base: Layer, rank: int, scale: float) -> None:
+    def __init__(self, base: LinearLayer, rank: int, scale: float) -> None:
         super().__init__()
         self.base, self.scale = base, scale
         self.out_features, self.in_features = base.out_features, base.in_features
@@ -47,7 +47,7 @@ class LoRA(nn.Module):
     def bias(self) -> Tensor | None:
         return self.base.bias
 
-    def merged(self) -> Layer:
+    def merged(self) -> LinearLayer:
         # A new parameter, because the old one may be tied to a layer that has no adapter.
         with no_grad():
             self.base.weight = nn.Parameter(self.weight, self.base.weight.requires_grad)
@@ -78,7 +78,7 @@ def add_lora(
     linears = {
         f".{name}": module
         for name, module in model.named_modules(remove_duplicate=False)
-        if name and isinstance(module, Layer)
+        if name and isinstance(module, LinearLayer)
     }
     ends = [targets] if isinstance(targets, str) else list(() if targets is None else targets)
     for end in ends:

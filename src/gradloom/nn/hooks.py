@@ -13,18 +13,18 @@ from gradloom.tensor.primitive import Grads, Needs, Primitive
 if TYPE_CHECKING:
     from gradloom.nn.module import Module
 
-Stage = Literal["before_forward", "after_forward", "before_backward", "after_backward"]
+HookKind = Literal["before_forward", "after_forward", "before_backward", "after_backward"]
 Gradients = tuple[Tensor | None, ...]
 
 
 class Hook(NamedTuple):
-    stage: Stage
+    stage: HookKind
     function: Callable[..., Any]
     with_kwargs: bool = False
     always_call: bool = False
 
 
-def _hooks(module: Module, stage: Stage) -> list[Hook]:
+def _hooks(module: Module, stage: HookKind) -> list[Hook]:
     return [hook for hook in module._module_hooks.values() if hook.stage == stage]
 
 

@@ -13,13 +13,13 @@ from gradloom.tensor.mode import mode, switched
 from gradloom.tensor.ops.random import Generator, resolved
 
 # From the shape of a draw: the axis that is cut, where this part starts on it, and its whole size.
-Cut = Callable[[Shape], tuple[int, int, int] | None]
+FindPart = Callable[[Shape], tuple[int, int, int] | None]
 
 
 class PartGenerator(Generator):
     """Draws from `base`, which advances as it would for the whole."""
 
-    def __init__(self, base: Generator | None, cut: Cut) -> None:
+    def __init__(self, base: Generator | None, cut: FindPart) -> None:
         self.base, self.cut = resolved(base), cut
         super().__init__(self.base.device)
 
@@ -49,7 +49,7 @@ def drawing_part(axis: int, start: int, size: int) -> Any:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _BatchRows:
     """Finds the batch in a draw: an axis of its length, or else a first axis flattened from it."""
 
     start: int
@@ -68,14 +68,14 @@ class _Rows:
 
 def drawing_rows(start: int, count: int, total: int) -> Any:
     """Inside, draws are those of `count` rows from `start` in a batch of `total`."""
-    return switched(generator=PartGenerator(None, _Rows(start, count, total)))
+    return switched(generator=PartGenerator(None, _BatchRows(start, count, total)))
 
 
 def drawing_time_major() -> Any:
     """Inside, the batch is the second axis of a draw, even if the first is as long."""
     if (
         isinstance(generator := mode.generator, PartGenerator)
-        and type(rows := generator.cut) is _Rows
+        and type(rows := generator.cut) is _BatchRows
     ):
         generator = PartGenerator(generator.base, replace(rows, likeliest=1))
     return switched(generator=generator)

@@ -35,7 +35,7 @@ class Traffic:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _CollectiveCall:
     """A graph node's function. Equal calls compare equal, so eager mode plans each only once."""
 
     group: Group
@@ -259,10 +259,12 @@ class Group:
 
     def _call(
         self, method: str, name: str, like: Tensor, staged: Tensor, sent: int, *options: Any
-    ) -> _Call:
+    ) -> _CollectiveCall:
         route = "" if staged.device is CPU else " by NCCL"
         intent = f"{name} ({like.dtype.name} {list(like.shape)}){route}"
-        return _Call(self, getattr(self._transports[staged.device], method), intent, options, sent)
+        return _CollectiveCall(
+            self, getattr(self._transports[staged.device], method), intent, options, sent
+        )
 
     def _run(
         self, method: str, name: str, like: Tensor, x: Tensor, shape: Shape, sent: int, *rest: Any

@@ -35,7 +35,7 @@ _SHORT_CYCLES = 500_000
 _LAUNCH_WORDS = 4
 _address_of = attrgetter("address")
 # The address and the words of a `%Slice` in `pool.ll`, and the number of its first launch.
-_Slice = tuple[int, Any, int]
+_SliceTable = tuple[int, Any, int]
 
 
 class CpuBackend(Backend):
@@ -169,7 +169,7 @@ class CpuExecutable(Executable):
         self.records = array.array("q", records)
         self.slices = list(map(self._slice, starts, [*starts[1:], len(launches)]))
 
-    def _slice(self, start: int, stop: int) -> _Slice:
+    def _slice(self, start: int, stop: int) -> _SliceTable:
         first = self.records.buffer_info()[0] + 8 * _LAUNCH_WORDS * start
         words = array.array("q", (0, 0, first, stop - start))
         return words.buffer_info()[0], words, start
@@ -199,7 +199,7 @@ class CpuExecutable(Executable):
                     assert error is not None
                     raise error(words[1])
 
-    def _timed(self, timeline: list[Event]) -> Iterator[_Slice]:
+    def _timed(self, timeline: list[Event]) -> Iterator[_SliceTable]:
         """A slice for each launch, timed until the next is asked for."""
         for number, launch in enumerate(self.launches):
             one = self._slice(number, number + 1)

@@ -64,7 +64,7 @@ class Cudnn:
             getattr(library, f"cudnn{name}").argtypes = types
         library.cudnnGetErrorString.restype = c_char_p
         self.handle = self.created("Create")
-        self.network = lru_cache(maxsize=256)(lambda stack: Network(self, stack))
+        self.network = lru_cache(maxsize=256)(lambda stack: RnnDescriptors(self, stack))
 
     def call(self, name: str, *args: Any) -> None:
         if status := getattr(self._library, f"cudnn{name}")(*args):
@@ -86,7 +86,7 @@ def _ints(numbers: Sequence[int]) -> Any:
     return (c_int * len(numbers))(*numbers)
 
 
-class Network:
+class RnnDescriptors:
     """The descriptors of a stack, and the sizes in bytes of the three spaces that cuDNN works in.
 
     Sequences are `[steps, batch, features]`, and states `[layers * directions, batch, hidden]`.

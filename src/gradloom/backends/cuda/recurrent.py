@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from gradloom.backends.cuda.cudnn import Network
+from gradloom.backends.cuda.cudnn import RnnDescriptors
 from gradloom.backends.cuda.routine import LibraryCall
 from gradloom.graph.dtypes import int32, int64
 from gradloom.graph.scalar import ceil_div
@@ -25,7 +25,7 @@ Operands = Mapping[str, Operand | None]
 
 
 @dataclass(frozen=True)
-class _Call(LibraryCall):
+class _CudnnCall(LibraryCall):
     name: str
     method: Callable[[int, dict[str, int]], None]
     operands: tuple[str, ...]
@@ -59,7 +59,7 @@ def _contiguous(launcher: Launcher, x: Operand) -> Operand:
 
 
 def _call(
-    launcher: Launcher, network: Network, method: Any, reads: Operands, writes: Operands
+    launcher: Launcher, network: RnnDescriptors, method: Any, reads: Operands, writes: Operands
 ) -> None:
     stack = network.stack
     fill(launcher, lengths := launcher.temporary((stack.batch,), int32), stack.steps)
@@ -68,12 +68,12 @@ def _call(
     }
     operands = inputs | {name: x for name, x in writes.items() if x}
     operands["work"] = launcher.temporary((words_for(network.work_bytes),), int64)
-    call = _Call(f"cudnn {method.__name__}", method, tuple(operands), len(inputs))
+    call = _CudnnCall(f"cudnn {method.__name__}", method, tuple(operands), len(inputs))
     launcher.call(call, *operands.values())
 
 
 def _pieces(
-    network: Network, parameters: Sequence[Operand | None], space: Operand
+    network: RnnDescriptors, parameters: Sequence[Operand | None], space: Operand
 ) -> Iterator[tuple[Operand, Operand]]:
     """Rows of a parameter, and where they lie in a weight space. Adjacent gates make one piece."""
     hidden = network.stack.hidden

@@ -32,7 +32,7 @@ def estimated_seconds(cycles: int, moved_bytes: int) -> float:
     return _SECONDS_A_COMMAND + max(cycles / _CYCLES_A_SECOND, moved_bytes / _BYTES_A_SECOND)
 
 
-class _Dispatch(NamedTuple):
+class _QueuedDispatch(NamedTuple):
     pipeline: Any
     group: Any
     parameters_at: int
@@ -104,7 +104,7 @@ class Queue:
         )
         self._parameters = bytearray()
         # What is not yet submitted.
-        self.waiting: list[_Dispatch | _Copy] = []
+        self.waiting: list[_QueuedDispatch | _Copy] = []
         self.submissions = self._in_flight = self._staged_bytes = 0
 
     def dispatch(
@@ -114,7 +114,7 @@ class Queue:
             self.submit()
         start = len(self._parameters)
         self._parameters += words + bytes(-len(words) % ALIGNMENT)
-        self.waiting.append(_Dispatch(pipeline, group, start, grid, seconds))
+        self.waiting.append(_QueuedDispatch(pipeline, group, start, grid, seconds))
 
     def copy(self, source: Any, start: int, out: Any, place: int, nbytes: int) -> None:
         seconds = estimated_seconds(0, 2 * nbytes)
@@ -139,7 +139,7 @@ class Queue:
     def _encoded(self, commands: list[Any]) -> Any:
         encoder = self._device.create_command_encoder()
         for kind, run in groupby(commands, type):
-            if kind is not _Dispatch:
+            if kind is not _QueuedDispatch:
                 for copy in run:
                     encoder.copy_buffer_to_buffer(*copy.arguments)
                 continue

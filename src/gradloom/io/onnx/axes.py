@@ -17,9 +17,9 @@ from gradloom.io.onnx.translate import translate
 from gradloom.io.onnx.verify import verify
 
 # Axes that have one size and change together, each as an input's number and an axis of it.
-Group = tuple[tuple[int, int], ...]
+AxisGroup = tuple[tuple[int, int], ...]
 # The size of each group that does not have the example's.
-Setting = dict[Group, int]
+Setting = dict[AxisGroup, int]
 
 _MOST_GROUPINGS = 128
 _MIXTURES = 8
@@ -37,7 +37,7 @@ def _near(size: int) -> list[int]:
     return sorted({2, 3, *run, size + 16, size + 32, *multiples, *larger} - {0, 1})
 
 
-def _size(group: Group, shapes: Shapes) -> int:
+def _size(group: AxisGroup, shapes: Shapes) -> int:
     return shapes[group[0][0]][group[0][1]]
 
 
@@ -47,7 +47,7 @@ class _Search:
         self.names = {cell.buffer: name for cell, name in subject.names.items()}
         self.traces: dict[Shapes, Traced | None] = {subject.shapes: subject.trace(subject.shapes)}
 
-    def original(self, group: Group) -> int:
+    def original(self, group: AxisGroup) -> int:
         return _size(group, self.subject.shapes)
 
     def shapes(self, setting: Setting) -> Shapes:
@@ -76,7 +76,7 @@ class _Search:
         except Unfaithful:
             return True
 
-    def roomy_size(self, group: Group, base: Setting) -> int | None:
+    def roomy_size(self, group: AxisGroup, base: Setting) -> int | None:
         """A large size of its own for `group`, if the model lets that halve or double."""
         size = self.original(group)
         if not any(self.accepts(base | {group: n}) for n in {2 * size, max(size // 2, 2)} - {size}):
@@ -111,7 +111,7 @@ class _Search:
         fitted: list[Setting] = [base]
         trials: list[Setting] = [{group: 1} for group in base]
         held_out: Setting = {}
-        alike: dict[Group, list[int]] = {}
+        alike: dict[AxisGroup, list[int]] = {}
         for group in base:
             traces = {n: self.trace(base | {group: n}) for n in _near(self.original(group))}
             forks = {n: divergence(reference, each) for n, each in traces.items() if each}
@@ -170,7 +170,7 @@ class _Search:
         return translate(Lockstep([t for t in map(self.trace, settings) if t]), self.names)
 
 
-def _groupings(places: list[tuple[int, int]]) -> Iterator[Group]:
+def _groupings(places: list[tuple[int, int]]) -> Iterator[AxisGroup]:
     """Small groups first. Of the many that many inputs allow, the likely ones."""
     counts = range(1, len(places) + 1)
     yield from islice(chain(*(combinations(places, n) for n in counts)), _MOST_GROUPINGS)

@@ -17,14 +17,14 @@ from gradloom.matlab.labels import are_labels, categorical, categories, class_nu
 from gradloom.matlab.networks.datastores import Datastore, cells_of, imageDatastore, is_cell
 from gradloom.matlab.networks.queue import minibatchqueue
 from gradloom.matlab.networks.sequences import Padding
-from gradloom.matlab.settings import Table, listed, names
+from gradloom.matlab.settings import OptionSpecs, listed, names
 from gradloom.matlab.trees import is_table
 from gradloom.tensor.dispatch import from_host
 
 # The order in memory in which the kernels take a batch without copying it.
 _MEMORY = "TBCSU"
 AUTO_FORMATS = ("auto",), names
-FORMAT_OPTIONS: Table = dict.fromkeys(("InputDataFormats", "TargetDataFormats"), AUTO_FORMATS)
+FORMAT_OPTIONS: OptionSpecs = dict.fromkeys(("InputDataFormats", "TargetDataFormats"), AUTO_FORMATS)
 
 
 class Batch(NamedTuple):

@@ -14,7 +14,7 @@ from gradloom.matlab.array import Array, tensor_of, wrap
 from gradloom.matlab.formats import size_text
 from gradloom.matlab.networks.graph import LayerGraph, graph_of
 from gradloom.matlab.networks.layers.base import Layer
-from gradloom.matlab.networks.plan import Plan, as_value, values_of
+from gradloom.matlab.networks.plan import Architecture, as_value, values_of
 from gradloom.matlab.options import flag, is_empty, nearest, split
 from gradloom.matlab.settings import names, not_negative, settings
 
@@ -27,7 +27,7 @@ class dlnetwork(trees.Network):
     """
 
     __slots__ = ("_plan", "_values")
-    _plan: Plan
+    _plan: Architecture
     _values: list[Any]
 
     def __init__(self, layers: Any = (), *arguments: Any, **options: Any) -> None:
@@ -44,7 +44,7 @@ class dlnetwork(trees.Network):
                 f"dlnetwork: expected no output layer, got {graph.OutputNames}; remove it and give "
                 "trainnet a loss, or use trainNetwork"
             )
-        self._plan = Plan(graph, outputs, layouts)
+        self._plan = Architecture(graph, outputs, layouts)
         self._values = [as_value("dlnetwork", value) for value in values_of(graph)]
         return self
 
@@ -185,14 +185,14 @@ class dlnetwork(trees.Network):
             self._plan, [wrap(x._tensor.to(device=device)) for x in self._values]
         )
 
-    def _structure(self) -> Plan:
+    def _structure(self) -> Architecture:
         return self._plan
 
     def _leaves(self) -> list[Any]:
         return list(self._values)
 
     @classmethod
-    def _assembled(cls, structure: Plan, leaves: Sequence[Any]) -> Self:
+    def _assembled(cls, structure: Architecture, leaves: Sequence[Any]) -> Self:
         network = object.__new__(cls)
         network._plan = structure
         network._values = values = [as_value("dlnetwork", leaf) for leaf in leaves]

@@ -69,7 +69,7 @@ def _applied(
     return outputs, states
 
 
-class Plan:
+class Architecture:
     """Compared by identity, so that an accelerated function is traced once for all the copies."""
 
     def __init__(
@@ -237,3 +237,7 @@ def _started(layer: Layer, inputs: list[dlarray]) -> tuple[Layer, list[dlarray]]
         # Its present state may be that of a batch of another size.
         trial = layer._holding({k: as_value(k, x) for k, x in layer._first_states().items()})
     return layer, _applied(trial, inputs, False)[0]
+
+
+# Pickled networks may refer to it by its former name.
+Plan = Architecture

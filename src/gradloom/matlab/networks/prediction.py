@@ -27,15 +27,15 @@ from gradloom.matlab.networks.replay import ACCELERATION, Replayer
 from gradloom.matlab.networks.sequences import PADDING_OPTIONS, Padding
 from gradloom.matlab.networks.series import DAGNetwork, body_of, like
 from gradloom.matlab.options import flag, output_count, outputs, split, whole
-from gradloom.matlab.settings import Table, choice, names, settings, unchecked
+from gradloom.matlab.settings import OptionSpecs, choice, names, settings, unchecked
 
-_ONE_BATCH: Table = {
+_ONE_BATCH: OptionSpecs = {
     "Outputs": ((), names),
     "Acceleration": ACCELERATION,
     "nargout": (1, unchecked),
 }
-_FORMATS: Table = {"InputDataFormats": AUTO_FORMATS, "OutputDataFormats": AUTO_FORMATS}
-BATCH_OPTIONS: Table = {
+_FORMATS: OptionSpecs = {"InputDataFormats": AUTO_FORMATS, "OutputDataFormats": AUTO_FORMATS}
+BATCH_OPTIONS: OptionSpecs = {
     **PADDING_OPTIONS,
     "SequenceLength": ("longest", choice("longest", "shortest")),
     "MiniBatchSize": (128, whole),

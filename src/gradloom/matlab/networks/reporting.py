@@ -14,7 +14,7 @@ from gradloom.matlab.networks.monitor import groupSubPlot, trainingProgressMonit
 from gradloom.matlab.networks.solvers import Iteration
 from gradloom.matlab.settings import listed, pandas
 
-Row = dict[str, Any]
+HistoryRow = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ def _cell(value: Any) -> str:
     return "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
-class Report:
+class TrainingReporter:
     """`measures` names the loss and the metrics."""
 
     def __init__(self, options: Any, measures: Sequence[str], total: int) -> None:
         self.options, self.measures, self.total = options, measures, total
-        self.training: list[Row] = []
-        self.validation: list[Row] = []
+        self.training: list[HistoryRow] = []
+        self.validation: list[HistoryRow] = []
         self.started, self.has_heading = monotonic(), False
         self.sides = ["Training", "Validation"][: 1 + (options.ValidationData is not None)]
         measured = [side + name for name in measures for side in self.sides]
@@ -47,7 +47,7 @@ class Report:
             self.columns = ["Iteration", "TimeElapsed", *measured, "GradientNorm", "StepNorm"]
         else:
             self.columns = ["Iteration", "Epoch", "TimeElapsed", "LearnRate", *measured]
-        self.latest: Row = dict.fromkeys(self.columns)
+        self.latest: HistoryRow = dict.fromkeys(self.columns)
         self.callbacks = listed(options.OutputFcn or [])
         self.monitor = None
         if options.Plots == "training-progress":
@@ -55,9 +55,9 @@ class Report:
             for name in measures:
                 groupSubPlot(self.monitor, name, [side + name for side in self.sides])
 
-    def note(self, number: int, facts: Row, validated: Row) -> None:
+    def note(self, number: int, facts: HistoryRow, validated: HistoryRow) -> None:
         """Iteration 0 has only a validation."""
-        row: Row = dict.fromkeys(self.columns)
+        row: HistoryRow = dict.fromkeys(self.columns)
         row.update(Iteration=number, TimeElapsed=timedelta(seconds=monotonic() - self.started))
         for side, history, found in zip(
             self.sides, (self.training, self.validation), (facts, validated)
@@ -72,7 +72,7 @@ class Report:
             recorded = {name: row[name] for name in self.monitor.Metrics if row[name] is not None}
             self.monitor._record(number, recorded, min(100 * number / self.total, 99))
 
-    def _print(self, row: Row) -> None:
+    def _print(self, row: HistoryRow) -> None:
         self.printed = row
         if not self.options.Verbose:
             return

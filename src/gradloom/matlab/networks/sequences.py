@@ -10,10 +10,10 @@ import numpy as np
 from gradloom.matlab import formats
 from gradloom.matlab.array import describe, dlarray, format_of, host
 from gradloom.matlab.options import flag, outputs, whole
-from gradloom.matlab.settings import Table, choice, either, number, settings
+from gradloom.matlab.settings import OptionSpecs, choice, either, number, settings
 
 LENGTH = "longest", either(("longest", "shortest"), whole)
-PADDING_OPTIONS: Table = {
+PADDING_OPTIONS: OptionSpecs = {
     "SequenceLength": LENGTH,
     "SequencePaddingValue": (0.0, number()),
     "SequencePaddingDirection": ("right", choice("right", "left")),

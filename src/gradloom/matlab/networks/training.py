@@ -23,7 +23,7 @@ from gradloom.matlab.networks.layers.outputs import classificationLayer
 from gradloom.matlab.networks.losses import LOSSES, Metric, averaged, metric_of, require_matching
 from gradloom.matlab.networks.network import dlnetwork, initialize
 from gradloom.matlab.networks.prediction import data_roles, dtype_of, resetState
-from gradloom.matlab.networks.reporting import Report, TrainingInfo
+from gradloom.matlab.networks.reporting import TrainingInfo, TrainingReporter
 from gradloom.matlab.networks.sequences import Padding
 from gradloom.matlab.networks.series import DAGNetwork, body_of, like
 from gradloom.matlab.networks.solvers import FullBatch, Stochastic
@@ -121,7 +121,7 @@ def _train(
     kind = FullBatch if options.SolverName == "lbfgs" else Stochastic
     solver = kind(op, body, loss, metrics, options, device)
     evaluate = Evaluator(op, solver.net, measures, options)
-    report = Report(options, [each.name for each in measures], solver.total(source))
+    report = TrainingReporter(options, [each.name for each in measures], solver.total(source))
     best, misses = (inf, 0, solver.snapshot()), 0
 
     def validate(number: int) -> dict[str, float]:

@@ -16,7 +16,7 @@ from gradloom.matlab.networks.replay import ACCELERATION
 from gradloom.matlab.networks.sequences import PADDING_OPTIONS
 from gradloom.matlab.options import flag, nearest, whole
 from gradloom.matlab.settings import (
-    Table,
+    OptionSpecs,
     choice,
     either,
     fraction,
@@ -61,7 +61,7 @@ def _functions(op: str, name: str, value: Any) -> Any:
 
 
 _OUTPUTS = "auto", "last-iteration", "best-validation", "best-validation-loss"
-_COMMON: Table = {
+_COMMON: OptionSpecs = {
     "L2Regularization": (1e-4, not_negative),
     "GradientThreshold": (inf, number("(0, inf]")),
     "GradientThresholdMethod": ("l2norm", choice("l2norm", "global-l2norm", "absolute-value")),
@@ -85,7 +85,7 @@ _COMMON: Table = {
 }
 
 
-def _stochastic(rate: float, **own: Any) -> Table:
+def _stochastic(rate: float, **own: Any) -> OptionSpecs:
     return {
         **own,
         "InitialLearnRate": (rate, positive),
@@ -103,7 +103,7 @@ def _stochastic(rate: float, **own: Any) -> Table:
 
 
 _EPSILON = 1e-8, positive
-_SOLVERS: dict[str, Table] = {
+_SOLVERS: dict[str, OptionSpecs] = {
     "sgdm": _stochastic(0.01, Momentum=(0.9, number("[0, 1]"))),
     "adam": _stochastic(
         0.001,

@@ -30,7 +30,7 @@ __all__ = [
 ]  # fmt: skip
 
 Bits = tuple[Expr, Expr]
-Source = Generator | None
+OptionalGenerator = Generator | None
 
 
 def _uniform(bits: Bits, dtype: DType, low: Expr, high: Expr) -> Expr:
@@ -63,7 +63,7 @@ def _formula(distribution: Callable[..., Expr], dtype: DType, parameters: int) -
 
 
 def random_operands(
-    device: Device, shape: Shape, generator: Source = None
+    device: Device, shape: Shape, generator: OptionalGenerator = None
 ) -> tuple[Tensor, Tensor]:
     """As `draw`. Inside `vmap`, each example gets positions of its own if it is to differ."""
     levels = active_levels() if mode.transforms else []
@@ -78,19 +78,23 @@ def random_operands(
     return places, counter
 
 
-def _sample(op: str, distribution: Any, spec: Spec, generator: Source, *given: Tensor) -> Tensor:
+def _sample(
+    op: str, distribution: Any, spec: Spec, generator: OptionalGenerator, *given: Tensor
+) -> Tensor:
     operands = [*random_operands(spec.device, spec.shape, generator), *given]
     return run_formula(op, _formula(distribution, spec.dtype, len(given)), spec, operands)
 
 
-def _continuous(op: str, distribution: Any, spec: Spec, generator: Source, *given: Any) -> Tensor:
+def _continuous(
+    op: str, distribution: Any, spec: Spec, generator: OptionalGenerator, *given: Any
+) -> Tensor:
     if not spec.dtype.is_floating_point:
         raise DTypeError(f"{op}: expected a floating type, got {spec.dtype}")
     numbers = [constant(as_number(op, x), spec.dtype.compute, spec.device) for x in given]
     return _sample(op, distribution, spec, generator, *numbers)
 
 
-def _integers(op: str, spec: Spec, generator: Source, low: int, high: int) -> Tensor:
+def _integers(op: str, spec: Spec, generator: OptionalGenerator, low: int, high: int) -> Tensor:
     low, high, (least, most) = operator.index(low), operator.index(high), extremes(spec.dtype)
     if not least <= low < high <= most + 1 or high - low >= 1 << 63:
         raise ValueError(f"{op}: expected low < high within {spec.dtype}, got {low} and {high}")
@@ -98,30 +102,35 @@ def _integers(op: str, spec: Spec, generator: Source, low: int, high: int) -> Te
     return _sample(op, _integer, spec, generator, *bounds)
 
 
-def rand(*size: Any, generator: Source = None, **options: Any) -> Tensor:
+def rand(*size: Any, generator: OptionalGenerator = None, **options: Any) -> Tensor:
     """Uniform in [0, 1)."""
     spec = new_spec("rand", size, options)
     return finished(_continuous("rand", _uniform, spec, generator, 0, 1), options)
 
 
-def randn(*size: Any, generator: Source = None, **options: Any) -> Tensor:
+def randn(*size: Any, generator: OptionalGenerator = None, **options: Any) -> Tensor:
     """Normal, with mean 0 and variance 1."""
     spec = new_spec("randn", size, options)
     return finished(_continuous("randn", _normal, spec, generator, 0, 1), options)
 
 
-def rand_like(input: Tensor, *, generator: Source = None, **options: Any) -> Tensor:
+def rand_like(input: Tensor, *, generator: OptionalGenerator = None, **options: Any) -> Tensor:
     spec = spec_like("rand_like", input, options)
     return finished(_continuous("rand_like", _uniform, spec, generator, 0, 1), options)
 
 
-def randn_like(input: Tensor, *, generator: Source = None, **options: Any) -> Tensor:
+def randn_like(input: Tensor, *, generator: OptionalGenerator = None, **options: Any) -> Tensor:
     spec = spec_like("randn_like", input, options)
     return finished(_continuous("randn_like", _normal, spec, generator, 0, 1), options)
 
 
 def randint(
-    low: Any = 0, high: Any = None, size: Any = None, *, generator: Source = None, **options: Any
+    low: Any = 0,
+    high: Any = None,
+    size: Any = None,
+    *,
+    generator: OptionalGenerator = None,
+    **options: Any,
 ) -> Tensor:
     """Integers in [`low`, `high`). `randint(high, size)` starts at 0."""
     if size is None:
@@ -139,7 +148,7 @@ def randint_like(
     low: int = 0,
     high: int | None = None,
     *,
-    generator: Source = None,
+    generator: OptionalGenerator = None,
     **options: Any,
 ) -> Tensor:
     low, high = (0, low) if high is None else (low, high)
@@ -154,7 +163,7 @@ class _SortingOrder(Primitive):
         self.specs = None, keys
 
 
-def randperm(n: int, *, generator: Source = None, **options: Any) -> Tensor:
+def randperm(n: int, *, generator: OptionalGenerator = None, **options: Any) -> Tensor:
     """The integers below `n` in random order."""
     spec = new_spec("randperm", (n,), options, int64)
     if n - 1 > extremes(spec.dtype)[1]:
@@ -172,7 +181,12 @@ def _check_spread(op: str, std: Any) -> None:
 
 
 def normal(
-    mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, generator: Source = None, **options: Any
+    mean: Any = 0.0,
+    std: Any = 1.0,
+    size: Any = None,
+    *,
+    generator: OptionalGenerator = None,
+    **options: Any,
 ) -> Tensor:
     """Normal. `mean` and `std` are tensors that broadcast, or numbers together with a `size`."""
     _check_spread("normal", std)
@@ -187,7 +201,7 @@ def normal(
     return (_continuous("normal", _normal, spec, generator, 0, 1) * std + mean).detach()
 
 
-def _trials(op: str, spec: Spec, generator: Source, p: Any) -> Tensor:
+def _trials(op: str, spec: Spec, generator: OptionalGenerator, p: Any) -> Tensor:
     if isinstance(p, Tensor):
         refuse_any(
             op, ~((p >= 0) & (p <= 1)), ValueError, f"{op}: expected probabilities in [0, 1]"
@@ -200,43 +214,53 @@ def _trials(op: str, spec: Spec, generator: Source, p: Any) -> Tensor:
 
 
 @method
-def bernoulli(input: Tensor, p: float | None = None, *, generator: Source = None) -> Tensor:
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: OptionalGenerator = None
+) -> Tensor:
     """1 with the probability in `input`, or else `p` if that is given, and otherwise 0."""
     require_tensor("bernoulli", input)
     return _trials("bernoulli", input._spec.packed(), generator, input if p is None else p)
 
 
 @method
-def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: Source = None) -> Tensor:
+def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: OptionalGenerator = None) -> Tensor:
     return write("bernoulli_", self, _trials("bernoulli_", self._spec.packed(), generator, p))
 
 
-def _refill(op: str, distribution: Any, x: Tensor, generator: Source, *given: Any) -> Tensor:
+def _refill(
+    op: str, distribution: Any, x: Tensor, generator: OptionalGenerator, *given: Any
+) -> Tensor:
     return write(op, x, _continuous(op, distribution, x._spec.packed(), generator, *given))
 
 
 @method
-def uniform_(self: Tensor, a: float = 0, b: float = 1, *, generator: Source = None) -> Tensor:
+def uniform_(
+    self: Tensor, a: float = 0, b: float = 1, *, generator: OptionalGenerator = None
+) -> Tensor:
     if not a <= b:
         raise ValueError(f"uniform_: expected a lower bound and an upper one, got {a} and {b}")
     return _refill("uniform_", _uniform, self, generator, a, b)
 
 
 @method
-def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Source = None) -> Tensor:
+def normal_(
+    self: Tensor, mean: float = 0, std: float = 1, *, generator: OptionalGenerator = None
+) -> Tensor:
     _check_spread("normal_", std)
     return _refill("normal_", _normal, self, generator, mean, std)
 
 
 @method
-def exponential_(self: Tensor, lambd: float = 1, *, generator: Source = None) -> Tensor:
+def exponential_(self: Tensor, lambd: float = 1, *, generator: OptionalGenerator = None) -> Tensor:
     if not lambd > 0:
         raise ValueError(f"exponential_: expected a rate above 0, got {lambd}")
     return _refill("exponential_", _exponential, self, generator, lambd)
 
 
 @method
-def random_(self: Tensor, low: int, to: int | None = None, *, generator: Source = None) -> Tensor:
+def random_(
+    self: Tensor, low: int, to: int | None = None, *, generator: OptionalGenerator = None
+) -> Tensor:
     """Fill with integers in [`low`, `to`), or below `low` if that is the only bound."""
     bounds = (0, low) if to is None else (low, to)
     return write("random_", self, _integers("random_", self._spec.packed(), generator, *bounds))

@@ -15,7 +15,7 @@ from gradloom.matlab.networks.initializers import first_value
 from gradloom.matlab.options import nearest, whole
 from gradloom.matlab.settings import (
     Check,
-    Table,
+    OptionSpecs,
     either,
     not_negative,
     numeric,
@@ -146,7 +146,7 @@ class Planned(NamedTuple):
     outputs: int = 1
 
 
-def values(*names: str) -> Table:
+def values(*names: str) -> OptionSpecs:
     return dict.fromkeys(names, (None, optional(numeric)))
 
 
@@ -155,7 +155,7 @@ def factor_option(name: str, kind: str) -> str:
     return ("Weight" if name == "Weights" else name) + kind
 
 
-def rules(name: str, initializer: str, check: Check, l2: float = 1.0) -> Table:
+def rules(name: str, initializer: str, check: Check, l2: float = 1.0) -> OptionSpecs:
     """The options that say how a learnable starts and how it is trained."""
     return {
         f"{name}Initializer": (initializer, check),
@@ -164,7 +164,7 @@ def rules(name: str, initializer: str, check: Check, l2: float = 1.0) -> Table:
     }
 
 
-def learnable(name: str, initializer: str, check: Check, l2: float = 1.0) -> Table:
+def learnable(name: str, initializer: str, check: Check, l2: float = 1.0) -> OptionSpecs:
     return values(name) | rules(name, initializer, check, l2)
 
 
@@ -173,7 +173,7 @@ class BuiltIn(Layer):
 
     Formattable = True
     _required: ClassVar[dict[str, Check]] = {}
-    _options: ClassVar[Table] = {}
+    _options: ClassVar[OptionSpecs] = {}
     # "auto" until the first input has been seen, in the layers that have them.
     InputSize: Any
     NumChannels: Any

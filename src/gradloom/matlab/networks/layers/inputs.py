@@ -14,7 +14,7 @@ from gradloom.matlab.array import describe, dlarray, host
 from gradloom.matlab.formats import networkDataLayout
 from gradloom.matlab.networks.layers.base import BuiltIn, values
 from gradloom.matlab.options import whole
-from gradloom.matlab.settings import Table, choice, either, function, sizes, text
+from gradloom.matlab.settings import OptionSpecs, choice, either, function, sizes, text
 
 # The statistics that each normalisation needs, with the values that leave the data as it is.
 STATISTICS: dict[Any, dict[str, float]] = {
@@ -26,7 +26,7 @@ STATISTICS: dict[Any, dict[str, float]] = {
 }
 
 
-def _normalization(default: str) -> Table:
+def _normalization(default: str) -> OptionSpecs:
     return {
         "Normalization": (default, either(tuple(STATISTICS), function)),
         "NormalizationDimension": ("auto", choice("auto", "channel", "element", "all")),

@@ -20,9 +20,9 @@ from gradloom.matlab.networks.layers.base import (
 )
 from gradloom.matlab.operations.norms import DIMENSIONS, batchnorm, groupnorm, layernorm
 from gradloom.matlab.options import whole
-from gradloom.matlab.settings import Table, choice, either, number, positive
+from gradloom.matlab.settings import OptionSpecs, choice, either, number, positive
 
-_SHARED: Table = {
+_SHARED: OptionSpecs = {
     "NumChannels": AUTO,
     "Epsilon": (1e-5, positive),
     **learnable("Offset", "zeros", for_bias),

@@ -24,11 +24,11 @@ from gradloom.matlab.networks.layers.base import (
 from gradloom.matlab.operations.data import Data
 from gradloom.matlab.operations.recurrent import ACTIVATIONS, RESETS, recurrence
 from gradloom.matlab.options import flag, whole
-from gradloom.matlab.settings import Table, choice
+from gradloom.matlab.settings import OptionSpecs, choice
 
 _PORTS = {"HiddenState": "hidden", "CellState": "cell"}
 _VARIANTS = *ACTIVATIONS, "ResetGateMode"
-_SHARED: Table = {
+_SHARED: OptionSpecs = {
     "InputSize": AUTO,
     "OutputMode": ("sequence", choice("sequence", "last")),
     "HasStateInputs": (False, flag),

@@ -21,7 +21,7 @@ from gradloom.matlab.networks.layers.base import (
 )
 from gradloom.matlab.operations.sliding import EDGES, avgpool, dlconv, dltranspconv, maxpool
 from gradloom.matlab.options import whole
-from gradloom.matlab.settings import Check, Table, either, number, sizes
+from gradloom.matlab.settings import Check, OptionSpecs, either, number, sizes
 
 
 def _margins(rank: int, *words: str) -> tuple[Any, Check]:
@@ -41,7 +41,7 @@ def _by_side(margins: Any) -> Any:
     return margins if isinstance(margins, str) else np.reshape(margins, (-1, 2)).T
 
 
-def _steps(rank: int, *names: str) -> Table:
+def _steps(rank: int, *names: str) -> OptionSpecs:
     return dict.fromkeys(names, ((1,) * rank, sizes(rank)))
 
 
@@ -56,14 +56,14 @@ class _Sliding(BuiltIn):
         return "S" * self._rank
 
 
-_FILTERS: Table = {
+_FILTERS: OptionSpecs = {
     "NumChannels": AUTO,
     **learnable("Weights", "glorot", for_filters),
     **learnable("Bias", "zeros", for_bias, l2=0.0),
 }
 
 
-class _Convolution(_Sliding):
+class _ConvolutionLayer(_Sliding):
     Learnables = "Weights", "Bias"
 
     def __init_subclass__(cls) -> None:
@@ -72,7 +72,7 @@ class _Convolution(_Sliding):
             cls._options = _FILTERS | cls._sliding_options(rank)
 
     @staticmethod
-    def _sliding_options(rank: int) -> Table:
+    def _sliding_options(rank: int) -> OptionSpecs:
         return {
             **_steps(rank, "Stride", "DilationFactor"),
             "Padding": _margins(rank, *["causal"] * (rank == 1)),
@@ -99,27 +99,27 @@ class _Convolution(_Sliding):
         return dlconv(X, self.Weights, self.Bias, **options)
 
 
-class convolution1dLayer(_Convolution):
+class convolution1dLayer(_ConvolutionLayer):
     """`convolution1dLayer(filterSize, numFilters)`. `Padding` is amounts, "same" or "causal"."""
 
     _stem, _rank = "conv1d", 1
 
 
-class convolution2dLayer(_Convolution):
+class convolution2dLayer(_ConvolutionLayer):
     """`convolution2dLayer(filterSize, numFilters)`, with `Stride`, `Padding`, `DilationFactor`."""
 
     _stem, _rank = "conv", 2
 
 
-class convolution3dLayer(_Convolution):
+class convolution3dLayer(_ConvolutionLayer):
     """`convolution3dLayer(filterSize, numFilters)`, with `Stride`, `Padding`, `DilationFactor`."""
 
     _stem, _rank = "conv3d", 3
 
 
-class _Transposed(_Convolution):
+class _Transposed(_ConvolutionLayer):
     @staticmethod
-    def _sliding_options(rank: int) -> Table:
+    def _sliding_options(rank: int) -> OptionSpecs:
         return {**_steps(rank, "Stride"), "Cropping": _margins(rank)}
 
     def predict(self, X: dlarray) -> dlarray:

@@ -78,7 +78,7 @@ def _laid_out_like(model: Spec, features: int | None = None) -> Spec:
     )
 
 
-class _Attention(FusedOp):
+class _FusedAttention(FusedOp):
     """The inputs are the query, the key, the value, the mask, and three operands of dropout."""
 
     label = "attention"
@@ -130,7 +130,7 @@ def _attention(
     scale: float,
 ) -> Tensor:
     """For operands of one batch shape, where each key head serves a run of query heads."""
-    op = _Attention(query._spec, key._spec, scale, causal)
+    op = _FusedAttention(query._spec, key._spec, scale, causal)
     device, dtype, shape, _ = op.scores
     drawn: tuple[Any, ...] = (None,) * 3
     if dropout_p:

@@ -12,7 +12,7 @@ from gradloom.graph.dtypes import DType, float32, uint8
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.ops.layers.pooling import adaptive_average
-from gradloom.tensor.ops.layers.resampling import Table, resample
+from gradloom.tensor.ops.layers.resampling import Taps, resample
 from gradloom.tensor.ops.layers.windows import Sizes, batched, per_axis, require_floating
 from gradloom.tensor.ops.pointwise import as_number
 
@@ -27,7 +27,7 @@ _SMALL_IMAGE = 128
 @lru_cache(maxsize=256)
 def _table(
     mode: str, size: int, count: int, factor: float | None, corners: bool, dtype: DType
-) -> Table | None:
+) -> Taps | None:
     """Positions are rounded as PyTorch rounds them, since that decides between two neighbours."""
     real = dtype.numpy.type
     scale, results = real(1 / factor) if factor else real(size) / real(count), np.arange(count)
@@ -36,14 +36,14 @@ def _table(
     if mode in _NEAREST:
         centres = (results + 0.5 * (mode == "nearest-exact")) * float(scale)
         sources = np.minimum(centres.astype(np.float32).astype(int), size - 1)
-        return Table(sources[None], np.ones((1, count)), size)
+        return Taps(sources[None], np.ones((1, count)), size)
     if corners:
         centres = results * (size - 1) / max(count - 1, 1)
     else:
         centres = np.clip((results + 0.5) * float(scale) - 0.5, 0, size - 1)
     below = centres.astype(int)
     sources, fractions = np.stack([below, np.minimum(below + 1, size - 1)]), centres - below
-    return Table(sources, np.stack([1 - fractions, fractions]), size)
+    return Taps(sources, np.stack([1 - fractions, fractions]), size)
 
 
 def _scaled(sizes: Shape, scale_factor: float | Sequence[float]) -> tuple[Shape, list[float]]:

@@ -19,7 +19,7 @@ from gradloom.tensor.core import DTypeError, Tensor
 from gradloom.tensor.dispatch import constant, from_host
 from gradloom.tensor.ops.creation import arange
 from gradloom.tensor.ops.layers.convolution import Geometry, convolve
-from gradloom.tensor.ops.layers.resampling import Table, resample
+from gradloom.tensor.ops.layers.resampling import Taps, resample
 from gradloom.tensor.ops.layers.windows import (
     Sizes,
     batched,
@@ -246,12 +246,12 @@ def _even_windows(x: Tensor, counts: Shape) -> Windows | None:
 
 
 @lru_cache(maxsize=256)
-def _adaptive_table(size: int, count: int) -> Table:
+def _adaptive_table(size: int, count: int) -> Taps:
     """The mean of each window. A short window repeats its last element, with no weight."""
     edges = np.arange(count + 1) * size
     starts, stops = edges[:-1] // count, ceil_div(edges[1:], count)
     sources = starts + np.arange((stops - starts).max())[:, None]
-    return Table(np.minimum(sources, stops - 1), (sources < stops) / (stops - starts), size)
+    return Taps(np.minimum(sources, stops - 1), (sources < stops) / (stops - starts), size)
 
 
 def adaptive_average(op: str, x: Tensor, counts: Shape) -> Tensor:
@@ -287,7 +287,7 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
         # Copied side by side, at one length, the windows are even.
         sources = [_adaptive_table(*pair).sources for pair in zip(sizes, counts)]
         picks = [each.T.reshape(1, -1) for each in sources]
-        tables = [Table(each, np.ones(each.shape), size) for each, size in zip(picks, sizes)]
+        tables = [Taps(each, np.ones(each.shape), size) for each, size in zip(picks, sizes)]
         windows = tuple(Window(len(each), len(each)) for each in sources)
         out, indices = _maxima(op, resample(op, x, tables), windows, counts, return_indices)
         if return_indices:

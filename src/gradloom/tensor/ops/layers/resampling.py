@@ -19,7 +19,7 @@ __all__: list[str] = []
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Taps:
     """Result `i` is the sum over `t` of `weights[t, i]` times element `sources[t, i]` of `size`."""
 
     sources: np.ndarray
@@ -31,7 +31,7 @@ class Table:
         return self.sources.shape[1] / self.size
 
     @cached_property
-    def transposed(self) -> Table:
+    def transposed(self) -> Taps:
         taps, results = np.nonzero(self.weights)
         order = np.argsort(self.sources[taps, results], kind="stable")
         taps, results = taps[order], results[order]
@@ -40,10 +40,10 @@ class Table:
         shape = turns.max() + 1, self.size
         sources, weights = np.zeros(shape, int), np.zeros(shape)
         sources[turns, elements], weights[turns, elements] = results, self.weights[taps, results]
-        return Table(sources, weights, self.sources.shape[1])
+        return Taps(sources, weights, self.sources.shape[1])
 
 
-def resample(label: str, x: Tensor, tables: Sequence[Table | None]) -> Tensor:
+def resample(label: str, x: Tensor, tables: Sequence[Taps | None]) -> Tensor:
     """Apply a table to each trailing axis of a floating `x`. None leaves an axis as it is."""
     steps = [(axis, table) for axis, table in enumerate(tables, x.ndim - len(tables)) if table]
     if not steps:
@@ -59,7 +59,7 @@ def resample(label: str, x: Tensor, tables: Sequence[Table | None]) -> Tensor:
 class _Resample(LinearOp):
     lowering = lower_resample
 
-    def __init__(self, label: str, x: Spec, axis: int, table: Table, dtype: DType) -> None:
+    def __init__(self, label: str, x: Spec, axis: int, table: Taps, dtype: DType) -> None:
         self.label, self.axis, self.table = label, axis, table
         self.given, self.dtype = x.dtype, dtype
         shape = (*x.shape[:axis], table.sources.shape[1], *x.shape[axis + 1 :])
