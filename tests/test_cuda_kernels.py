@@ -25,7 +25,7 @@ from gradloom.backends.cuda.nvrtc import Compiler
 from gradloom.backends.cuda.printer import print_kernel
 from gradloom.backends.cuda.target import CudaTarget
 from gradloom.backends.gpu.backend import GpuBackend
-from gradloom.kernels.ir import Function
+from gradloom.kernels.ir import KernelFunction
 
 # A name that no real GPU has.
 DEVICE = gl.device("cuda", 1001)
@@ -57,7 +57,7 @@ class Planner(GpuBackend):
 
     def build(self, launches, places, slots):
         for launch in launches:
-            if isinstance(launch.function, Function):
+            if isinstance(launch.function, KernelFunction):
                 name, source, _ = print_kernel(launch.function)
                 self.new.update({} if name in self.known else {name: source})
                 self.known.add(name)

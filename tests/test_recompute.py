@@ -8,7 +8,7 @@ import gradloom as gl
 import gradloom.nn.functional as F
 from gradloom import nn
 from gradloom.backends import backends
-from gradloom.parallel.draws import drawing_rows
+from gradloom.parallel.random import drawing_rows
 from gradloom.utils.checkpoint import checkpoint, checkpoint_sequential
 
 # Where `gl.compile` goes: nowhere, around the whole step, or around the forward pass alone.

@@ -49,14 +49,14 @@ class Builder:
         self.blocks = [Block("launch", 0), Block("program", 1)]
         self._shared: dict[tuple[Any, ...], Value] = {}
 
-    def finish(self, name: str) -> ir.Function:
+    def finish(self, name: str) -> ir.KernelFunction:
         setup, body = self.blocks
         used: set[Value] = set()
         ir.remove_unused(body, used)
         ir.remove_unused(setup, used)
         memories = self.parameters, self.scratch_memories
         shape = self.target.lanes, self.has_short_loops
-        return ir.Function(name, *memories, self.variables, setup, body, *shape)
+        return ir.KernelFunction(name, *memories, self.variables, setup, body, *shape)
 
     def memory_parameter(self, dtype: DType) -> Memory:
         self.parameters.append(memory := Memory(dtype))

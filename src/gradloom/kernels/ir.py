@@ -115,7 +115,7 @@ class When:
 class Call:
     """Run another function. A pair is a pointer: a memory and an offset into it."""
 
-    function: Function
+    function: KernelFunction
     args: tuple[Value | tuple[Memory, Value], ...]
 
 
@@ -135,7 +135,7 @@ Statement = Value | Store | Prefetch | Assign | Loop | When | Call | Report | Ba
 
 
 @dataclass(eq=False)
-class Function:
+class KernelFunction:
     """`setup` is the same for every program of a launch; `body` runs once per program."""
 
     name: str

@@ -14,7 +14,7 @@ from gradloom.graph.expr import Expr, cost
 from gradloom.graph.nodes import Buffer, Ref
 from gradloom.graph.spec import Shape, ShapeError, dense
 from gradloom.kernels.access import Access, BoundView
-from gradloom.kernels.ir import Function
+from gradloom.kernels.ir import KernelFunction
 from gradloom.kernels.language import Program, unravel
 from gradloom.kernels.operand import Operand, StridedView, axes_of, geometry
 from gradloom.kernels.target import Target
@@ -52,7 +52,7 @@ class Unsupported(Exception):
 class Launch:
     """Plans share launches, so its pointers name no memory: a backend is told where they point."""
 
-    function: Function | Routine
+    function: KernelFunction | Routine
     device: Device
     programs: int
     # One for each of the function's parameters.
@@ -263,7 +263,7 @@ def _bind(k: Program, form: Any) -> Any:
 
 
 @lru_cache(maxsize=2048)
-def _trace(kernel: Callable[..., None], form: Any, target: Target) -> Function:
+def _trace(kernel: Callable[..., None], form: Any, target: Target) -> KernelFunction:
     k = Program(target)
     grid, *args = _bind(k, form)
     k.position = unravel(k.leaf("program", target.index, k.blocks[-1]), grid)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gradloom.graph.dtypes import DType
 
 if TYPE_CHECKING:
-    from gradloom.kernels.ir import Function, Value
+    from gradloom.kernels.ir import KernelFunction, Value
     from gradloom.kernels.language import Program
     from gradloom.kernels.launch import Launcher
     from gradloom.kernels.operand import Operand
@@ -45,7 +45,7 @@ class Target(ABC):
         """`op` in terms of simpler operations, or None if the printer has it."""
         return None
 
-    def lacks(self, function: Function) -> str | None:
+    def lacks(self, function: KernelFunction) -> str | None:
         """What keeps `function` from running here, if anything."""
         return None
 

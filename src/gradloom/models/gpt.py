@@ -18,10 +18,10 @@ from gradloom.io.hub import Repository
 from gradloom.models import huggingface
 from gradloom.models.cutting import Cut
 from gradloom.models.language import LanguageModel
-from gradloom.parallel.draws import drawing_part
 from gradloom.parallel.grid import Grid
 from gradloom.parallel.group import Group
 from gradloom.parallel.placement import model_placements
+from gradloom.parallel.random import drawing_part
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.creation import arange
 from gradloom.tensor.ops.exchange import from_numpy

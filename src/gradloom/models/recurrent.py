@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from gradloom import nn
 from gradloom.models.cutting import Cut
 from gradloom.models.language import LanguageModel
-from gradloom.parallel.draws import drawing_time_major
 from gradloom.parallel.group import Group
+from gradloom.parallel.random import drawing_time_major
 from gradloom.tensor.core import Tensor
 
 _CELLS = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}

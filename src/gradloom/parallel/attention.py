@@ -8,9 +8,9 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import ShapeError
 from gradloom.nn.module import Module
-from gradloom.parallel.draws import drawing_part
 from gradloom.parallel.group import Group, require_group
 from gradloom.parallel.linear import ColumnParallelLinear, RowParallelLinear
+from gradloom.parallel.random import drawing_part
 from gradloom.parallel.regions import copy_to_region
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.ops.layers.attention import scaled_dot_product_attention

@@ -14,8 +14,8 @@ from gradloom.kernels.pointwise import lower_map
 from gradloom.nn.module import Module
 from gradloom.parallel.buckets import BUCKET_BYTES, in_buckets, packed, unpacked
 from gradloom.parallel.copies import copy_from_first, places, require_copies
-from gradloom.parallel.draws import drawing_rows
 from gradloom.parallel.group import Group
+from gradloom.parallel.random import drawing_rows
 from gradloom.parallel.shares import apportion, checked_shares
 from gradloom.tensor.autograd.engine import accumulate, propagate, reachable
 from gradloom.tensor.autograd.graph import Edge, edge_of

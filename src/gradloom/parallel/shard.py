@@ -10,8 +10,8 @@ from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import Parameter, new_parameter, shard_of
-from gradloom.parallel.draws import PartGenerator
 from gradloom.parallel.group import Group
+from gradloom.parallel.random import PartGenerator
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.random import Generator
 

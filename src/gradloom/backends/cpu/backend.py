@@ -24,7 +24,7 @@ from gradloom.backends.cpu.printer import ENTRY, print_kernel, print_routine
 from gradloom.backends.cpu.target import CpuTarget
 from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import Shape
-from gradloom.kernels.ir import Function
+from gradloom.kernels.ir import KernelFunction
 from gradloom.kernels.launch import Launch
 
 # Less work than this is not worth handing to another thread.
@@ -49,8 +49,8 @@ class CpuBackend(Backend):
         self.jit = Jit(machine, CodeCache(default_directory()))
         # Scratch tiles are each aligned, which takes a little more than their sizes.
         self.pool = Pool(self.jit, threads, self.target.scratch_bytes + 4096)
-        self._addresses: WeakKeyDictionary[Function, int] = WeakKeyDictionary()
-        self._routines: dict[Function, str] = {}
+        self._addresses: WeakKeyDictionary[KernelFunction, int] = WeakKeyDictionary()
+        self._routines: dict[KernelFunction, str] = {}
         self._symbols: dict[str, int] = {}
 
     def set_threads(self, threads: int) -> None:
@@ -96,12 +96,12 @@ class CpuBackend(Backend):
             "code cache": str(self.jit.cache.directory),
         }
 
-    def address(self, kernel: Function) -> int:
+    def address(self, kernel: KernelFunction) -> int:
         if (address := self._addresses.get(kernel)) is None:
             address = self._addresses[kernel] = self._load(print_kernel(kernel, self._symbol))
         return address
 
-    def _symbol(self, routine: Function) -> str:
+    def _symbol(self, routine: KernelFunction) -> str:
         if routine not in self._routines:
             source = print_routine(routine, self._symbol)
             name = f"{routine.name}_{self.jit.key(source)[:16]}"
@@ -120,7 +120,7 @@ class CpuBackend(Backend):
 @lru_cache(maxsize=4096)
 def _prepared(backend: CpuBackend, launch: Launch) -> tuple[int, int, list[int], list[int]]:
     """Its code, its pieces, its arguments, and where in those each pointer has two blank words."""
-    assert isinstance(launch.function, Function)
+    assert isinstance(launch.function, KernelFunction)
     pieces = max(min(launch.programs, launch.cycles // _CHUNK_CYCLES), 1)
     words: list[Any] = []
     blanks = []

@@ -32,7 +32,7 @@ PADDING = 256
 MEMO = Memory(int64, 1, written=True)
 
 
-def print_kernel(function: ir.Function, symbol: Callable[[ir.Function], str]) -> str:
+def print_kernel(function: ir.KernelFunction, symbol: Callable[[ir.KernelFunction], str]) -> str:
     """`symbol` names each routine that the kernel calls."""
     printer = _Printer(function, symbol)
     arguments, slots, scratch = (
@@ -64,7 +64,7 @@ def print_kernel(function: ir.Function, symbol: Callable[[ir.Function], str]) ->
     return printer.module("ptr %arguments, ptr %slots, i64 %first, i64 %last, ptr %scratch")
 
 
-def print_routine(function: ir.Function, symbol: Callable[[ir.Function], str]) -> str:
+def print_routine(function: ir.KernelFunction, symbol: Callable[[ir.KernelFunction], str]) -> str:
     printer = _Printer(function, symbol)
     for number, parameter in enumerate(function.parameters):
         element = "ptr" if isinstance(parameter, Memory) else typed(parameter.dtype).element
@@ -77,7 +77,9 @@ def print_routine(function: ir.Function, symbol: Callable[[ir.Function], str]) -
 class _Printer(Emitter):
     program: Register
 
-    def __init__(self, function: ir.Function, symbol: Callable[[ir.Function], str]) -> None:
+    def __init__(
+        self, function: ir.KernelFunction, symbol: Callable[[ir.KernelFunction], str]
+    ) -> None:
         super().__init__()
         self.lanes = lanes = function.lanes
         self.symbol = symbol

@@ -42,7 +42,9 @@ def call(k: Program, routine: Callable[..., None], tiles: tuple[Tile, ...], *num
 
 
 @cache
-def _traced(routine: Callable[..., None], target: CpuTarget, forms: Any, count: int) -> ir.Function:
+def _traced(
+    routine: Callable[..., None], target: CpuTarget, forms: Any, count: int
+) -> ir.KernelFunction:
     k, tiles = Program(target), []
     for dtype, known in forms:
         memory = k.memory_parameter(dtype)

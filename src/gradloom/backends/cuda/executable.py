@@ -14,7 +14,7 @@ from gradloom.backends.base import Event, Executable, Place, Places
 from gradloom.backends.cuda.graphs import STREAM, Graphs, Use
 from gradloom.backends.cuda.printer import print_kernel
 from gradloom.backends.cuda.routine import LibraryCall
-from gradloom.kernels.ir import Function, Memory
+from gradloom.kernels.ir import KernelFunction, Memory
 from gradloom.kernels.launch import Launch, Pointer
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class CudaExecutable(Executable):
     def __init__(self, backend: CudaBackend, launches: Sequence[Launch], places: Places) -> None:
         self.backend, self.launches = backend, launches
         functions = (each.function for each in launches)
-        kernels = [print_kernel(each) for each in functions if isinstance(each, Function)]
+        kernels = [print_kernel(each) for each in functions if isinstance(each, KernelFunction)]
         backend.load(kernels)
         self.may_fail = any(kernel.may_fail for kernel in kernels)
         self.steps = [_prepared(backend, *each) for each in zip(launches, places)]
@@ -88,7 +88,7 @@ class _KernelCall:
     """Each argument has a word of 8 bytes, of which an `int` is the first four."""
 
     def __init__(self, backend: CudaBackend, launch: Launch, places: Sequence[Place]) -> None:
-        assert isinstance(launch.function, Function)
+        assert isinstance(launch.function, KernelFunction)
         kernel, arguments = print_kernel(launch.function), launch.arguments
         if kernel.may_fail:
             arguments = [*arguments, backend.fault.address, backend.code(launch.error)]
@@ -118,7 +118,7 @@ def _uses(launches: Sequence[Launch], places: Places) -> dict[int, Use]:
     uses: dict[int, Use] = {}
     for launch, own in zip(launches, places):
         work, pointers = launch.function, launch.pointers
-        if isinstance(work, Function):
+        if isinstance(work, KernelFunction):
             writes = [each.written for each in work.parameters if isinstance(each, Memory)]
         else:
             assert isinstance(work, LibraryCall)

@@ -37,7 +37,7 @@ def prelude() -> str:
 
 
 @lru_cache(maxsize=4096)
-def print_kernel(function: ir.Function) -> Kernel:
+def print_kernel(function: ir.KernelFunction) -> Kernel:
     return _Cuda(function).kernel()
 
 

@@ -17,7 +17,7 @@ class Printer(ABC):
     # Waits for the workgroup, and for its stores to scratch memory and to buffers.
     barrier: ClassVar[str]
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.KernelFunction) -> None:
         self.function = function
         self.lines: list[str] = []
         self._names: dict[Any, str] = {}

@@ -20,7 +20,7 @@ from gradloom.backends.webgpu.printer import BindingLayout, print_shader
 from gradloom.backends.webgpu.queue import Queue, as_memory_error
 from gradloom.backends.webgpu.target import WebGpuTarget
 from gradloom.graph.scalar import round_up
-from gradloom.kernels.ir import Function
+from gradloom.kernels.ir import KernelFunction
 from gradloom.kernels.launch import Launch
 
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
@@ -110,7 +110,7 @@ class WebGpuBackend(GpuBackend):
         both = [layout, self.queue.parameter_layout]
         return layout, self.device.create_pipeline_layout(bind_group_layouts=both)
 
-    def _pipeline(self, function: Function, layout: BindingLayout) -> Any:
+    def _pipeline(self, function: KernelFunction, layout: BindingLayout) -> Any:
         return self._compiled(print_shader(function, layout, self.target), layout.writable)
 
     def _compile(self, source: str, writable: tuple[bool, ...]) -> Any:

@@ -19,7 +19,7 @@ from gradloom.backends.webgpu.printer import memories_of
 from gradloom.backends.webgpu.queue import LONGEST_SUBMISSION_SECONDS, estimated_seconds
 from gradloom.graph.dtypes import int64
 from gradloom.graph.scalar import ceil_div
-from gradloom.kernels.ir import Function
+from gradloom.kernels.ir import KernelFunction
 from gradloom.kernels.launch import Launch, Pointer
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class WebGpuExecutable(Executable):
 
 class _Dispatch:
     def __init__(self, backend: WebGpuBackend, launch: Launch, places: Sequence[Place]) -> None:
-        assert isinstance(launch.function, Function)
+        assert isinstance(launch.function, KernelFunction)
         self.backend, self.launch, self.function = backend, launch, launch.function
         self.places = places
         self.slots = list({slot: None for slot, _ in places})

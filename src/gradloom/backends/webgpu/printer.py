@@ -32,7 +32,7 @@ class BindingLayout(NamedTuple):
     writable: tuple[bool, ...]
 
 
-def _is_watched(function: ir.Function, target: WebGpuTarget) -> bool:
+def _is_watched(function: ir.KernelFunction, target: WebGpuTarget) -> bool:
     return target.watches_loops and not function.has_short_loops
 
 
@@ -45,21 +45,23 @@ def _invites_algebra(value: Value) -> bool:
     return value.op in ("add", "sub", "mul", "div", "sqrt", "cast")
 
 
-def memories_of(function: ir.Function, target: WebGpuTarget) -> list[Memory]:
+def memories_of(function: ir.KernelFunction, target: WebGpuTarget) -> list[Memory]:
     """Its pointers and, if it may record one, the fault."""
     reports = any(isinstance(each, ir.Report) for each in ir.statements(function.body))
     fails = reports or _is_watched(function, target)
     return [each for each in function.parameters if isinstance(each, Memory)] + [_FAULT] * fails
 
 
-def print_shader(function: ir.Function, layout: BindingLayout, target: WebGpuTarget) -> str:
+def print_shader(function: ir.KernelFunction, layout: BindingLayout, target: WebGpuTarget) -> str:
     return _Wgsl(function, layout, target).shader()
 
 
 class _Wgsl(Printer):
     barrier = "storageBarrier(); workgroupBarrier();"
 
-    def __init__(self, function: ir.Function, layout: BindingLayout, target: WebGpuTarget) -> None:
+    def __init__(
+        self, function: ir.KernelFunction, layout: BindingLayout, target: WebGpuTarget
+    ) -> None:
         super().__init__(function)
         self.target, self.layout = target, layout
         self.pages = dict(zip(memories_of(function, target), layout.pages))

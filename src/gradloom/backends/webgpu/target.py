@@ -8,7 +8,7 @@ from gradloom.backends.gpu.target import GpuTarget
 from gradloom.backends.webgpu import maths
 from gradloom.backends.webgpu.adapters import Adapter
 from gradloom.graph.dtypes import float32, float64
-from gradloom.kernels.ir import Function, Value, statements
+from gradloom.kernels.ir import KernelFunction, Value, statements
 
 # Bindings start at multiples of this many bytes.
 ALIGNMENT = 256
@@ -42,7 +42,7 @@ class WebGpuTarget(GpuTarget):
         function = maths.FUNCTIONS.get(op)
         return function(*args) if function and args[0].dtype is float32 else None
 
-    def lacks(self, function: Function) -> str | None:
+    def lacks(self, function: KernelFunction) -> str | None:
         if self.has_float64:
             beyond = sorted(_float64_ops(function) - _PLAIN_ARITHMETIC)
             return f"float64 {' and '.join(beyond)}" if beyond else None
@@ -50,7 +50,7 @@ class WebGpuTarget(GpuTarget):
 
 
 @lru_cache(maxsize=2048)
-def _float64_ops(function: Function) -> set[str]:
+def _float64_ops(function: KernelFunction) -> set[str]:
     return {
         value.op
         for block in (function.setup, function.body)
