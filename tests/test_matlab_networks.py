@@ -1,6 +1,7 @@
 """Layers, graphs and dlnetwork."""
 
 import copy
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -487,3 +488,11 @@ def test_the_factors_of_weights_have_matlabs_names():
     assert M.setL2Factor(layer, "Weights", 3).WeightL2Factor == 3
     assert M.getL2Factor(M.selfAttentionLayer(1, 2, WeightL2Factor=2), "KeyWeights") == 2
     assert M.getL2Factor(M.lstmLayer(2, InputWeightsL2Factor=4), "InputWeights") == 4
+
+
+def test_a_network_that_the_first_release_pickled_still_loads():
+    net = dlnetwork([M.featureInputLayer(3), M.fullyConnectedLayer(2)])
+    stored = pickle.dumps(net, protocol=2)
+    former = stored.replace(b"networks.plan\nArchitecture\n", b"networks.plan\nPlan\n")
+    assert former != stored
+    np.testing.assert_equal(values(pickle.loads(former).Learnables), values(net.Learnables))

@@ -1,7 +1,11 @@
 """gradloom: a fast deep-learning training framework in pure Python, with PyTorch's surface."""
 
 import importlib as _importlib
-from typing import Any as _Any
+import typing as _typing
+
+# The docstrings of functions such as `exp`. Jedi takes a name's first import, and Pyright its last.
+if _typing.TYPE_CHECKING:
+    from gradloom.tensor.signatures import *
 
 # These attach methods to `Tensor`, or a hook to Python.
 import gradloom.tensor.autograd.methods
@@ -66,11 +70,28 @@ _LAZY = (
     *("nn", "optim", "parallel", "train", "utils", "vulkan"),
 )
 
+if _typing.TYPE_CHECKING:
+    from gradloom import amp as amp
+    from gradloom import backends as backends
+    from gradloom import cuda as cuda
+    from gradloom import data as data
+    from gradloom import func as func
+    from gradloom import linalg as linalg
+    from gradloom import matlab as matlab
+    from gradloom import models as models
+    from gradloom import nn as nn
+    from gradloom import optim as optim
+    from gradloom import parallel as parallel
+    from gradloom import train as train
+    from gradloom import utils as utils
+    from gradloom import vulkan as vulkan
+    from gradloom.tensor.signatures import *
+else:
 
-def __getattr__(name: str) -> _Any:
-    if name in _LAZY:
-        return _importlib.import_module(f"gradloom.{name}")
-    raise AttributeError(f"module 'gradloom' has no attribute {name!r}")
+    def __getattr__(name: str) -> _typing.Any:
+        if name in _LAZY:
+            return _importlib.import_module(f"gradloom.{name}")
+        raise AttributeError(f"module 'gradloom' has no attribute {name!r}")
 
 
 # fmt: off

@@ -149,7 +149,7 @@ def stripdims(X: dlarray, fmt: str = "") -> dlarray:
 
     if (tensor := stripped(X._tensor)) is not X._tensor and tensor.requires_grad:
         # For `dlgradient`, to which the two are one variable.
-        tensor._stripped = X._tensor, stripped
+        vars(tensor)["_stripped"] = X._tensor, stripped
     return wrap(tensor)
 
 

@@ -258,7 +258,7 @@ class Module(Members):
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
         """Move to `device` with uninitialised tensors: the way off the meta device."""
         own = {*self.parameters(recurse), *self.buffers(recurse)}
-        own.update(each.grad for each in self.parameters(recurse))
+        own.update(each.grad for each in self.parameters(recurse) if each.grad is not None)
         return self._apply(lambda x: empty_like(x, device=device) if x in own else x)
 
     def to(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from operator import index
-from typing import Any
+from typing import Any, Self
 
 from gradloom.graph.device import CPU
 from gradloom.graph.dtypes import DType, float32
@@ -20,11 +20,12 @@ class Parameter(Tensor):
 
     __slots__ = ()
 
-    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         if data is None:
             data = empty(dense(CPU, float32, (0,)))
         require_tensor("Parameter", data)
-        return wrap(cell_of(data), data._spec, data._offset, cls).requires_grad_(requires_grad)
+        parameter = wrap(cell_of(data), data._spec, data._offset, cls)
+        return parameter.requires_grad_(requires_grad)  # type: ignore[return-value]
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         pass

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from gradloom.graph.device import CPU
 from gradloom.graph.dtypes import bool_, float16, float32, int32
 from gradloom.graph.spec import dense
-from gradloom.nn.utils.clip import scale_in_place, total_norm
+from gradloom.nn.utils.clip import gradients_of, scale_in_place, total_norm
 from gradloom.optim.fused import FusedOptimizer
 from gradloom.optim.optimizer import Optimizer
 from gradloom.tensor.compile.trace import guard, host_effect, refuse_replay
@@ -83,7 +83,7 @@ class GradScaler:
     @no_grad()
     def _inspect(self, op: str, optimizer: Optimizer, leave_float16: bool) -> None:
         parameters = [each for each in optimizer._parameters() if each.grad is not None]
-        grads = [each.grad for each in parameters]
+        grads = gradients_of(parameters)
         optimizer._guard_parameters()
         wide = [grad for grad in grads if grad.dtype is not float16]
         if len(wide) < len(grads) and not leave_float16:

@@ -53,7 +53,7 @@ def align_gradients(parameters: Iterable[Tensor], group: Group) -> None:
     group._agree(f"align_gradients of parameters {places(x.grad is not None for x in whole)}")
     copies = [each for each in whole if each.grad is not None]
     for bucket in in_buckets(copies) if group.size > 1 else ():
-        flat = packed([each.grad for each in bucket])
+        flat = packed([grad for each in bucket if (grad := each.grad) is not None])
         mean = group._reduced("align_gradients", flat.to(flat.dtype.compute) / group.size)
         for parameter, grad in zip(bucket, unpacked(mean, bucket)):
             parameter.grad = grad

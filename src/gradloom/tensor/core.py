@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, overload
 
 from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Spec
 from gradloom.tensor.mode import mode
+from gradloom.tensor.signatures import TensorMethods
 
 if TYPE_CHECKING:
     from gradloom.tensor.autograd.graph import GradNode
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Member = TypeVar("Member", bound=Callable[..., Any] | property)
 
 
 class Cell:
@@ -41,6 +42,10 @@ class Size(tuple[int, ...]):
     def numel(self) -> int:
         return prod(self)
 
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> Size: ...
     def __getitem__(self, index: Any) -> Any:
         found = super().__getitem__(index)
         return Size(found) if isinstance(index, slice) else found
@@ -52,7 +57,8 @@ class Size(tuple[int, ...]):
         return f"gradloom.Size({list(self)})"
 
 
-class Tensor:
+# Each op attaches its own methods, with `method`. The base class shows them to type checkers.
+class Tensor(TensorMethods):
     """An array on a device, with PyTorch's methods. Make one with `gl.tensor`, `gl.zeros` ..."""
 
     __slots__ = (
@@ -72,6 +78,9 @@ class Tensor:
         # For a view, the tensor that owns the history, and that history when `_node` was made.
         _base: Tensor | None
         _base_node: GradNode | None
+        # Set only on some: the node of a leaf while it is frozen, and the hooks of `retain_grad`.
+        _frozen_leaf: GradNode
+        _retained_by: dict[Any, Any]
 
     # So that NumPy leaves `array + tensor` to us.
     __array_priority__ = 1000
@@ -79,87 +88,88 @@ class Tensor:
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension, as a tuple."""
         return Size(self._spec.shape)
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, such as `gl.float32`."""
         return self._spec.dtype
 
     @property
     def device(self) -> Device:
+        """Where the elements are kept, and where ops on them run."""
         return self._spec.device
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions: 0 for a scalar."""
         return len(self._spec.shape)
 
     @property
     def nbytes(self) -> int:
+        """`numel() * element_size()`, even if a view repeats its elements."""
         return self._spec.numel * self._spec.dtype.itemsize
 
     @property
     def is_cuda(self) -> bool:
+        """Whether the device is "cuda". It is False on a WebGPU device."""
         return self._spec.device.type == "cuda"
 
     @property
     def is_meta(self) -> bool:
+        """Whether the device is "meta", where a tensor has a shape but no values."""
         return self._spec.device.type == "meta"
 
     def dim(self) -> int:
+        """The number of dimensions, as `ndim`."""
         return len(self._spec.shape)
 
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Any:
+        """The shape or, with `dim`, the size of that dimension."""
         if dim is None:
             return Size(self._spec.shape)
         return self._spec.shape[axis_of("size", dim, self.ndim, scalars=False)]
 
+    @overload
+    def stride(self, dim: None = None) -> tuple[int, ...]: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
     def stride(self, dim: int | None = None) -> Any:
+        """How many elements apart neighbours lie in memory, along each dimension or `dim`."""
         strides = self._spec.strides
         return strides if dim is None else strides[axis_of("stride", dim, self.ndim, scalars=False)]
 
     def storage_offset(self) -> int:
+        """How many elements into its memory this view starts."""
         if mode.trace is not None:
             mode.trace.pin(self)
         return self._offset
 
     def numel(self) -> int:
+        """The number of elements: the product of the shape."""
         return prod(self._spec.shape)
 
-    nelement = numel
-
     def element_size(self) -> int:
+        """The bytes that one element takes."""
         return self._spec.dtype.itemsize
 
     def is_contiguous(self) -> bool:
+        """Whether the elements lie in row-major order, with no gaps."""
         return self._spec.is_contiguous
 
     def is_floating_point(self) -> bool:
+        """Whether the type is float16, bfloat16, float32 or float64."""
         return self._spec.dtype.is_floating_point
 
     def __len__(self) -> int:
         if not self._spec.shape:
             raise TypeError("len: expected a tensor with at least one dimension, got a scalar")
         return self._spec.shape[0]
-
-    if TYPE_CHECKING:
-        # Each op attaches its own methods, with `method`.
-        def __init__(self, *args: Any) -> None: ...
-        def __getattr__(self, name: str) -> Any: ...
-        def __setattr__(self, name: str, value: Any) -> None: ...
-        def __iter__(self) -> Iterator[Tensor]: ...
-        def __getitem__(self, index: Any) -> Tensor: ...
-        def __setitem__(self, index: Any, value: Any) -> None: ...
-        def __float__(self) -> float: ...
-        def __int__(self) -> int: ...
-        def __neg__(self) -> Tensor: ...
-        def __eq__(self, other: Any) -> Any: ...
-        def __add__(self, other: Any) -> Tensor: ...
-
-        __invert__ = __abs__ = __neg__
-        __ne__ = __eq__
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __floordiv__ = __mod__ = __pow__ = __rpow__ = __matmul__ = __add__
-        __and__ = __or__ = __xor__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
 
 
 def wrap(cell: Cell, spec: Spec, offset: int = 0, kind: type[Tensor] = Tensor) -> Tensor:
@@ -171,11 +181,11 @@ def wrap(cell: Cell, spec: Spec, offset: int = 0, kind: type[Tensor] = Tensor) -
     return tensor
 
 
-def method(function: Function, *names: str) -> Function:
-    """Make `function` a method of `Tensor`, under its own name unless `names` are given."""
-    for name in names or (function.__name__,):
-        setattr(Tensor, name, function)
-    return function
+def method(member: Member, *names: str) -> Member:
+    """Attach a function or a property to `Tensor`, under its own name unless `names` are given."""
+    for name in names or (member.__name__,):  # type: ignore[union-attr]
+        setattr(Tensor, name, member)
+    return member
 
 
 def axis_of(op: str, dim: int, rank: int, scalars: bool = True) -> int:

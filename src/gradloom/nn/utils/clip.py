@@ -34,6 +34,10 @@ def _with_gradients(op: str, parameters: Tensor | Iterable[Tensor]) -> list[Tens
     return [each for each in dict.fromkeys(listed) if each.grad is not None]
 
 
+def gradients_of(parameters: Iterable[Tensor]) -> list[Tensor]:
+    return [grad for each in parameters if (grad := each.grad) is not None]
+
+
 @lru_cache
 def _term(power: float, dtype: DType) -> Expr:
     x = s.cast(argument(0), dtype)
@@ -62,8 +66,9 @@ def total_norm(parameters: list[Tensor], power: float) -> Tensor:
     dtype = reduce(promote_types, {each.dtype.compute for each in parameters})
     by_group: dict[Any, dict[Device, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
     for each in parameters:
-        shard = shard_of(each)
-        by_group[shard and shard.group][each.device] += [each.grad] * bool(each.numel())
+        shard, grad = shard_of(each), each.grad
+        assert grad is not None
+        by_group[shard and shard.group][each.device] += [grad] * bool(each.numel())
 
     def joined(totals: list[Tensor]) -> Tensor:
         return reduce(lambda a, b: a.maximum(b) if power == inf else a + b, totals)
@@ -108,7 +113,7 @@ def clip_grad_norm_(
     if not isinstance(max_norm, Tensor) and not max_norm >= 0:
         raise ValueError(f"clip_grad_norm_: expected a max_norm of at least 0, got {max_norm}")
     listed = _with_gradients("clip_grad_norm_", parameters)
-    grads, norm = [each.grad for each in listed], total_norm(listed, power)
+    grads, norm = gradients_of(listed), total_norm(listed, power)
     if error_if_nonfinite and not isfinite(value := norm.item()):
         raise RuntimeError(f"clip_grad_norm_: expected a finite gradient norm, got {value}")
     scale_in_place("clip_grad_norm_", grads, _shrinkage(norm, max_norm))
@@ -122,5 +127,5 @@ def clip_grad_value_(
     """Clamp each element of the gradients, in place, to `[-clip_value, clip_value]`."""
     if not clip_value >= 0:
         raise ValueError(f"clip_grad_value_: expected a limit of at least 0, got {clip_value}")
-    for parameter in _with_gradients("clip_grad_value_", parameters):
-        parameter.grad.copy_(_clamp(parameter.grad, clip_value))
+    for grad in gradients_of(_with_gradients("clip_grad_value_", parameters)):
+        grad.copy_(_clamp(grad, clip_value))

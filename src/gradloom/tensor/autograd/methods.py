@@ -39,6 +39,7 @@ def detach(input: Tensor) -> Tensor:
 
 @method
 def detach_(self: Tensor) -> Tensor:
+    """Drop this tensor's history, which makes it a leaf that does not require grad."""
     if not self.is_leaf:
         if mode.trace is not None:
             mode.trace.before_history_change(self)
@@ -48,6 +49,7 @@ def detach_(self: Tensor) -> Tensor:
 
 @method
 def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    """Set whether backward gives this leaf a gradient, and return it."""
     cell_of(self)
     node = node_of(self)
     if node is None and requires_grad:
@@ -111,16 +113,24 @@ def retain_grad(self: Tensor) -> None:
 
 
 def _requires_grad(self: Tensor) -> bool:
+    """Whether ops on this tensor are recorded for backward. Only a leaf's can be set."""
     cell_of(self)
     return node_of(self) is not None
 
 
 def _grad_fn(self: Tensor) -> GradNode | None:
+    """The node of the autograd graph that made this tensor, or None for a leaf."""
     node = node_of(self)
     return None if type(node) is AccumulateGrad else node
 
 
+def _is_leaf(self: Tensor) -> bool:
+    """Whether no recorded op made this tensor. Backward fills the `.grad` of leaves."""
+    return _grad_fn(self) is None
+
+
 def _grad(self: Tensor) -> Tensor | None:
+    """The sum of the gradients that backward has left here, or None before the first."""
     if mode.trace is not None:
         mode.trace.before_grad_read(self)
     return self._grad
@@ -151,11 +161,8 @@ def _set_data(self: Tensor, data: Tensor) -> None:
     self._cell, self._spec, self._offset, self._base = cell_of(data), data._spec, data._offset, None
 
 
-for name, attribute in {
-    "requires_grad": property(_requires_grad, requires_grad_),  # type: ignore[arg-type]
-    "grad": property(_grad, _set_grad, lambda self: _set_grad(self, None)),
-    "data": property(detach, _set_data),
-    "grad_fn": property(_grad_fn),
-    "is_leaf": property(lambda self: _grad_fn(self) is None),
-}.items():
-    setattr(Tensor, name, attribute)
+method(property(_requires_grad, requires_grad_), "requires_grad")  # type: ignore[arg-type]
+method(property(_grad, _set_grad, lambda self: _set_grad(self, None)), "grad")
+method(property(detach, _set_data, doc="As `detach()`. Assigning swaps the elements."), "data")
+method(property(_grad_fn), "grad_fn")
+method(property(_is_leaf), "is_leaf")

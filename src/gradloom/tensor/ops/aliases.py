@@ -29,6 +29,7 @@ not_equal = method(logic.ne, "not_equal")
 moveaxis = method(views.movedim, "moveaxis")
 swapaxes = method(views.transpose, "swapaxes")
 method(Tensor.dim, "ndimension")
+method(Tensor.numel, "nelement")
 
 
 @method

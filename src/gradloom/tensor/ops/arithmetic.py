@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, overload
 
 from gradloom.graph import scalar as s
 from gradloom.graph.derivative import with_derivative
@@ -215,6 +215,10 @@ def _require_mask(op: str, mask: Tensor) -> None:
         raise DTypeError(f"{op}: expected a mask of bool, got {mask.dtype}")
 
 
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Any, other: Any) -> Tensor: ...
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     """`input` where `condition` holds, and `other` elsewhere. Alone, the indices where it holds."""
     if input is None and other is None:
@@ -224,7 +228,12 @@ def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     return _where(condition, input, other)
 
 
-method(lambda self, condition, other: where(condition, self, other), "where")
+def _self_where(self: Tensor, condition: Tensor, other: Any) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
+    return where(condition, self, other)
+
+
+method(_self_where, "where")
 
 
 @published
@@ -245,4 +254,8 @@ as_operator("mul", mul, plain=_mul)
 as_operator("pow", pow)
 method(neg, "__neg__")
 method(abs, "__abs__")
-method(lambda self: self, "__pos__")
+
+
+@method
+def __pos__(self: Tensor) -> Tensor:
+    return self

@@ -120,16 +120,19 @@ for _name, _dtype in zip(
 
 @method
 def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """This tensor in the type of `other`, and on its device."""
     return to(self, other)
 
 
 @method
 def cpu(self: Tensor) -> Tensor:
+    """A copy in the host's memory, or this tensor if it is there already."""
     return to(self, CPU)
 
 
 @method
 def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
+    """A copy on a CUDA device, or this tensor if it is there already."""
     return to(self, device="cuda" if device is None else device)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from math import e, inf, nan, pi
-from typing import Any
+from typing import Any, overload
 
 from gradloom.graph import dtypes
 from gradloom.graph import scalar as s
@@ -83,10 +83,12 @@ def empty(*size: Any, **options: Any) -> Tensor:
 
 
 def zeros(*size: Any, **options: Any) -> Tensor:
+    """A tensor of 0s. The options are `dtype`, `device` and `requires_grad`."""
     return _filled("zeros", new_spec("zeros", size, options), 0, options)
 
 
 def ones(*size: Any, **options: Any) -> Tensor:
+    """A tensor of 1s. The options are `dtype`, `device` and `requires_grad`."""
     return _filled("ones", new_spec("ones", size, options), 1, options)
 
 
@@ -100,19 +102,23 @@ def full(size: Sequence[int], fill_value: Any, **options: Any) -> Tensor:
 
 
 def empty_like(input: Tensor, **options: Any) -> Tensor:
+    """`empty`, with the shape of `input` and by default its type and device."""
     spec = spec_like("empty_like", input, options)
     return finished(batched_as(dispatch.empty(spec), input), options)
 
 
 def zeros_like(input: Tensor, **options: Any) -> Tensor:
+    """0s, with the shape of `input` and by default its type and device."""
     return _filled("zeros_like", spec_like("zeros_like", input, options), 0, options, input)
 
 
 def ones_like(input: Tensor, **options: Any) -> Tensor:
+    """1s, with the shape of `input` and by default its type and device."""
     return _filled("ones_like", spec_like("ones_like", input, options), 1, options, input)
 
 
 def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
+    """`fill_value`, with the shape of `input` and by default its type and device."""
     return _filled("full_like", spec_like("full_like", input, options), fill_value, options, input)
 
 
@@ -190,6 +196,7 @@ def _constructed(dtype: DType, args: tuple[Any, ...], device: Any) -> Tensor:
 
 
 def _new(cls: type[Tensor], *args: Any, device: Any = None) -> Tensor:
+    """Float32 zeros of these sizes, or this data as float32. Prefer `gl.tensor`."""
     if len(args) == 1 and isinstance(data := args[0], Tensor):
         alias = data.view(data.shape)
         alias.__class__ = cls
@@ -228,6 +235,10 @@ DoubleTensor, FloatTensor, HalfTensor, _, LongTensor, IntTensor, ByteTensor, Boo
 )
 
 
+@overload
+def _type(self: Tensor, dtype: None = None, non_blocking: bool = False) -> str: ...
+@overload
+def _type(self: Tensor, dtype: DType | type, non_blocking: bool = False) -> Tensor: ...
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """This tensor in `dtype` or, without one, the name of its type."""
     if dtype is None:

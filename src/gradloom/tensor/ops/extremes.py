@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import int64
@@ -142,12 +142,20 @@ def _overloaded(op: str, pairwise: Any, x: Tensor, dim: Any, keepdim: bool) -> A
     return _extreme(op, op, x, None, keepdim) if dim is None else _located(op, op, x, dim, keepdim)
 
 
+@overload
+def max(input: Tensor, dim: Tensor | None = None, keepdim: bool = False) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> Extremes: ...
 @reduction
 def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     """The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`."""
     return _overloaded("max", maximum, input, dim, keepdim)
 
 
+@overload
+def min(input: Tensor, dim: Tensor | None = None, keepdim: bool = False) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> Extremes: ...
 @reduction
 def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     """The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`."""

@@ -221,6 +221,7 @@ def _as_tuple(index: Any) -> tuple[Any, ...]:
 
 @method
 def __getitem__(self: Tensor, index: Any) -> Tensor:
+    """A view for integers, slices, None and `...`; a copy if a tensor or a list indexes."""
     index = _as_tuple(index)
     if _BASIC.issuperset(map(type, index)):
         return basic_index(self, index)
@@ -274,6 +275,7 @@ def _assign(x: Tensor, index: tuple[Any, ...], value: Any, add: bool) -> None:
 
 @method
 def __setitem__(self: Tensor, index: Any, value: Any) -> None:
+    """Write `value`, broadcast, to the elements that `self[index]` reads."""
     with lock:
         _assign(self, _as_tuple(index), value, add=False)
 
@@ -293,5 +295,6 @@ def index_put_(
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
+    """A copy of `input` after `index_put_`."""
     require_tensor("index_put", input, values, *indices)
     return index_put_(batched_as(input.clone(), values, *indices), indices, values, accumulate)

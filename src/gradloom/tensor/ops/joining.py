@@ -177,6 +177,7 @@ def split(
 
 @method
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views along `dim`, of one size but for a smaller last one."""
     if chunks < 1:
         raise ShapeError(f"chunk: expected a positive count, got {chunks}")
     total = input._spec.shape[axis_of("chunk", dim, input.ndim, scalars=False)]
@@ -202,6 +203,7 @@ def tensor_split(
 
 @method
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each position along `dim`, without that dimension."""
     axis = axis_of("unbind", dim, input.ndim, scalars=False)
     check_count("unbind", "pieces", input._spec.shape[axis])
     return _Split(input._spec, axis, None).apply(input)

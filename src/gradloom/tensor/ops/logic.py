@@ -11,7 +11,7 @@ from gradloom.graph.dtypes import bool_, int32
 from gradloom.graph.expr import Expr
 from gradloom.tensor.core import Tensor, method, require_tensor
 from gradloom.tensor.ops.lookup import CheckRange
-from gradloom.tensor.ops.operators import Op, as_operator, binary, unary
+from gradloom.tensor.ops.operators import BinaryFunction, as_operator, binary, unary
 from gradloom.tensor.ops.pointwise import Elementwise
 
 __all__ = [
@@ -37,7 +37,7 @@ isneginf = unary("isneginf", lambda x: x == -inf, "Which elements are `-inf`.", 
 isfinite = unary("isfinite", lambda x: abs(x) < inf, "Which are neither NaN nor infinite.", "bool")
 
 
-def _logical(name: str, combine: Any) -> Op:
+def _logical(name: str, combine: Any) -> BinaryFunction:
     return binary(
         f"logical_{name}",
         lambda a, b: combine(s.cast(a, bool_), s.cast(b, bool_)),

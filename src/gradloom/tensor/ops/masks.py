@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, overload
 
 from gradloom.graph.dtypes import bool_, int64
 from gradloom.graph.spec import Spec, broadcast_shapes
@@ -48,6 +48,12 @@ def _compacted(op: str, flat: Tensor) -> Tensor:
     return _Compact(op, counts._spec, total).run(flat, counts)
 
 
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: bool) -> Tensor | tuple[Tensor, ...]: ...
 @method
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The coordinates of the non-zero elements: `[count, rank]`, or a tensor for each dimension."""
@@ -61,6 +67,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 
 @method
 def argwhere(input: Tensor) -> Tensor:
+    """The coordinates of the non-zero elements, as `[count, rank]`."""
     return nonzero(input)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,19 @@ from gradloom.tensor.ops.writes import in_place
 
 NUMERIC = ("int", "float")
 _OPERANDS = (Tensor, int, float, np.generic)
-Op = Callable[..., Tensor]
+Op = TypeVar("Op", bound=Callable[..., Tensor])
+
+
+class UnaryFunction(Protocol):
+    __name__: str
+
+    def __call__(self, input: Tensor) -> Tensor: ...
+
+
+class BinaryFunction(Protocol):
+    __name__: str
+
+    def __call__(self, input: Any, other: Any) -> Tensor: ...
 
 
 def published(function: Op, *aliases: str) -> Op:
@@ -30,7 +42,7 @@ def _named(function: Op, name: str, doc: str) -> Op:
     return published(function)
 
 
-def unary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Op:
+def unary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> UnaryFunction:
     """A published function of one tensor. Further arguments are those of `Elementwise`."""
     op = Elementwise(name, formula, *args, **options)
 
@@ -42,7 +54,7 @@ def unary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Op:
     return _named(function, name, doc)
 
 
-def binary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Op:
+def binary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> BinaryFunction:
     """As `unary`, for two operands, of which one may be a number."""
     op = Elementwise(name, formula, *args, **options)
 
@@ -52,7 +64,9 @@ def binary(name: str, formula: Any, doc: str, *args: Any, **options: Any) -> Op:
     return _named(function, name, doc)
 
 
-def as_operator(name: str, function: Op, reflects: bool = True, plain: Any = None) -> None:
+def as_operator(
+    name: str, function: Callable[..., Tensor], reflects: bool = True, plain: Any = None
+) -> None:
     """Attach `__name__` and, if it `reflects`, `__rname__` and `__iname__`.
 
     `plain` is the `Elementwise` that `function` is for two tensors, to go there directly.
@@ -63,22 +77,25 @@ def as_operator(name: str, function: Op, reflects: bool = True, plain: Any = Non
             return other
         return tensor(other, device=self.device) if isinstance(other, np.ndarray) else None
 
-    def calling(op: Op) -> Callable[[Tensor, Any], Any]:
-        def call(self: Tensor, other: Any) -> Any:
+    def calling(op: Callable[..., Tensor], doc: str | None) -> Callable[[Tensor, Any], Tensor]:
+        def call(self: Tensor, other: Any) -> Tensor:
             if type(other) is not Tensor and (other := operand(self, other)) is None:
                 return NotImplemented
             return op(self, other)
 
+        call.__doc__ = doc
         return call
 
-    general = calling(function)
+    general = calling(function, f"`{function.__name__}(self, other)`.")
 
-    def direct(self: Tensor, other: Any) -> Any:
+    def direct(self: Tensor, other: Any) -> Tensor:
         if isinstance(other, Tensor):
             return plain.prepared(self._spec, other._spec)[0].apply(self, other)
         return plain.binary(self, other) if type(other) is float else general(self, other)
 
+    direct.__doc__ = general.__doc__
     method(general if plain is None else direct, f"__{name}__")
     if reflects:
-        method(calling(lambda self, other: function(other, self)), f"__r{name}__")
-        method(calling(in_place(function)), f"__i{name}__")
+        swapped = f"`{function.__name__}(other, self)`."
+        method(calling(lambda self, other: function(other, self), swapped), f"__r{name}__")
+        method(calling(in_place(function), f"`{function.__name__}_(other)`."), f"__i{name}__")

@@ -224,6 +224,7 @@ def bernoulli(
 
 @method
 def bernoulli_(self: Tensor, p: Any = 0.5, *, generator: OptionalGenerator = None) -> Tensor:
+    """Set each element to 1 with probability `p`, a number or a tensor, and otherwise to 0."""
     return write("bernoulli_", self, _trials("bernoulli_", self._spec.packed(), generator, p))
 
 
@@ -237,6 +238,7 @@ def _refill(
 def uniform_(
     self: Tensor, a: float = 0, b: float = 1, *, generator: OptionalGenerator = None
 ) -> Tensor:
+    """Fill with random numbers that are spread evenly from `a` to `b`."""
     if not a <= b:
         raise ValueError(f"uniform_: expected a lower bound and an upper one, got {a} and {b}")
     return _refill("uniform_", _uniform, self, generator, a, b)
@@ -246,12 +248,14 @@ def uniform_(
 def normal_(
     self: Tensor, mean: float = 0, std: float = 1, *, generator: OptionalGenerator = None
 ) -> Tensor:
+    """Fill with Gaussian random numbers of this mean and standard deviation."""
     _check_spread("normal_", std)
     return _refill("normal_", _normal, self, generator, mean, std)
 
 
 @method
 def exponential_(self: Tensor, lambd: float = 1, *, generator: OptionalGenerator = None) -> Tensor:
+    """Fill with random numbers of the density `lambd * exp(-lambd * x)`."""
     if not lambd > 0:
         raise ValueError(f"exponential_: expected a rate above 0, got {lambd}")
     return _refill("exponential_", _exponential, self, generator, lambd)

@@ -80,27 +80,56 @@ def _moments(
     return _result(spread, axes, keepdim, x.dtype), _result(mean, axes, keepdim, x.dtype)
 
 
-def _statistic(name: str, doc: str) -> Any:
-    def function(
-        input: Tensor,
-        dim: Any = None,
-        unbiased: bool | None = None,
-        keepdim: bool = False,
-        *,
-        correction: float | None = None,
-    ) -> Any:
-        both = _moments(name, input, dim, unbiased, keepdim, correction)
-        return both if name.endswith("mean") else both[0]
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return reduction(function)
+@reduction
+def var(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """`sum((input - mean) ** 2) / (n - correction)` over `dim`."""
+    return _moments("var", input, dim, unbiased, keepdim, correction)[0]
 
 
-var = _statistic("var", "`sum((input - mean) ** 2) / (n - correction)` over `dim`.")
-std = _statistic("std", "The square root of `var`. The default `correction` is 1.")
-var_mean = _statistic("var_mean", "`var` and `mean` over `dim`.")
-std_mean = _statistic("std_mean", "`std` and `mean` over `dim`.")
+@reduction
+def std(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`. The default `correction` is 1."""
+    return _moments("std", input, dim, unbiased, keepdim, correction)[0]
+
+
+@reduction
+def var_mean(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`var` and `mean` over `dim`."""
+    return _moments("var_mean", input, dim, unbiased, keepdim, correction)
+
+
+@reduction
+def std_mean(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`std` and `mean` over `dim`."""
+    return _moments("std_mean", input, dim, unbiased, keepdim, correction)
 
 
 @elementwise()

@@ -123,6 +123,7 @@ def _reshaped(x: Tensor, shape: Shape, op: str = "reshape") -> Tensor:
 
 @method
 def view(self: Tensor, *shape: Any) -> Tensor:
+    """The same elements, shared, in a shape that the strides allow. One size may be -1."""
     return _reshaped(self, integers("view", shape), "view")
 
 
@@ -134,6 +135,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
 
 @method
 def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -> Tensor:
+    """This tensor if its memory is laid out as `memory_format` says, or else a copy that is."""
     if memory_format is not contiguous_format:
         return self.to(memory_format=memory_format)
     return self if self._spec.is_contiguous else converted("contiguous", self, self._spec.like())
@@ -141,16 +143,19 @@ def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -
 
 @method
 def view_as(self: Tensor, other: Tensor) -> Tensor:
+    """`view(other.shape)`."""
     return view(self, other._spec.shape)
 
 
 @method
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """`reshape(other.shape)`."""
     return reshape(self, other._spec.shape)
 
 
 @method
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """`input` with the dimensions from `start_dim` to `end_dim`, both included, merged into one."""
     shape = input._spec.shape
     first, last = (axis_of("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
     if first > last:
@@ -160,6 +165,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 @method
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """A view with `dim` split into dimensions of `sizes`, of which one may be -1."""
     shape, axis = input._spec.shape, axis_of("unflatten", dim, input.ndim, scalars=False)
     known = abs(prod(sizes))
     sizes = [shape[axis] // known if size == -1 and known else size for size in sizes]
@@ -170,12 +176,14 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 @method
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new dimension of size 1 at `dim`."""
     shape, axis = input._spec.shape, axis_of("unsqueeze", dim, input.ndim + 1)
     return _reshaped(input, (*shape[:axis], 1, *shape[axis:]), "view")
 
 
 @method
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None, *more: int) -> Tensor:
+    """A view without the dimensions of size 1: all of them, or those among `dim`."""
     dims = range(input.ndim) if dim is None else integers("squeeze", (dim, *more))
     axes = {axis_of("squeeze", each, input.ndim) for each in dims}
     return view(input, [n for a, n in enumerate(input._spec.shape) if n != 1 or a not in axes])
@@ -202,6 +210,7 @@ _permute = lru_cache(maxsize=4096)(_Permute)
 
 @method
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
+    """A view whose dimension `i` is dimension `dims[i]` of `input`."""
     given = integers("permute", order if dims is None else (dims,))
     return _permute("permute", input._spec, given).apply(input)
 
@@ -215,6 +224,7 @@ def _transpose(spec: Spec, dim0: int, dim1: int) -> _Permute:
 
 @method
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with the dimensions `dim0` and `dim1` swapped."""
     if type(dim0) is not int or type(dim1) is not int:
         dim0, dim1 = axis_of("transpose", dim0, input.ndim), axis_of("transpose", dim1, input.ndim)
     return _transpose(input._spec, dim0, dim1).apply(input)
@@ -225,6 +235,7 @@ method(transpose, "swapaxes", "swapdims")
 
 @method
 def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix, as a view. A vector or a scalar stays as it is."""
     if input.ndim > 2:
         raise ShapeError(f"t: expected at most 2 dimensions, got shape {list(input.shape)}")
     return transpose(input, 0, -1)
@@ -232,6 +243,7 @@ def t(input: Tensor) -> Tensor:
 
 @method
 def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
+    """A view with the dimensions `source` at `destination`, and the others in their order."""
     sources, places = (
         [axis_of("movedim", dim, input.ndim) for dim in integers("movedim", (dims,))]
         for dims in (source, destination)
@@ -272,16 +284,19 @@ _expand = lru_cache(maxsize=4096)(_Expand)
 
 @method
 def expand(self: Tensor, *sizes: Any) -> Tensor:
+    """A view that repeats dimensions of size 1 up to `sizes`, without copying. -1 keeps a size."""
     return _expand(self._spec, integers("expand", sizes)).apply(self)
 
 
 @method
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """`expand(other.shape)`."""
     return expand(self, other._spec.shape)
 
 
 @method
 def broadcast_to(input: Tensor, shape: Sequence[int]) -> Tensor:
+    """A view of `shape`, which repeats `input` along new dimensions and those of size 1."""
     return expand(input, shape)
 
 
@@ -303,6 +318,7 @@ def position_in(op: str, index: int, axis: int, size: int) -> int:
 
 @method
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` elements from `start` along `dim`."""
     axis = axis_of("narrow", dim, input.ndim, scalars=False)
     size, (start, length) = input._spec.shape[axis], integers("narrow", (start, length))
     first = start + size if start < 0 else start
@@ -313,6 +329,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 @method
 def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of position `index` along `dim`, without that dimension."""
     axis = axis_of("select", dim, input.ndim, scalars=False)
     at = position_in("select", operator.index(index), axis, input._spec.shape[axis])
     return part_of("select", input, selected, axis, at)
@@ -320,11 +337,22 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 
 @method
 def __iter__(self: Tensor) -> Iterator[Tensor]:
+    """A view of each position along the first dimension."""
     if not self.ndim:
         raise TypeError("iter: expected a tensor with at least one dimension, got a scalar")
     runs = self.split(MAX_COUNT) if len(self) > MAX_COUNT else [self]
     return chain.from_iterable(run.unbind(0) for run in runs)
 
 
-Tensor.T = property(lambda self: permute(self, [*reversed(range(self.ndim))]))  # type: ignore[attr-defined]
-Tensor.mT = property(lambda self: transpose(self, -2, -1))  # type: ignore[attr-defined]
+def _reversed_axes(self: Tensor) -> Tensor:
+    """A view with the dimensions in reverse order."""
+    return permute(self, [*reversed(range(self.ndim))])
+
+
+def _matrix_transpose(self: Tensor) -> Tensor:
+    """A view with the last two dimensions swapped: each matrix of a batch, transposed."""
+    return transpose(self, -2, -1)
+
+
+method(property(_reversed_axes), "T")
+method(property(_matrix_transpose), "mT")

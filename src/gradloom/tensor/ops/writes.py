@@ -286,6 +286,7 @@ def write(op: str, target: Tensor, value: Tensor, derived: bool = False) -> Tens
 
 @method
 def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    """Overwrite the elements with `src`, broadcast and brought to this type and device."""
     if not isinstance(src, Tensor):
         return fill_(self, src)
     if src.device is not self.device:
@@ -295,6 +296,7 @@ def copy_(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
 
 @method
 def fill_(self: Tensor, value: Any) -> Tensor:
+    """Set every element to `value`, a number or a 0-d tensor."""
     if not isinstance(value, Tensor):
         value = constant(as_number("fill_", value), self.dtype, self.device)
     elif value.ndim:
@@ -304,6 +306,7 @@ def fill_(self: Tensor, value: Any) -> Tensor:
 
 @method
 def zero_(self: Tensor) -> Tensor:
+    """Set every element to 0."""
     return fill_(self, 0)
 
 
@@ -321,5 +324,6 @@ def in_place(function: Callable[..., Tensor], *names: str) -> Callable[..., Tens
                 raise DTypeError(f"{name}: a result of {new} cannot be stored in {old}")
             return write(name, self, result, derived=True)
 
-    written.__name__ = name
+    written.__name__ = written.__qualname__ = name
+    written.__doc__ = f"In place: {function.__doc__}"
     return method(written, name, *names)

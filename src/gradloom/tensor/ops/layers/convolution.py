@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradloom.graph.spec import Shape, ShapeError, Spec
 from gradloom.kernels.convolution import lower_convolution, lower_weight_gradient
@@ -266,5 +266,15 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
     return named(op, function)
 
 
-conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))
+if TYPE_CHECKING:
+    from gradloom.tensor.signatures import (
+        conv1d,
+        conv2d,
+        conv3d,
+        conv_transpose1d,
+        conv_transpose2d,
+        conv_transpose3d,
+    )
+else:
+    conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
+    conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))

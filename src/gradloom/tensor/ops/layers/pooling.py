@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -300,7 +300,27 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
     return named(op, function)
 
 
-max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
-avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
+if TYPE_CHECKING:
+    from gradloom.tensor.signatures import (
+        adaptive_avg_pool1d,
+        adaptive_avg_pool2d,
+        adaptive_avg_pool3d,
+        adaptive_max_pool1d,
+        adaptive_max_pool2d,
+        adaptive_max_pool3d,
+        avg_pool1d,
+        avg_pool2d,
+        avg_pool3d,
+        max_pool1d,
+        max_pool2d,
+        max_pool3d,
+    )
+else:
+    max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
+    avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
+    adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(
+        _adaptive_max_pool, (1, 2, 3)
+    )
+    adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(
+        _adaptive_avg_pool, (1, 2, 3)
+    )

@@ -1,0 +1,3 @@
+"""Type checkers and editors read `signatures.pyi` in place of this file."""
+
+TensorMethods = object
