@@ -244,6 +244,31 @@ def test_peak_memory_is_no_higher_than_eager(make, rows, reads_loss):
     assert gl.defer()(peak)() <= peak() + (16 << 10)
 
 
+def _evaluate(model):
+    total = gl.zeros(())
+    with gl.no_grad():
+        for _ in range(20):
+            total = total + model(gl.from_numpy(np.ones((256, 256), np.float32))).sum()
+
+
+def _accumulate(model):
+    x = gl.randn(256, 256)
+    for turn in range(8):
+        model(x + turn).square().mean().backward()
+
+
+@pytest.mark.parametrize("loop", [_evaluate, _accumulate])
+def test_a_loop_with_no_step_keeps_one_turn(loop):
+    def peak(mode):
+        model = nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 256))
+        counters = backends[model[0].weight.device].counters
+        counters.peak_bytes = before = counters.live_bytes
+        mode(loop)(model)
+        return counters.peak_bytes - before
+
+    assert peak(gl.defer()) <= peak(lambda function: function) + (16 << 10)
+
+
 WHOLE_PROGRAM = """
 import threading, gradloom as gl
 gl.set_deferred(True)

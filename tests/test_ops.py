@@ -164,8 +164,7 @@ def test_op(case, dtype, layout, mode, kind, pytestconfig):
     else:
         expected = by_finite_differences(reference, wide, *seeds)
 
-    def run(*args):
-        return evaluate(case.call, OnDevice(device), *args)
+    run = functools.partial(evaluate, case.call, OnDevice(device))
 
     precision = dtype if dtype in TOLERANCE else "float32"
     numpy_type = getattr(gl, precision).numpy

@@ -36,6 +36,7 @@ F = nn.functional
 class Graph(NamedTuple):
     nodes: list
     inputs: list
+    ids_below = 2
 
     @property
     def values(self):
@@ -61,7 +62,7 @@ class Graph(NamedTuple):
                 (
                     rng.uniform(0.01, 0.3, b.size)
                     if b.dtype.is_floating_point
-                    else rng.integers(2, size=b.size)
+                    else rng.integers(self.ids_below, size=b.size)
                 ).astype(b.dtype.numpy)
             )
             for b in self.inputs
@@ -128,8 +129,9 @@ def assert_same_bits_whatever_is_wanted(graph, trials):
 def test_bits_of_a_random_program_do_not_depend_on_the_outputs(seed):
     with captured_graphs() as graphs:
         observe(replace(random_program(1000 + seed), shifts=(0, 0)), gl, gl.compile)
-    with guarded_memory():
-        assert_same_bits_whatever_is_wanted(graphs[0], 3)
+    # An axis may have one element. An index check has a short graph of its own.
+    with guarded_memory(), mock.patch.object(Graph, "ids_below", 1):
+        assert_same_bits_whatever_is_wanted(max(graphs, key=lambda graph: len(graph.nodes)), 3)
 
 
 @pytest.mark.everywhere

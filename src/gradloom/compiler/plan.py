@@ -65,7 +65,7 @@ def _warn_once(reason: str) -> None:
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
+def without_collections() -> Iterator[None]:
     """Planning makes many objects and little garbage. Collecting would add half to its time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -76,7 +76,7 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collections()
+@without_collections()
 def compile_graph(
     nodes: Sequence[Node],
     inputs: Sequence[Buffer],

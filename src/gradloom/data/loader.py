@@ -22,6 +22,7 @@ from gradloom.data.samplers import (
 )
 from gradloom.graph.dtypes import int64
 from gradloom.tensor.compile.trace import refuse_replay
+from gradloom.tensor.dispatch import end_of_step
 from gradloom.tensor.mode import eagerly, switched
 from gradloom.tensor.ops.exchange import tensor
 from gradloom.tensor.ops.random import Generator
@@ -238,6 +239,7 @@ class _Batches:
 
     def __next__(self) -> Any:
         refuse_replay(_NO_REPLAY)
+        end_of_step()
         job = None if self._epoch.finished else self._next_job()
         # Counted first, so that a batch which fails is passed over by a resume as well.
         self._epoch.batches_done += 1

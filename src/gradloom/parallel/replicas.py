@@ -20,13 +20,13 @@ from gradloom.parallel.shares import apportion, checked_shares
 from gradloom.tensor.autograd.engine import accumulate, propagate, reachable
 from gradloom.tensor.autograd.graph import Edge, edge_of
 from gradloom.tensor.compile.trace import must_replay, refuse_replay
-from gradloom.tensor.compile.tree import flatten, unflatten
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.dispatch import device_fault, update
 from gradloom.tensor.mode import no_grad
 from gradloom.tensor.ops.exchange import tensor
 from gradloom.tensor.ops.joining import cat, stack
 from gradloom.tensor.ops.logic import refuse_any
+from gradloom.tensor.tree import flatten, unflatten
 
 _OP = "DataParallel.backward"
 

@@ -324,10 +324,13 @@ def host_update(
 
 def from_host(array: np.ndarray, dtype: DType, device: Device) -> Tensor:
     """A contiguous copy of `array`, whose NumPy type is that of `dtype`."""
+    spec = dense(device, dtype, array.shape)
+    if mode.graph is not None:
+        mode.graph.before_upload(spec)
     buffer = Buffer(device, dtype, array.size, backends[device].upload(array))
     if mode.trace is not None:
         mode.trace.add_constant(buffer)
-    return wrap(new_cell(buffer), dense(device, dtype, array.shape))
+    return wrap(new_cell(buffer), spec)
 
 
 def to_host(op: str, tensor: Tensor) -> np.ndarray:

@@ -13,8 +13,8 @@ from gradloom.nn.parameter import shard_of
 from gradloom.parallel.copies import align_gradients, copy_from_first
 from gradloom.parallel.grid import Grid
 from gradloom.parallel.replicas import DataParallel
-from gradloom.tensor.compile.tree import flatten
 from gradloom.tensor.core import Tensor
+from gradloom.tensor.tree import flatten
 from gradloom.train.step import Measure, Stepper
 
 _SAMPLED_VALUES = 64

@@ -11,10 +11,10 @@ from gradloom.nn.module import Module
 from gradloom.nn.utils import clip_grad_norm_
 from gradloom.optim import Optimizer
 from gradloom.tensor.compile.compiled import compile
-from gradloom.tensor.compile.tree import flatten
 from gradloom.tensor.core import Tensor, kind_of
 from gradloom.tensor.mode import no_grad
 from gradloom.tensor.ops.exchange import tensor
+from gradloom.tensor.tree import flatten
 
 Measure = Callable[[Any, Any], Any]
 

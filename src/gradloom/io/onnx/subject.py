@@ -21,12 +21,12 @@ from gradloom.nn.evaluating import evaluating
 from gradloom.nn.module import Module
 from gradloom.tensor.compile.lines import user_line, with_line
 from gradloom.tensor.compile.trace import CompileError, Trace
-from gradloom.tensor.compile.tree import Branch, Other, flatten, unflatten
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import cell_of, empty, from_host, materialised, to_host
 from gradloom.tensor.lazy.graph import LazyGraph
 from gradloom.tensor.mode import switched
 from gradloom.tensor.ops.random import Generator
+from gradloom.tensor.tree import Branch, Other, flatten, unflatten
 
 Shapes = tuple[Shape, ...]
 

@@ -14,6 +14,23 @@ from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.dispatch import cell_of, lock, snapshot
 from gradloom.tensor.mode import mode, restoring, switched
 from gradloom.tensor.ops.writes import arranged_like, filled
+from gradloom.tensor.primitive import Primitive
+
+
+class Subgraph(Primitive):
+    """An op that stands for a graph of others, in which one result may feed another."""
+
+    def backward(
+        self,
+        node: GradNode,
+        grads: list[Any],
+        needs: Any,
+        retain_graph: bool,
+        wanted: set[Edge],
+        deliver: Callable[[Edge, Tensor], None],
+    ) -> Sequence[Any]:
+        """As `vjp`. It also runs the node's hooks, delivers what is wanted, and frees the saved."""
+        raise NotImplementedError
 
 
 def reachable(roots: Iterable[GradNode], floor: int = 0) -> list[GradNode]:
@@ -92,22 +109,26 @@ def propagate(
             node, needs = order.pop()
             if (grads := pending.pop(node, None)) is None:
                 continue
-            if node.hooks and (floor is None or node.number >= floor):
-                _run_hooks(node, grads)
-            if node.several:
-                for slot in range(len(grads)):
-                    if grads[slot] is not None and (node, slot) in wanted:
-                        deliver((node, slot), grads[slot])
-            elif (node, 0) in wanted:
-                deliver((node, 0), grads[0])
-            if needs is None:
-                continue
-            op, grad = node.op, grads if node.several else grads[0]
-            if node.saved == ():
-                grads = op.vjp(grad, needs)
+            op, is_ours = node.op, floor is None or node.number >= floor
+            if node.several and is_ours and isinstance(op, Subgraph):
+                grads = op.backward(node, grads, needs, retain_graph, wanted, deliver)
             else:
-                grads = op.vjp(grad, needs, *_unpacked(node, retain_graph, create_graph))
-            for parent, needed, grad in zip(node.edges, needs, grads):
+                if node.hooks and is_ours:
+                    run_hooks(node, grads)
+                if node.several:
+                    for slot in range(len(grads)):
+                        if grads[slot] is not None and (node, slot) in wanted:
+                            deliver((node, slot), grads[slot])
+                elif (node, 0) in wanted:
+                    deliver((node, 0), grads[0])
+                if needs is None:
+                    continue
+                grad = grads if node.several else grads[0]
+                if node.saved == ():
+                    grads = op.vjp(grad, needs)
+                else:
+                    grads = op.vjp(grad, needs, *unpacked(node, retain_graph, create_graph))
+            for parent, needed, grad in zip(node.edges, needs or (), grads):
                 if needed and grad is not None:
                     _add(pending, parent, grad, op.label)  # type: ignore[arg-type]
             grads = grad = None
@@ -140,7 +161,7 @@ def push_forward(
             tangents = [known.get(edge) for edge in node.edges]
             if all(each is None for each in tangents):
                 continue
-            found = node.op.jvp(tangents, *_unpacked(node, True, create_graph))
+            found = node.op.jvp(tangents, *unpacked(node, True, create_graph))
             for slot, (spec, y) in enumerate(zip(node.specs, found if node.several else [found])):
                 if y is not None and spec is not None and spec.dtype.is_floating_point:
                     y = y.to(spec.dtype)
@@ -151,21 +172,27 @@ def push_forward(
     return [known.get(edge) for edge in targets]
 
 
-def _run_hooks(node: GradNode, grads: list[Any]) -> None:
+def run_hooks(node: GradNode, grads: list[Any]) -> None:
     # `retain_grad` files its hook under a number, and keeps what the others have made.
     for _, (slot, hook) in sorted((node.hooks or {}).items(), key=lambda h: type(h[0]) is int):
+        if mode.trace is not None and node.number < mode.trace.first_node:
+            mode.trace.reads.adopt(hook)
         if grads[slot] is not None and (changed := hook(grads[slot])) is not None:
             require_tensor("hook", changed)
             _require_shape("hook", changed, grads[slot])
             grads[slot] = _fitted("hook", changed, (node, slot))
 
 
-def _unpacked(node: GradNode, retain: bool, create_graph: bool) -> list[Any]:
+def already_freed(node: GradNode) -> RuntimeError:
+    return RuntimeError(
+        f"backward: the tensors that {node.label} saved were freed by an earlier backward; "
+        "pass retain_graph=True to that one, or detach what is carried between steps"
+    )
+
+
+def unpacked(node: GradNode, retain: bool, create_graph: bool) -> list[Any]:
     if node.saved is None:
-        raise RuntimeError(
-            f"backward: the tensors that {node.label} saved were freed by an earlier backward; "
-            "pass retain_graph=True to that one, or detach what is carried between steps"
-        )
+        raise already_freed(node)
     tensors = []
     for each in node.saved:
         if each is not None:
@@ -261,6 +288,8 @@ def backward(
     """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
     if mode.transforms and active_levels():
         raise RuntimeError("backward: cannot fill .grad inside vmap; use gl.func.grad")
+    if mode.graph is not None:
+        mode.graph.before_backward()
     seeds = _seeds("backward", tensors, grad_tensors)
     owners = None
     if inputs is not None:

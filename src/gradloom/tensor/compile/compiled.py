@@ -56,7 +56,8 @@ class CompiledFunction:
         self._warns, self._is_lenient = warns, is_lenient
         # By the kind of call, the most recently used first.
         self._recordings: dict[Any, list[Recording]] = {}
-        self._misses = Counter[Any]()
+        # By the hash of the kind, which unlike the kind keeps no argument alive.
+        self._misses = Counter[int]()
         self._free_traces = _FREE_TRACES
         # Why the latest trace gave no recording, if it gave none.
         self._problem: str | None = None
@@ -95,7 +96,7 @@ class CompiledFunction:
                     if place:
                         recordings.insert(0, recordings.pop(place))  # type: ignore[union-attr]
                     self._latest = recording.replay.cached
-                    return recording.run(inputs)
+                    return recording.run(inputs, signature.containers)
                 cause = cause or inputs
         if self._is_worth_tracing(key, signature, cause):
             return restoring(self._run_traced, key, signature, args, kwargs)
@@ -111,12 +112,12 @@ class CompiledFunction:
     def _is_worth_tracing(self, key: Any, signature: Signature, cause: Any) -> bool:
         if len(self._misses) > 32 * _MAX_KINDS:
             self._misses.clear()
-        self._misses[key] += 1
+        self._misses[hash(key)] += 1
         before, self._values = self._values, signature.others
         self._free_traces -= 1
         if self._free_traces >= 0:
             return True
-        misses = self._misses[key]
+        misses = self._misses[hash(key)]
         if misses > _FREE_TRACES and cause is not None:
             name, line = (cause, user_line()) if isinstance(cause, str) else (
                 f"{cause.name} keeps changing", cause.line
@@ -160,7 +161,7 @@ class CompiledFunction:
             result = _watched(trace, self._function, signature, args, kwargs)
             mode.trace = None
             if trace.refusal is None:
-                result = self._record(key, trace, result)
+                result = self._record(key, trace, result, signature.containers)
         finally:
             mode.graph, mode.trace = outer, None
             _finish(trace)
@@ -172,11 +173,11 @@ class CompiledFunction:
             self._warn(trace.refusal)
         return result
 
-    def _record(self, key: Any, trace: Trace, result: Any) -> Any:
+    def _record(self, key: Any, trace: Trace, result: Any, passed: list[Any]) -> Any:
         compile = functools.partial(CompiledFunction, fullgraph=self._fullgraph, warns=self._warns)
         try:
             with lock:
-                recording = Recording(trace, result, compile)
+                recording = Recording(trace, result, passed, compile)
         except Unrepeatable as error:
             # A first call may only be filling a cache.
             if error.is_lasting or self._problem == error.problem:
@@ -198,13 +199,12 @@ def _watched(
     for tensor in signature.tensors:
         trace.add_argument(tensor)
     for value in signature.others:
-        trace.reads.learn(value)
-        trace.reads.escape(value)
+        trace.reads.adopt(value)
     grad_enabled, autocast, generator = mode.grad_enabled, mode.autocast, mode.generator
     result = Watcher(trace.reads, lambda: mode.trace is trace).call(function, args, kwargs)
     if mode.trace is not trace:
         return result
-    if Signature((args, kwargs) if kwargs else args).key != signature.key:
+    if not signature.is_same(Signature((args, kwargs) if kwargs else args)):
         trace.refuse("the function changes a list, dict, dataclass or attribute that it was passed")
     if mode.autocast is not autocast:
         trace.refuse("the function leaves autocast switched")

@@ -10,10 +10,19 @@ import gc
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from gradloom.tensor.autograd.engine import propagate, reachable
+from gradloom.tensor.autograd.engine import (
+    Subgraph,
+    already_freed,
+    propagate,
+    reachable,
+    run_hooks,
+    unpacked,
+)
 from gradloom.tensor.autograd.graph import AccumulateGrad, Edge, GradNode, Saved, edge_of
 from gradloom.tensor.autograd.recompute import drop_cheap_saved, places_of_values
 from gradloom.tensor.compile.trace import Trace
@@ -32,7 +41,7 @@ class _Spent(Primitive):
         )
 
 
-class OuterBackward(Primitive):
+class OuterBackward(Subgraph):
     """Gradients end at inputs, and at the results that the function itself made to require one."""
 
     label = "compiled"
@@ -62,6 +71,15 @@ class OuterBackward(Primitive):
         if trace.graph.recomputes:
             drop_cheap_saved(trace.graph, self._inner)
         self.saved: list[Saved] = [entries[n] for entries, n in places_of_values(self._inner)]
+        numbers = {id(each): n for n, each in enumerate(self.saved)}
+        self._saved_by = {
+            node: {numbers[id(entries[n])] for entries, n in places_of_values([node])}
+            for node in self._inner
+        }
+        self._uses: dict[tuple[bool, ...], tuple[set[int], set[int] | None]] = {}
+        # The slots of the results from which others are computed.
+        used = {edge for node in self._inner for edge in node.edges}
+        self._feeding = {slot: x for slot, x in enumerate(self._roots.values()) if x in used}
         # Numbered as in `attach`: the inputs, and then the leaves among the results.
         sources = [edge_of(x.tensor) or x.edge for x in trace.inputs] + [*self._leaves.values()]
         reached = set(nodes)
@@ -72,14 +90,17 @@ class OuterBackward(Primitive):
         self._known = list(trace.reads.known.values()) if self._roots else []
         self._compiled, self._lock = compile(self._backward), threading.RLock()
 
-    def problem(self, trace: Trace) -> str | None:
+    def problem(self, trace: Trace, passed: list[Any]) -> str | None:
         """Why the traced graph could not serve other calls, if so."""
         waiting: list[Any] = [part for node in self._inner for part in (node.op, node.hooks)]
-        seen = set(trace.reads.known)
+        arguments = set(map(id, passed))
+        seen = set(trace.reads.known) - arguments
         while waiting:
             if id(each := waiting.pop()) in seen or isinstance(each, type | ModuleType | GradNode):
                 continue
             seen.add(id(each))
+            if id(each) in arguments and not isinstance(each, tuple):
+                return "a hook or a Function keeps an argument of this call for backward"
             if isinstance(each, Tensor):
                 if not is_constant(each._cell):
                     return "a hook or a Function keeps a tensor of this call for backward"
@@ -100,7 +121,10 @@ class OuterBackward(Primitive):
         for each in self.saved:
             each.value = None
 
-    def _backward(self, grads: list[Any], needs: tuple[bool, ...], saved: Any) -> list[Any]:
+    def _backward(
+        self, grads: list[Any], needs: tuple[bool, ...], saved: Any, taps: Any = ()
+    ) -> list[Any]:
+        """`taps` pair edges of the traced graph with hooks that hold for this pass alone."""
         for each in self._known if mode.trace is not None else ():
             if not isinstance(each, Tensor):
                 mode.trace.reads.learn(each)  # type: ignore[union-attr]
@@ -108,20 +132,72 @@ class OuterBackward(Primitive):
         with self._lock:
             for each, value in zip(self.saved, saved):
                 each.value = value
+            hooks = {node: node.hooks for (node, _), _ in taps}
             try:
+                for (node, slot), tap in taps:
+                    node.hooks = {**(node.hooks or {}), (slot,): (slot, tap)}
                 seeds = [pair for pair in zip(self._roots.values(), grads) if pair[1] is not None]
                 targets = [edge for edge, need in zip(self._ends, needs) if need]
+                targets += [edge for edge, _ in taps]
                 propagate(seeds, targets, found.__setitem__, True, False, self._floor)
             finally:
                 self.take_saved()
+                for node, before in hooks.items():
+                    node.hooks = before
         return [found.get(edge) for edge in self._ends]
 
-    def vjp(self, grads: list[Any], needs: Any, *saved: Tensor) -> list[Any]:
+    def backward(
+        self,
+        node: GradNode,
+        grads: list[Any],
+        needs: Any,
+        retain_graph: bool,
+        wanted: set[Edge],
+        deliver: Callable[[Edge, Tensor], None],
+    ) -> Sequence[Any]:
+        def settle(slot: int, grad: Tensor) -> Any:
+            run_hooks(node, alone := [grad if n == slot else None for n in range(len(grads))])
+            if (node, slot) in wanted:
+                deliver((node, slot), alone[slot])  # type: ignore[arg-type]
+            return alone[slot]
+
+        # The gradient of a result that feeds another is whole only inside the traced graph.
+        taps, hooked = [], {slot for slot, _ in (node.hooks or {}).values()}
+        for slot, grad in enumerate(grads):
+            if slot in hooked or (node, slot) in wanted:
+                if slot in self._feeding:
+                    taps.append((self._feeding[slot], partial(settle, slot)))
+                elif grad is not None:
+                    grads[slot] = settle(slot, grad)
+        if needs is None and not taps:
+            return ()
+        used, spared = self._use_of(tuple(grad is not None for grad in grads))
+        if node.saved and any(node.saved[n] is None for n in used):
+            raise already_freed(node)
+        frees = needs is not None and not retain_graph
+        saved = unpacked(node, not frees or spared is not None, False)
+        if frees and spared is not None and node.saved:
+            node.saved = [each if n in spared else None for n, each in enumerate(node.saved)]
+        return self.vjp(grads, needs or (), *saved, taps=taps)
+
+    def _use_of(self, seeded: tuple[bool, ...]) -> tuple[set[int], set[int] | None]:
+        """The saved tensors that backward from some results uses, and those of other ops if any."""
+        if seeded not in self._uses:
+            roots = (node for node, _ in compress(self._roots.values(), seeded))
+            reached = set(reachable(roots, self._floor))
+            used = [each for node, each in self._saved_by.items() if node in reached]
+            others = [each for node, each in self._saved_by.items() if node not in reached]
+            self._uses[seeded] = set().union(*used), set().union(*others) if others else None
+        return self._uses[seeded]
+
+    def vjp(self, grads: list[Any], needs: Any, *saved: Tensor, taps: Any = ()) -> list[Any]:
         if mode.grad_enabled:
             raise RuntimeError(
                 "backward: create_graph=True cannot pass through a compiled function; "
                 "compile the function that takes the derivative instead"
             )
+        if taps:
+            return self._backward(grads, needs, saved, taps)
         return self._compiled(grads, needs, saved)
 
     def attach(self, inputs: list[Tensor], results: list[Tensor], saved: list[Tensor]) -> None:

@@ -7,8 +7,11 @@ import collections
 import datetime
 import decimal
 import functools
+import gc
 import operator
 import re
+import sys
+import threading
 import types
 import weakref
 from typing import Any
@@ -25,7 +28,7 @@ PLAIN = (
     *(datetime.date, datetime.time, types.CodeType, types.GenericAlias, types.UnionType),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.MemberDescriptorType),
     *(types.GetSetDescriptorType, types.ClassMethodDescriptorType, operator.itemgetter),
-    type(collections.namedtuple("Pair", "field").field),
+    type(collections.namedtuple("Pair", "field").field),  # type: ignore[attr-defined]
 )
 MAPPINGS = dict, types.MappingProxyType
 COLLECTIONS: tuple[type, ...] = (
@@ -33,7 +36,7 @@ COLLECTIONS: tuple[type, ...] = (
     *(type({}.keys()), type({}.values()), *MAPPINGS),
 )
 # Native types that never change, each with the attributes that hold its parts.
-HOLDERS: dict[type, tuple[str, ...]] = {
+_HOLDERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     types.BuiltinMethodType: ("__self__",),
     types.MethodWrapperType: ("__self__",),
@@ -44,10 +47,12 @@ HOLDERS: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
 }
 MEMOISED = type(functools.cache(len))
+LOCKS = type(threading.Lock()), type(threading.RLock())
 _TRANSPARENT = (
-    *(*PLAIN, *COLLECTIONS, *HOLDERS, tuple, frozenset, np.ndarray, weakref.ref, BaseException),
+    *(*PLAIN, *COLLECTIONS, *_HOLDERS, tuple, frozenset, np.ndarray, weakref.ref, BaseException),
     *(type, types.ModuleType, types.FunctionType, types.SimpleNamespace, MEMOISED),
 )
+_UNWATCHED = Author.CORE, Author.FRONT_END
 _PURE_MODULES = {
     *("builtins", "math", "cmath", "operator", "_operator", "itertools", "functools", "_functools"),
     *("collections", "_collections", "_bisect", "_heapq", "_struct", "_abc", "typing", "_typing"),
@@ -59,6 +64,28 @@ _IMPURE = (
 )
 # They read or write an attribute whose name is not in the code.
 REFLECTIVE = getattr, hasattr, setattr, delattr, vars
+
+
+def parts(value: Any) -> Any:
+    """What an object that never changes holds. For a wrapper, that is what it calls."""
+    if isinstance(value, tuple | frozenset):
+        return value
+    found = [getattr(value, name) for name in _HOLDERS.get(type(value), ())]
+    if callable(value) and "__wrapped__" in (own := own_dict(value) or {}):
+        found.append(own["__wrapped__"])
+    if (
+        isinstance(value, types.FunctionType)
+        and author_of(value.__globals__.get("__name__")) in _UNWATCHED
+    ):
+        held = gc.get_referents(*value.__closure__ or ())
+        found += [each for each in held if callable(each) and each is not value]
+    return found
+
+
+def own_dict(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, type) or not type(value).__dictoffset__:
+        return None
+    return object.__getattribute__(value, "__dict__")
 
 
 def is_native(kind: type) -> bool:
@@ -74,7 +101,7 @@ def is_among(value: Any, candidates: tuple[Any, ...]) -> bool:
 def is_opaque(value: Any) -> bool:
     """Whether an object has state that cannot be watched, as an iterator or a generator has."""
     kind = type(value)
-    if author_of(kind.__module__) in (Author.CORE, Author.FRONT_END):
+    if author_of(kind.__module__) in _UNWATCHED:
         return False
     base = next(each for each in kind.__mro__ if is_native(each))
     if base is object or issubclass(base, _TRANSPARENT):
@@ -87,7 +114,7 @@ def is_opaque(value: Any) -> bool:
 def is_impure(value: Any) -> bool:
     """Whether a native function or class may give other results, or have effects, each time."""
     if isinstance(value, types.BuiltinFunctionType):
-        if not isinstance(value.__self__, types.ModuleType | None):
+        if not isinstance(value.__self__, types.ModuleType | None) or value is sys.exc_info:
             return False
     elif not (isinstance(value, type) and is_native(value)):
         return False

@@ -34,7 +34,8 @@ import numpy as np
 
 from gradloom.tensor.compile import purity
 from gradloom.tensor.compile.guards import MISSING, Computed, Contents, Place
-from gradloom.tensor.compile.lines import Author, author_of, user_line
+from gradloom.tensor.compile.lines import Author, author_of, is_user_frame, user_line
+from gradloom.tensor.compile.purity import own_dict
 from gradloom.tensor.core import Tensor
 
 # A value that the watcher has lost sight of, and a place that holds nothing.
@@ -58,12 +59,6 @@ def _class_attribute(kind: type, name: str) -> Any:
     return ABSENT
 
 
-def _own_dict(value: Any) -> dict[str, Any] | None:
-    if isinstance(value, type) or not type(value).__dictoffset__:
-        return None
-    return object.__getattribute__(value, "__dict__")
-
-
 def or_absent(read: Callable[[], Any]) -> Any:
     try:
         return read()
@@ -77,7 +72,7 @@ class Reads:
     def __init__(
         self, refuse: Callable[[str, Any], None], capture: Callable[[Tensor], None]
     ) -> None:
-        self.refuse, self._capture = refuse, capture
+        self.refuse, self.capture = refuse, capture
         # The frame whose instruction is being looked at.
         self.frame: FrameType | None = None
         self.known: dict[int, Any] = {}
@@ -98,25 +93,22 @@ class Reads:
 
     def learn(self, value: Any) -> None:
         """Note that `value` was there before the call."""
-        if id(value) in self.known or (isinstance(value, purity.PLAIN) and not _own_dict(value)):
+        if id(value) in self.known or (isinstance(value, purity.PLAIN) and not own_dict(value)):
             return
         self.known[id(value)] = value
         if isinstance(value, Tensor):
-            self._capture(value)
+            self.capture(value)
         elif isinstance(value, FunctionType):
             self._functions[id(value.__code__)].setdefault(value, None)
         elif isinstance(value, type):
             self._learn_methods(value)
-        for part in self._parts(value):
+        for part in purity.parts(value):
             self.learn(part)
-        if callable(value) and "__wrapped__" in (own := _own_dict(value) or {}):
-            self.learn(own["__wrapped__"])
 
-    def _parts(self, value: Any) -> Any:
-        if isinstance(value, tuple | frozenset):
-            return value
-        names = purity.HOLDERS.get(type(value), ())
-        return [getattr(value, name) for name in names]
+    def adopt(self, value: Any) -> None:
+        """It was there before the call, and code that is not watched is about to use it."""
+        self.learn(value)
+        self.escape(value)
 
     def _learn_methods(self, kind: type) -> None:
         """Python calls some of them with no instruction that names them."""
@@ -125,7 +117,7 @@ class Reads:
         if purity.is_native(kind) or _is_ours(kind):
             return
         for name, member in vars(kind).items():
-            parts = self._parts(member) if isinstance(member, staticmethod | classmethod) else ()
+            parts = purity.parts(member) if isinstance(member, staticmethod | classmethod) else ()
             for function in parts or (member.fget if isinstance(member, property) else member,):
                 if isinstance(function, FunctionType):
                     self._functions[id(function.__code__)][function] = kind, name
@@ -143,9 +135,9 @@ class Reads:
             self.refuse(f"a replay would not call {name} again", value)
         if isinstance(value, type | ModuleType):
             self.learn(value)
-        for part in self._parts(value) if kind is not tuple or id(value) in self.known else ():
+        for part in purity.parts(value) if kind is not tuple or id(value) in self.known else ():
             self.escape(part)
-        if id(value) not in self.known:
+        if id(value) not in self.known or self._is_library_lock(value):
             return
         self._escaped[id(value)] = value
         self.learn(kind)
@@ -160,11 +152,16 @@ class Reads:
             self._guard_cache(value)
         elif isinstance(value, weakref.ref):
             self.escape(self._place(value, None, "a weak reference", value, id).value)
-        if isinstance(value, type) or not purity.is_native(kind) or _own_dict(value) is not None:
+        if isinstance(value, type) or not purity.is_native(kind) or own_dict(value) is not None:
             self._owners.append(value)
             if any(author_of(each.__module__) is Author.FRONT_END for each in kind.__mro__):
                 for name in self._attribute_names(value):
                     self.attribute(value, name)
+
+    def _is_library_lock(self, value: Any) -> bool:
+        """As that of `logging` or of a `cached_property`: it protects nothing of the user's."""
+        is_lock = isinstance(value, purity.LOCKS) and self.frame is not None
+        return is_lock and not is_user_frame(self.frame)  # type: ignore[arg-type]
 
     def _refuse_opaque(self, value: Any) -> None:
         if purity.is_random_generator(value):
@@ -195,8 +192,14 @@ class Reads:
         before = _cached_by(function)
         self.computed.append(Computed(read, True, "a function's cache", user_line(self.frame)))
         for each in before:
-            self.learn(each)
-            self.escape(each)
+            self.adopt(each)
+
+    def length(self, collection: Any) -> None:
+        if len(collection) <= _MAX_ELEMENTS:
+            self.elements(collection)
+        elif id(collection) in self.known:
+            name, line = f"the length of a {type(collection).__name__}", user_line(self.frame)
+            self.computed.append(Computed(collection.__len__, len(collection), name, line))
 
     def elements(self, collection: Any) -> list[Any]:
         """Guard what a collection holds, but not what those elements hold in turn."""
@@ -250,6 +253,8 @@ class Reads:
         if id(holder) in self.known:
             name = f"the {what} {key!r}" if isinstance(key, str | int) else "an item"
             self._place(holder, key, name, read, partial(setitem, holder, key), reads)
+            if reads and isinstance(holder, defaultdict) and key not in holder:
+                self.adopt(holder.default_factory)
         return or_absent(read)
 
     def _is_key(self, key: Any) -> bool:
@@ -276,10 +281,10 @@ class Reads:
         kind = type(owner)
         if isinstance(owner, type | ModuleType):
             self.learn(owner)
-        is_known, own = id(owner) in self.known, _own_dict(owner)
+        is_known, own = id(owner) in self.known, own_dict(owner)
         if isinstance(owner, type):
             return self._attribute_of_class(owner, name, reads)
-        if is_known and purity.is_opaque(owner):
+        if is_known and purity.is_opaque(owner) and not self._is_library_lock(owner):
             self._refuse_opaque(owner)
             return UNKNOWN
         found = self._inherited(kind, name)
@@ -327,7 +332,7 @@ class Reads:
         if id(kind) not in self.known:
             self.learn(kind)
         for base in kind.__mro__:
-            if not purity.is_native(base) and not _is_ours(base):
+            if not purity.is_native(base):
                 self._class_place(base, name)
             if (found := vars(base).get(name, ABSENT)) is not ABSENT:
                 if not whole:
@@ -358,7 +363,7 @@ class Reads:
         start = self._searched.get((name, reads), 0)
         while start < len(self._owners):
             owner, start = self._owners[start], start + 1
-            own = _own_dict(owner) or ()
+            own = own_dict(owner) or ()
             kind = owner if isinstance(owner, type) else type(owner)
             inherited = _class_attribute(kind, name)
             if not reads or name in own or isinstance(inherited, MemberDescriptorType):
@@ -379,7 +384,7 @@ class Reads:
         return self.attribute(owner, name)
 
     def _attribute_names(self, owner: Any) -> Iterator[str]:
-        yield from list(_own_dict(owner) or ())
+        yield from list(own_dict(owner) or ())
         for base in type(owner).__mro__:
             members = vars(base).items() if not purity.is_native(base) else ()
             yield from (name for name, each in members if isinstance(each, MemberDescriptorType))
@@ -389,7 +394,7 @@ class Reads:
         if owner is UNKNOWN:
             self.refuse("a replay cannot tell which attribute of which object this uses", None)
             return
-        if (own := _own_dict(owner)) is not None:
+        if (own := own_dict(owner)) is not None:
             self.escape(self.attribute(owner, "__dict__") if id(owner) in self.known else own)
         for name in self._attribute_names(owner):
             self.escape(self.attribute(owner, name))

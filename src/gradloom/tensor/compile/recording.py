@@ -52,17 +52,19 @@ class _Assignment(NamedTuple):
 class Recording:
     """Building it runs the traced call's graph, unless it raises `Unrepeatable`."""
 
-    def __init__(self, trace: Trace, result: Any, compile: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, trace: Trace, result: Any, passed: list[Any], compile: Callable[[Any], Any]
+    ) -> None:
         stores = self._watch(trace)
         self._writes = [place.write for place in stores]
         results: list[Tensor] = []
-        self._template = _template(trace, result, stores, results)
+        self._template = _template(trace, result, stores, results, passed)
         self._views = _add_bases(trace, results)
         self._assignments = _add_assigned(trace, results)
         if any(user_attributes(y) for y in results if trace.number(y) is None):
             raise Unrepeatable("the function sets an attribute on a result", user_line(), True)
         self._backward = OuterBackward(trace, results, compile)
-        if problem := self._backward.problem(trace):
+        if problem := self._backward.problem(trace, passed):
             raise Unrepeatable(problem, user_line(), True)
         self._result_count = len(results)
         results += [each.value for each in self._backward.saved]
@@ -95,7 +97,7 @@ class Recording:
         self._backward.take_saved()
         # The traced call ends as a replay does, so that the two cannot differ.
         inputs = [each.tensor for each in trace.inputs]
-        self.first_result = [self._finish(inputs, list(cells), [0] * len(cells))]
+        self.first_result = [self._finish(inputs, list(cells), [0] * len(cells), passed)]
 
     def _watch(self, trace: Trace) -> list[Place]:
         """Make the guards, and return the places to which the call has assigned."""
@@ -120,7 +122,7 @@ class Recording:
         """All the inputs for a replay, as a list. Otherwise the guard that fails, or a reason."""
         return self._guards.failure() or self._inputs.bind(arguments)
 
-    def run(self, inputs: list[Tensor]) -> Any:
+    def run(self, inputs: list[Tensor], passed: list[Any]) -> Any:
         for n, requires_grad in self._flags:
             inputs[n].requires_grad_(requires_grad)
         # First, so that the new gradients can take the memory of the old.
@@ -132,9 +134,11 @@ class Recording:
         self.replay.run(cells, shifts)
         for effect in self._effects:
             effect()
-        return self._finish(inputs, cells, shifts)
+        return self._finish(inputs, cells, shifts, passed)
 
-    def _finish(self, inputs: list[Tensor], cells: list[Cell], shifts: list[int]) -> Any:
+    def _finish(
+        self, inputs: list[Tensor], cells: list[Cell], shifts: list[int], passed: list[Any]
+    ) -> Any:
         tensors = [
             inputs[y]
             if isinstance(y, int)
@@ -150,20 +154,22 @@ class Recording:
             target = inputs[owner] if is_input else results[owner]
             setattr(target, name, None if value is None else results[value])
         if not self._writes:
-            return self._template.build(results)
-        result, *values = self._template.build(results)
+            return self._template.build(results, passed)
+        result, *values = self._template.build(results, passed)
         for write, value in zip(self._writes, values):
             write(value)
         return result
 
 
-def _template(trace: Trace, result: Any, stores: list[Place], results: list[Tensor]) -> Template:
+def _template(
+    trace: Trace, result: Any, stores: list[Place], results: list[Tensor], passed: list[Any]
+) -> Template:
     values = [or_absent(place.read) for place in stores]
     for place, value in zip(stores, values):
         if value is ABSENT:
             raise Unrepeatable(f"a replay would not delete {place.name}", place.line)
     known = {key for key, each in trace.reads.known.items() if not isinstance(each, Tensor)}
-    build = partial(Template, tensors=results, known=known)
+    build = partial(Template, tensors=results, passed=passed, known=known)
     try:
         return build((result, *values) if stores else result)
     except pickle.PicklingError as error:

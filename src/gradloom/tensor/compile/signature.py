@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable
+from operator import is_
 from types import MethodType
 from typing import Any
 
@@ -42,15 +43,22 @@ class Signature:
     """Tuples, lists, dicts and dataclasses count by what they hold, and other objects by identity.
 
     Their tensors, each once, are in `tensors`, and the other values and all classes in `others`.
+    Those of them that can be changed are in `containers`.
     """
 
-    __slots__ = ("_seen", "key", "others", "tensors")
+    __slots__ = ("_seen", "containers", "key", "others", "tensors")
 
     def __init__(self, tree: Any) -> None:
         self.tensors: list[Tensor] = []
         self.others: list[Any] = []
+        self.containers: list[Any] = []
         self._seen: dict[int, int] = {}
         self.key = self._describe(tree, 0)
+
+    def is_same(self, other: Signature) -> bool:
+        """Whether the two describe the very same objects."""
+        ours, theirs = self.tensors + self.containers, other.tensors + other.containers
+        return self.key == other.key and all(map(is_, ours, theirs))
 
     def _describe(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -70,6 +78,7 @@ class Signature:
             return kind, self._describe_all(value, depth)
         if isinstance(value, tuple | list | dict) or dataclasses.is_dataclass(kind):
             self._seen[id(value)] = len(self._seen)
+            self.containers.append(value)
             return kind, self._describe_all(self._parts(value), depth)
         self.others.append(value)
         # By repr, because 0.0 and -0.0 are equal and NaN is not.

@@ -26,36 +26,44 @@ _SHARED = Shared, type, ModuleType, BuiltinFunctionType, Enum, Device, DType
 class Template:
     """Its tensors join `tensors`. The objects whose ids are `known` stay themselves.
 
+    A container that the call was `passed` stands for the one that a later call is passed.
     It is a pickle that never leaves the process. `pickle.PicklingError` says what will not go in.
     """
 
-    def __init__(self, value: Any, tensors: list[Tensor], known: Container[int]) -> None:
-        writer = _Writer(file := io.BytesIO(), tensors, known)
+    def __init__(
+        self, value: Any, tensors: list[Tensor], passed: list[Any], known: Container[int]
+    ) -> None:
+        writer = _Writer(file := io.BytesIO(), tensors, passed, known)
         try:
             writer.dump(value)
             self._pickle, self._shared = file.getvalue(), writer.shared
             self._tensor = writer.persistent_id(value) if isinstance(value, Tensor) else None
-            self.build(tensors)
+            self.build(tensors, passed)
         except Exception as error:
             raise pickle.PicklingError(error) from None
 
-    def build(self, tensors: list[Tensor]) -> Any:
+    def build(self, tensors: list[Tensor], passed: list[Any]) -> Any:
         if self._tensor is not None:
             return tensors[self._tensor]
         reader = _Reader(io.BytesIO(self._pickle))
-        reader.objects = tensors + self._shared
+        reader.objects = tensors + self._shared + passed
         return reader.load()
 
 
 class _Writer(pickle.Pickler):
-    """Tensor `n` is written as `n`, and shared objects count back from the end."""
+    """Tensor `n` is written as `n`, and passed and shared objects count back from the end."""
 
-    def __init__(self, file: io.BytesIO, tensors: list[Tensor], known: Container[int]) -> None:
+    def __init__(
+        self, file: io.BytesIO, tensors: list[Tensor], passed: list[Any], known: Container[int]
+    ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._tensors, self._known = tensors, known
+        self._passed = {id(each): n - len(passed) for n, each in enumerate(passed)}
         self.shared: list[Any] = []
 
     def persistent_id(self, value: Any) -> int | None:
+        if id(value) in self._passed:
+            return self._passed[id(value)]
         if isinstance(value, Tensor) and id(value) not in self._known:
             if not any(value is each for each in self._tensors):
                 self._tensors.append(value)
@@ -66,7 +74,7 @@ class _Writer(pickle.Pickler):
         elif id(value) not in self._known and not isinstance(value, _SHARED):
             return None
         self.shared.insert(0, value)
-        return -len(self.shared)
+        return -len(self.shared) - len(self._passed)
 
     def reducer_override(self, value: Any) -> Any:
         """A class's own `__reduce__` or `__getstate__` may leave something out."""

@@ -134,7 +134,7 @@ class Summary(NamedTuple):
 
 
 @dataclass(eq=False)
-class Input:
+class TraceInput:
     """A tensor from outside, as it was when the call first met it."""
 
     tensor: Tensor
@@ -170,7 +170,7 @@ class Trace:
         self.first_node = next(sequence)
         # Why the call cannot be replayed, with the user's line.
         self.refusal: str | None = None
-        self.inputs: list[Input] = []
+        self.inputs: list[TraceInput] = []
         self.arguments: set[int] = set()
         # Each cell from outside, with the buffer that it began with.
         self.cells: dict[Cell, Buffer] = {}
@@ -236,7 +236,7 @@ class Trace:
             self._initial.add(buffer)
         self._numbers.setdefault(id(tensor), len(self.inputs))
         facts = cell, tensor._spec, tensor._offset, edge_of(tensor), tensor._grad
-        self.inputs.append(Input(tensor, source, *facts))
+        self.inputs.append(TraceInput(tensor, source, *facts))
 
     def add_constant(self, buffer: Buffer) -> None:
         """Every replay starts from the buffer's present contents."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dis
 import gc
+import re
 import sys
 from collections.abc import Callable
 from functools import lru_cache
@@ -17,6 +18,7 @@ from types import (
     CodeType,
     FrameType,
     MethodWrapperType,
+    SimpleNamespace,
     WrapperDescriptorType,
 )
 from typing import Any
@@ -24,6 +26,7 @@ from typing import Any
 from gradloom.tensor.compile import purity
 from gradloom.tensor.compile.lines import Author, author_of
 from gradloom.tensor.compile.reads import ABSENT, UNKNOWN, Reads
+from gradloom.tensor.core import Tensor
 
 # The filler that a call has beside its function: below it or, from Python 3.13 on, above.
 _NULL = object()
@@ -49,8 +52,7 @@ class Watcher:
         self._is_paused = False
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        self.reads.learn(function)
-        self.reads.escape(function)
+        self.reads.adopt(function)
         previous, hook, collects = sys.gettrace(), self._on_call, gc.isenabled()
         # Python 3.12 reports instructions only if some frame has asked before tracing begins.
         sys._getframe().f_trace_opcodes = True
@@ -132,9 +134,16 @@ class _Frame:
         for value in values:
             self.reads.escape(value)
 
+    def use(self, *values: Any) -> None:
+        """To compare a namespace, or to print it, reads all of its attributes."""
+        self.escape(*values)
+        for value in values:
+            if isinstance(value, SimpleNamespace):
+                self.reads.any_attribute(value)
+
     def shallow(self, value: Any) -> None:
         if isinstance(value, purity.COLLECTIONS):
-            self.reads.elements(value)
+            self.reads.length(value)
         elif not isinstance(value, tuple):
             self.reads.escape(value)
 
@@ -145,7 +154,7 @@ class _Frame:
         self.escape(*values)
 
     def compute(self, frame: FrameType, count: int) -> None:
-        self.escape(*self.take(count))
+        self.use(*self.take(count))
         self.push(UNKNOWN)
 
     def constant(self, frame: FrameType, value: Any) -> None:
@@ -303,6 +312,8 @@ class _Frame:
         elif args and purity.is_among(function, _SHALLOW):
             if function is len or function is bool:
                 self.shallow(args[0])
+            elif function is id and self.author is Author.USER and isinstance(args[0], Tensor):
+                reads.capture(args[0])
             return type(args[0]) if function is type and _is_single(args) else UNKNOWN
         elif (
             name == "get"
@@ -311,8 +322,13 @@ class _Frame:
             and (value := reads.item(function.__self__, args[0])) is not UNKNOWN
         ):
             return [*args[1:], None][0] if value is ABSENT else value
+        elif purity.is_among(function, (str, repr, format)):
+            self.use(*args)
         else:
             self.escape(function, *args)
+            if name in ("format", "format_map") and isinstance(text := function.__self__, str):
+                for attribute in re.findall(r"\.(\w+)", text):
+                    reads.optional_attribute(UNKNOWN, attribute)
         return UNKNOWN
 
 

@@ -28,12 +28,14 @@ from gradloom.tensor.dispatch import (
     uploaded_numbers,
 )
 from gradloom.tensor.interrupts import uninterrupted
-from gradloom.tensor.lazy.plans import CachedPlan, Entry, Input, decoded, planned
+from gradloom.tensor.lazy.plans import CachedPlan, Entry, GraphInput, decoded, planned
 
 _ABSENT = None, None, 0
-# Past either bound, a graph is cut where it starts to repeat itself, so that the turns of a loop
-# share a plan. Past the limit it is cut anywhere.
-_LONG_OPS, _LONG_BYTES, _LIMIT = 1024, 16 << 20, 16_384
+# A long graph is cut where it starts to repeat itself, so that the turns of a loop share a plan.
+# Past the limit it is cut anywhere.
+_LONG_OPS, _LIMIT = 1024, 16_384
+# A smaller upload is not taken for a batch.
+_BATCH_BYTES = 16 << 10
 # An index check runs at once if at most this many pending ops lead to it.
 _MAX_ANCESTORS = 32
 # A smaller input is not worth releasing while its plan runs.
@@ -57,7 +59,7 @@ class LazyGraph:
         self.entries: list[Entry] = []
         # An entry names pending buffer `n` as `n`, and input `n` as `-1 - n`.
         self.buffers: list[Buffer] = []
-        self.inputs: list[Input] = []
+        self.inputs: list[GraphInput] = []
         # What the entries leave unsaid about pending buffers.
         self.facts: list[tuple[int, Any]] = []
         # The inputs whose place in their buffer is part of the plan. Others may start anywhere.
@@ -66,7 +68,23 @@ class LazyGraph:
         self.recomputed: dict[object, dict[Buffer, Buffer]] = {}
         self._numbers: dict[Any, int] = {}
         self._claims: dict[Buffer, object] = {}
-        self._input_bytes, self._due = 0, 4 * _LIMIT if self.is_whole else _LONG_OPS
+        self._due = 4 * _LIMIT if self.is_whole else _LONG_OPS
+        # How many entries there were at the first upload of each kind.
+        self._uploads: dict[Spec, int] = {}
+        self._has_backward = False
+
+    def before_upload(self, spec: Spec) -> None:
+        """A second batch means a new turn of a loop. Without a cut, all of them would be kept."""
+        if not self.is_whole and spec.numel * spec.dtype.itemsize >= _BATCH_BYTES:
+            if self._uploads.get(spec, _LIMIT) < len(self.entries):
+                self.flush()
+            self._uploads.setdefault(spec, len(self.entries))
+
+    def before_backward(self) -> None:
+        """A plan of many backward passes would add up their gradients late, and keep them all."""
+        if self._has_backward and not self.is_whole:
+            self.flush()
+        self._has_backward = True
 
     def empty(self, spec: Spec) -> Tensor:
         # So that a device which cannot be opened says so here, and not at a flush.
@@ -273,10 +291,7 @@ class LazyGraph:
                 self.pinned.add(buffer)
             # So that a write from elsewhere goes to a copy.
             self._claims[buffer] = buffer.claim
-            self._input_bytes += buffer.size * buffer.dtype.itemsize
-            if self._input_bytes > _LONG_BYTES and not self.is_whole:
-                self._due = 1
-        self.inputs.append(Input(buffer, offset))
+        self.inputs.append(GraphInput(buffer, offset))
         number = self._numbers[key] = -len(self.inputs)
         return number
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gradloom.compiler.plan import compile_graph
+from gradloom.compiler.plan import compile_graph, without_collections
 from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType
 from gradloom.graph.nodes import Buffer, Node, Ref
@@ -27,7 +27,7 @@ _MAX_CACHED_OPS = 200_000
 _PLAN_OPS = 50
 
 
-class Input(NamedTuple):
+class GraphInput(NamedTuple):
     """A buffer that is not pending, and the element where the tensors that are read start."""
 
     buffer: Buffer
@@ -57,6 +57,7 @@ class CachedPlan:
     type in `literals`. Those are Python numbers, so a new value of one needs no new plan.
     """
 
+    @without_collections()
     def __init__(
         self,
         entries: Sequence[Entry],

@@ -23,12 +23,14 @@ def defer() -> Iterator[None]:
     if mode.graph is not None:
         yield
         return
-    graph = LazyGraph()
+    graph, was_set = LazyGraph(), Mode.new_graph
     try:
         mode.graph = graph
         yield
     finally:
-        mode.graph = None
+        # A `set_deferred(True)` in the block outlasts it.
+        if was_set or not Mode.new_graph:
+            mode.graph = None
         graph.flush()
 
 

@@ -75,6 +75,9 @@ class Generator:
 
     def __init__(self, device: Any = "cpu") -> None:
         self.device = Device(device)
+        each_call(self._reset)
+
+    def _reset(self) -> None:
         self._seed = 0
         # That of the next draw. None until the generator is first seeded or used.
         self._counter: int | None = None

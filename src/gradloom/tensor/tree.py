@@ -60,13 +60,13 @@ def _flatten(tree: Any, tensors: list[Tensor], numbers: dict[int, int], depth: i
         children = [getattr(tree, key) for key in keys]
     elif type(tree).__hash__ is None and isinstance(tree, Collection):
         raise TypeError(
-            f"gl.compile: cannot tell when a {type(tree).__name__} changes; "
+            f"cannot look for tensors in a {type(tree).__name__}; "
             "pass a tensor (gl.from_numpy), a list, a dict or an immutable value"
         )
     else:
         return Other(tree)
     if depth == _MAX_DEPTH:
-        raise ValueError(f"gl.compile: arguments and results may nest {_MAX_DEPTH} deep at most")
+        raise ValueError(f"arguments and results may nest {_MAX_DEPTH} deep at most")
     structures = [_flatten(child, tensors, numbers, depth + 1) for child in children]
     return Branch(type(tree), keys, tuple(structures))
 
