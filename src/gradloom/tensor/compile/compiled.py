@@ -24,9 +24,10 @@ from gradloom.tensor.mode import mode, restoring, set_grad_enabled
 
 # For each kind of call, and the kinds.
 _MAX_RECORDINGS, _MAX_KINDS = 32, 128
-# Watching a call costs more than running it deferred. So after this many traces, a kind of call
-# that has no recording is traced only at its 2nd, 4th, 8th ... miss, and at least this often.
-_FREE_TRACES, _LONGEST_WAIT = 8, 256
+# Watching a call costs what some twenty replays save over running it deferred. So only the first
+# misses of the first kinds are all traced. Later a kind is traced when its count of misses has
+# doubled, and at least this often. One that has never been traced first has to prove common.
+_FREE_TRACES, _FREE_KINDS, _LONGEST_WAIT, _COMMON = 8, 2, 256, 8
 
 
 class _CompiledMethods(dict[tuple[Any, int], "CompiledFunction"]):
@@ -115,7 +116,7 @@ class CompiledFunction:
         self._misses[hash(key)] += 1
         before, self._values = self._values, signature.others
         self._free_traces -= 1
-        if self._free_traces >= 0:
+        if self._free_traces >= 0 and (cause is not None or len(self._misses) <= _FREE_KINDS):
             return True
         misses = self._misses[hash(key)]
         if misses > _FREE_TRACES and cause is not None:
@@ -128,8 +129,8 @@ class CompiledFunction:
                 if not same(old, new):
                     problem = f"a Python argument went from {old!r:.40} to {new!r:.40}"
                     self._warn(with_line(f"{problem}; pass a tensor instead", user_line()))
-        is_due = misses > 1 and (misses.bit_count() == 1 or misses % _LONGEST_WAIT == 0)
-        return is_due or self._fullgraph
+        is_due = misses.bit_count() == 1 or misses % _LONGEST_WAIT == 0
+        return self._fullgraph or (is_due and misses >= (_COMMON if cause is None else 2))
 
     def _warn(self, problem: str) -> None:
         if self._warns:
