@@ -6,7 +6,7 @@ import array
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import add, attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -180,7 +180,11 @@ class CpuExecutable(Executable):
         with pool.lock:
             if self.is_parallel and pool.staffed != pool.threads:
                 pool.staff()
-            for address, words, start in self.slices if timeline is None else self._timed(timeline):
+            slices, replay = self.slices, self.replay
+            if timeline is not None:
+                slices = [self._slice(n, n + 1) for n in range(len(self.launches))]
+                replay = partial(self._timed, timeline, iter(self.launches))
+            for address, words, start in slices:
                 # Most eager ops have two or three operands, and a loop would triple this cost.
                 if len(memories) == 3:
                     (a, b, c), (i, j, k) = memories, offsets
@@ -194,15 +198,14 @@ class CpuExecutable(Executable):
                     call = self.pack(
                         pool.address, address, *map(add, map(_address_of, memories), offsets)
                     )
-                if (failed := self.replay(call)) >= 0:
+                if (failed := replay(call)) >= 0:
                     error = self.launches[start + failed].error
                     assert error is not None
                     raise error(words[1])
 
-    def _timed(self, timeline: list[Event]) -> Iterator[_SliceTable]:
-        """A slice for each launch, timed until the next is asked for."""
-        for number, launch in enumerate(self.launches):
-            one = self._slice(number, number + 1)
-            start = time.perf_counter_ns()
-            yield one
-            timeline.append(Event(launch, start, time.perf_counter_ns() - start))
+    def _timed(self, timeline: list[Event], launches: Iterator[Launch], call: bytes) -> int:
+        start = time.perf_counter_ns()
+        failed = self.replay(call)
+        elapsed = time.perf_counter_ns() - start
+        timeline.append(Event(next(launches), start, elapsed))
+        return failed
