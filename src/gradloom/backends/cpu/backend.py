@@ -162,7 +162,9 @@ class CpuExecutable(Executable):
             cycles += launch.cycles
             total += launch.cycles
         self.is_parallel = max(records[3::_LAUNCH_WORDS]) > 1
-        self.replay = self.pool.replay_keeping_gil if total < _SHORT_CYCLES else self.pool.replay
+        self.replay: Callable[[bytes], int] = (
+            self.pool.replay_keeping_gil if total < _SHORT_CYCLES else self.pool.replay
+        )
         self.arguments = array.array("q", words)
         base = self.arguments.buffer_info()[0]
         records[1::_LAUNCH_WORDS] = [base + offset for offset in records[1::_LAUNCH_WORDS]]
