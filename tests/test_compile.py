@@ -259,11 +259,11 @@ def test_repeated_misses_warn_with_the_cause():
             f(gl.ones(1), n)
 
 
-def test_a_shape_is_traced_once_it_comes_again():
+def test_a_shape_is_traced_once_it_proves_common():
     f = gl.compile(lambda x: x + 1)
-    for _ in range(3):
+    for _ in range(10):
         assert [f(gl.ones(n)).sum().item() for n in range(40)] == [2 * n for n in range(40)]
-    assert python_runs(f) == 40 + 32
+    assert python_runs(f) == 2 + 38 * 8
 
 
 losses = []

@@ -80,7 +80,9 @@ class _Recurrent(Module):
     def _checked_parameters(self, suffix: str, input: Tensor, inputs: int) -> list[Tensor | None]:
         """Users may have replaced them, and the kernels trust their shapes."""
         shapes = self._shapes(inputs)
-        found = [getattr(self, name + suffix) for name in _PARAMETERS[: len(shapes)]]
+        # Named first, so that a trace sees which attributes are read.
+        names = [name + suffix for name in _PARAMETERS[: len(shapes)]]
+        found = [getattr(self, name) for name in names]
         for name, parameter, shape in zip(_PARAMETERS, found, shapes):
             self._require_like(name + suffix, parameter, shape, input)
         return [*found, None, None][:4]

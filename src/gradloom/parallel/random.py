@@ -21,7 +21,8 @@ class PartGenerator(Generator):
 
     def __init__(self, base: Generator | None, cut: FindPart) -> None:
         self.base, self.cut = resolved(base), cut
-        super().__init__(self.base.device)
+        # It has no stream of its own to start.
+        self.device = self.base.device
 
     def __eq__(self, other: Any) -> bool:
         """So that a replay serves each batch that is cut alike."""
