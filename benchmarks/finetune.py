@@ -15,6 +15,7 @@ import torch
 import transformers
 
 import gradloom as gl
+from benchmarks.peers import mend_torchvision
 from gradloom.models import GPT
 
 RATE = 5e-5
@@ -37,6 +38,7 @@ def make_step(library, model, loss_of):
 def make_steps(name):
     ours = GPT.from_pretrained(name)
     no_dropout = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)
+    mend_torchvision()
     theirs = transformers.GPT2LMHeadModel.from_pretrained(name, **no_dropout).train()
 
     def their_loss(ids, targets):

@@ -7,9 +7,29 @@ from pathlib import Path
 
 FOLDER = Path(__file__).with_name("reference")
 _SUBMODULES = """
-    amp autograd autograd.functional cuda data data.text func io linalg matlab models nn
-    nn.functional nn.init nn.utils nn.utils.rnn optim optim.lr_scheduler parallel train
-    utils.checkpoint utils.data vulkan
+    amp
+    autograd
+    autograd.functional
+    cuda
+    data
+    data.text
+    func
+    io
+    linalg
+    matlab
+    models
+    nn
+    nn.functional
+    nn.init
+    nn.utils
+    nn.utils.rnn
+    optim
+    optim.lr_scheduler
+    parallel
+    train
+    utils.checkpoint
+    utils.data
+    vulkan
 """
 MODULES = ["gradloom", *(f"gradloom.{name}" for name in _SUBMODULES.split())]
 

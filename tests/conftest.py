@@ -7,9 +7,11 @@ import torch
 from gpus import KINDS, open_device, open_sampled
 
 import gradloom as gl
+from benchmarks.peers import mend_torchvision
 
 # Test processes already fill the cores, and an oracle needs no speed.
 torch.set_num_threads(1)
+mend_torchvision()
 # onnxruntime would otherwise report to its makers.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Mesa's software driver compiles far more than it runs here, so its optimiser only costs time.

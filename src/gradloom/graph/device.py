@@ -13,10 +13,14 @@ class Device:
 
     `"cuda"` is `"cuda:0"`. `"auto"` is a real GPU if there is one, and otherwise the CPU.
     Tensors on `"meta"` have no elements, so ops on them work out only shapes and types.
+    Inside `with device:`, this thread makes its new tensors and parameters there.
     """
 
     # Set by `backends`, which knows what the machine has.
     _best: ClassVar[Callable[[], Device]]
+    # Set by `tensor`, which keeps the default device.
+    _enter: ClassVar[Callable[..., Device]]
+    _exit: ClassVar[Callable[..., None]]
     _known: ClassVar[dict[tuple[str, int | None], Device]] = {}
     type: str
     index: int | None
@@ -37,6 +41,12 @@ class Device:
         device = super().__new__(cls)
         device.type, device.index = name, index
         return cls._known.setdefault((name, index), device)
+
+    def __enter__(self) -> Device:
+        return self._enter()
+
+    def __exit__(self, *exception: object) -> None:
+        self._exit()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Device, (self.type, self.index)

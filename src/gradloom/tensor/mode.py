@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gradloom.graph.device import CPU
+from gradloom.graph.device import CPU, Device
 
 if TYPE_CHECKING:
     from gradloom.graph.dtypes import DType
@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 
 
 class Mode(threading.local):
-    # Where new tensors go. It is set on the class, for all threads.
+    # Where new tensors go. It is set on the class for all threads, and by `with device:` for one.
     device = CPU
+    # What each `with device:` in progress has replaced. None stands for the class's.
+    outer_devices: tuple[Device | None, ...] = ()
     grad_enabled = True
     autocast: DType | None = None
     # Where ops are recorded. Without one they run at once.

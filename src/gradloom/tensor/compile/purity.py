@@ -62,6 +62,8 @@ _IMPURE = (
     *(getattr(builtins, name) for name in ("print", "input", "breakpoint", "exec", "eval")),
     *(globals, locals, open, __import__, operator.attrgetter, operator.methodcaller, np.fromfile),
 )
+# They tell of the exception being handled, which is part of the call.
+_HANDLED = sys.exc_info, sys.exception
 # They read or write an attribute whose name is not in the code.
 REFLECTIVE = getattr, hasattr, setattr, delattr, vars
 
@@ -114,7 +116,7 @@ def is_opaque(value: Any) -> bool:
 def is_impure(value: Any) -> bool:
     """Whether a native function or class may give other results, or have effects, each time."""
     if isinstance(value, types.BuiltinFunctionType):
-        if not isinstance(value.__self__, types.ModuleType | None) or value is sys.exc_info:
+        if not isinstance(value.__self__, types.ModuleType | None) or is_among(value, _HANDLED):
             return False
     elif not (isinstance(value, type) and is_native(value)):
         return False

@@ -19,7 +19,7 @@ from gradloom.graph.formats import (
 )
 from gradloom.tensor.core import DTypeError, Tensor, method
 from gradloom.tensor.dispatch import transferred
-from gradloom.tensor.mode import Mode
+from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.pointwise import as_number, common_type
 from gradloom.tensor.ops.writes import converted
 from gradloom.tensor.primitive import Grads, LinearOp, Needs
@@ -46,7 +46,7 @@ def checked_type(op: str, dtype: Any) -> DType:
 def device_named(device: Any, default: Device | None = None) -> Device:
     """The device that a `device=` argument means. A bare number is a CUDA device."""
     if device is None:
-        return default or Mode.device
+        return default or mode.device
     return Device("cuda", device) if isinstance(device, int) else Device(device)
 
 

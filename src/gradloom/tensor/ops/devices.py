@@ -11,7 +11,7 @@ from gradloom.backends.base import Counters
 from gradloom.graph.device import CPU, Device
 from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.dispatch import flush
-from gradloom.tensor.mode import Mode
+from gradloom.tensor.mode import Mode, mode
 from gradloom.tensor.ops.conversion import device_named
 
 __all__ = [
@@ -39,7 +39,7 @@ def synchronize(device: Any = None) -> None:
 
 def get_default_device() -> Device:
     """Where tensors and parameters are made unless `device=` says otherwise."""
-    return Mode.device
+    return mode.device
 
 
 def set_default_device(device: Any) -> None:
@@ -47,6 +47,24 @@ def set_default_device(device: Any) -> None:
     refuse_replay("a replay would not set the default device; set it outside")
     backends[device := device_named(device, CPU)]
     Mode.device = device
+
+
+def _enter(device: Device) -> Device:
+    mode.outer_devices += (vars(mode).get("device"),)
+    mode.device = device
+    return device
+
+
+def _exit(device: Device, *exception: object) -> None:
+    *rest, outer = mode.outer_devices
+    mode.outer_devices = tuple(rest)
+    if outer is None:
+        del mode.device
+    else:
+        mode.device = outer
+
+
+Device._enter, Device._exit = _enter, _exit
 
 
 def _host() -> Any:
