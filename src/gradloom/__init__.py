@@ -66,8 +66,8 @@ from gradloom.tensor.transforms.vmap import vmap
 __version__ = "0.1.0"
 long, int, float, double, half = int64, int32, float32, float64, float16
 _LAZY = (
-    *("amp", "backends", "cuda", "data", "func", "linalg", "matlab", "models"),
-    *("nn", "optim", "parallel", "train", "utils", "vulkan"),
+    *("amp", "backends", "cuda", "data", "distributions", "fft", "func", "linalg", "matlab"),
+    *("models", "nn", "optim", "parallel", "sparse", "special", "train", "utils", "vulkan"),
 )
 
 if _typing.TYPE_CHECKING:
