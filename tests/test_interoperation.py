@@ -43,8 +43,8 @@ def test_every_public_annotation_resolves(module):
 
 @pytest.mark.parametrize("name", ["from_numpy", "from_dlpack"])
 def test_an_array_of_another_type_gets_advice_that_works(name):
-    with pytest.raises(TypeError, match=f"^{name}: expected .*int32.*got int16; convert it"):
-        getattr(gl, name)(np.zeros(2, np.int16))
+    with pytest.raises(TypeError, match=f"^{name}: expected .*int32.*got uint16; convert it"):
+        getattr(gl, name)(np.zeros(2, np.uint16))
 
 
 @pytest.mark.parametrize("assign", [False, True])
@@ -65,8 +65,8 @@ def test_a_module_loads_pytorchs_tensors(dtype, assign):
 def test_a_tensor_that_cannot_load_is_named_and_changes_nothing():
     layer = nn.Linear(2, 2)
     before = layer.weight.tolist()
-    with pytest.raises(RuntimeError, match=r"bias: .*got int16"):
-        layer.load_state_dict({"weight": torch.ones(2, 2), "bias": torch.ones(2).short()})
+    with pytest.raises(RuntimeError, match=r"bias: .*got uint16"):
+        layer.load_state_dict({"weight": torch.ones(2, 2), "bias": torch.ones(2).to(torch.uint16)})
     assert layer.weight.tolist() == before
 
 

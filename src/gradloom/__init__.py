@@ -16,6 +16,8 @@ from gradloom.graph.device import Device as device
 from gradloom.graph.dtypes import DType as dtype
 from gradloom.graph.dtypes import bfloat16, float16, float32, float64, int32, int64, uint8
 from gradloom.graph.dtypes import bool_ as bool
+from gradloom.graph.dtypes import int8, int16
+from gradloom.graph.dtypes import int16 as short
 from gradloom.io import load, save
 from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.trace import CompileError

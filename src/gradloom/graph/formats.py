@@ -24,6 +24,22 @@ class memory_format(Enum):
 contiguous_format, channels_last, channels_last_3d, preserve_format = memory_format
 
 
+class layout(Enum):
+    """Which elements a tensor stores."""
+
+    strided = "all of them"
+    sparse_coo = "some, each with its coordinates"
+    sparse_csr = "some, row by row"
+
+    def __repr__(self) -> str:
+        return f"gradloom.{self.name}"
+
+    __str__ = __repr__
+
+
+strided, sparse_coo, sparse_csr = layout
+
+
 def laid_out(op: str, spec: Spec, format: memory_format | None) -> Spec:
     """The spec of a fresh copy of `spec` in `format`. None preserves the layout."""
     if format is None or format is preserve_format:

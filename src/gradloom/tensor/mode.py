@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gradloom.graph.device import CPU, Device
+from gradloom.graph.dtypes import float32
 
 if TYPE_CHECKING:
     from gradloom.graph.dtypes import DType
@@ -22,6 +23,8 @@ class Mode(threading.local):
     device = CPU
     # What each `with device:` in progress has replaced. None stands for the class's.
     outer_devices: tuple[Device | None, ...] = ()
+    # The default floating type. It is set on the class.
+    dtype = float32
     grad_enabled = True
     autocast: DType | None = None
     # Where ops are recorded. Without one they run at once.

@@ -18,6 +18,8 @@ _ELEMENTS = {
     dtypes.int64: "i64",
     dtypes.int32: "i32",
     dtypes.uint32: "i32",
+    dtypes.int16: "i16",
+    dtypes.int8: "i8",
     dtypes.uint8: "i8",
     dtypes.bool_: "i1",
 }
@@ -227,6 +229,8 @@ class Emitter:
                 return self.binary("icmp ne", stored, 0)
             case dtypes.uint8:
                 return self.convert("zext", stored, "i32")
+            case dtypes.int8 | dtypes.int16:
+                return self.convert("sext", stored, "i32")
             case dtypes.float16:
                 return self.convert("fpext", stored, "float")
             case dtypes.bfloat16:
@@ -238,8 +242,8 @@ class Emitter:
         match dtype:
             case dtypes.bool_:
                 return self.convert("zext", x, "i8")
-            case dtypes.uint8:
-                return self.convert("trunc", x, "i8")
+            case dtypes.uint8 | dtypes.int8 | dtypes.int16:
+                return self.convert("trunc", x, _ELEMENTS[dtype])
             case dtypes.float16:
                 return self.convert("fptrunc", x, "half")
             case dtypes.bfloat16:

@@ -13,6 +13,8 @@ from gradloom.graph.dtypes import (
     float16,
     float32,
     float64,
+    int8,
+    int16,
     int32,
     int64,
     uint8,
@@ -27,7 +29,11 @@ TYPES = {
     float32: "float",
     float64: "double",
 }
-STORED_TYPES = {**TYPES, bool_: "u8", uint8: "u8", float16: "u16", bfloat16: "u16"}
+STORED_TYPES = {
+    **TYPES,
+    **dict.fromkeys((bool_, uint8, int8), "u8"),
+    **dict.fromkeys((int16, float16, bfloat16), "u16"),
+}
 # How intrinsics name each type.
 _INTRINSIC = {int32: "int", uint32: "uint", int64: "ll", float32: "float", float64: "double"}
 _BITS = {**_INTRINSIC, int64: "longlong"}
@@ -94,6 +100,8 @@ _TEMPLATES = {
 _NARROW = {
     bool_: ("(u8){}", "{} != 0"),
     uint8: ("(u8){}", "(int){}"),
+    int8: ("(u8){}", "(int)(signed char){}"),
+    int16: ("(u16){}", "(int)(short){}"),
     float16: ("to_float16({})", "from_float16({})"),
     bfloat16: ("to_bfloat16({})", "from_bfloat16({})"),
 }

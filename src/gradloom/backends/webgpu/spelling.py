@@ -16,6 +16,8 @@ from gradloom.graph.dtypes import (
     float16,
     float32,
     float64,
+    int8,
+    int16,
     int32,
     int64,
     uint8,
@@ -85,6 +87,8 @@ _TEMPLATES = {
 _NARROW = {
     bool_: ("u32({})", "({} & 0xffu) != 0u"),
     uint8: ("(bitcast<u32>({}) & 0xffu)", "i32({} & 0xffu)"),
+    int8: ("(bitcast<u32>({}) & 0xffu)", "(bitcast<i32>({} << 24u) >> 24u)"),
+    int16: ("(bitcast<u32>({}) & 0xffffu)", "(bitcast<i32>({} << 16u) >> 16u)"),
     float16: ("float16_bits({})", "f32_of_float16_bits({})"),
     bfloat16: ("bfloat16_bits({})", "bitcast<f32>({} << 16u)"),
 }

@@ -88,7 +88,7 @@ class CompiledFunction:
         elif mode.tape is not None or mode.transforms:
             return restoring(self._run_deferred, args, kwargs)
         signature = Signature((args, kwargs) if kwargs else args)
-        key = signature.key, mode.grad_enabled, mode.autocast, mode.device
+        key = signature.key, mode.grad_enabled, mode.autocast, mode.device, mode.dtype
         cause = None
         # From the guards to the end of the replay, no other thread may change an input.
         with lock:

@@ -8,26 +8,31 @@ import numpy as np
 
 from gradloom.graph import dtypes
 from gradloom.graph.device import CPU, Device
-from gradloom.graph.dtypes import TENSOR_TYPES, DType, float32, promote_types
+from gradloom.graph.dtypes import TENSOR_TYPES, DType, can_cast, promote_types
 from gradloom.graph.formats import (
     channels_last,
     channels_last_3d,
     contiguous_format,
     laid_out,
+    layout,
     memory_format,
     preserve_format,
+    sparse_coo,
+    sparse_csr,
+    strided,
 )
-from gradloom.tensor.core import DTypeError, Tensor, method
+from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
 from gradloom.tensor.dispatch import transferred
 from gradloom.tensor.mode import mode
-from gradloom.tensor.ops.pointwise import as_number, common_type
+from gradloom.tensor.ops.pointwise import as_number, change_default_type, common_type
 from gradloom.tensor.ops.writes import converted
 from gradloom.tensor.primitive import Grads, LinearOp, Needs
 
 __all__ = [
-    "channels_last", "channels_last_3d", "contiguous_format", "finfo", "get_default_dtype", "iinfo",
-    "is_floating_point", "memory_format", "numel", "preserve_format", "promote_types",
-    "result_type",
+    "can_cast", "channels_last", "channels_last_3d", "contiguous_format", "finfo",
+    "get_default_dtype", "iinfo", "is_complex", "is_floating_point", "is_signed", "layout",
+    "memory_format", "numel", "preserve_format", "promote_types", "result_type",
+    "set_default_dtype", "sparse_coo", "sparse_csr", "strided",
 ]  # fmt: skip
 
 _PYTHON_TYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
@@ -75,13 +80,14 @@ def to(
     non_blocking: bool = False,
     copy: bool = False,
     memory_format: memory_format | None = None,
+    other: Tensor | None = None,
 ) -> Tensor:
     """This tensor in another type, on another device, or with both as another tensor has them.
 
     It is the same object if nothing changes, unless `copy` is set.
     """
     flags = []
-    for target in targets:
+    for target in targets if other is None else (other,):
         if isinstance(target, DType | type):
             dtype = checked_type("to", target)
         elif isinstance(target, Tensor):
@@ -105,15 +111,18 @@ def to(
 
 
 def _converter(name: str, dtype: DType) -> None:
-    def convert(self: Tensor) -> Tensor:
-        return self if self._spec.dtype is dtype else to(self, dtype)
+    def convert(self: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
+        if self._spec.dtype is dtype and memory_format is None:
+            return self
+        return to(self, dtype, memory_format=memory_format)
 
     convert.__name__, convert.__doc__ = name, f"This tensor as {dtype.name}."
     method(convert)
 
 
 for _name, _dtype in zip(
-    ("double", "float", "half", "bfloat16", "long", "int", "byte", "bool"), TENSOR_TYPES
+    ("double", "float", "half", "bfloat16", "long", "int", "short", "char", "byte", "bool"),
+    TENSOR_TYPES,
 ):
     _converter(_name, _dtype)
 
@@ -125,26 +134,62 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
 
 
 @method
-def cpu(self: Tensor) -> Tensor:
+def cpu(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
     """A copy in the host's memory, or this tensor if it is there already."""
-    return to(self, CPU)
+    return to(self, CPU, memory_format=memory_format)
 
 
 @method
-def cuda(self: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
+def cuda(
+    self: Tensor,
+    device: Any = None,
+    non_blocking: bool = False,
+    memory_format: memory_format | None = None,
+) -> Tensor:
     """A copy on a CUDA device, or this tensor if it is there already."""
-    return to(self, device="cuda" if device is None else device)
+    return to(self, device="cuda" if device is None else device, memory_format=memory_format)
 
 
 @method
-def pin_memory(self: Tensor) -> Tensor:
+def pin_memory(self: Tensor, device: Any = None) -> Tensor:
     """A hint, which changes nothing."""
     return self
 
 
+@method
+def is_complex(input: Tensor) -> bool:
+    """Whether the type is complex64 or complex128."""
+    require_tensor("is_complex", input)
+    return input._spec.dtype.is_complex
+
+
+@method
+def is_signed(input: Tensor) -> bool:
+    """Whether the type has negative values."""
+    require_tensor("is_signed", input)
+    return input._spec.dtype.is_signed
+
+
+def _layout(self: Tensor) -> layout:
+    """Which elements are stored: `gl.strided` means all of them."""
+    return strided
+
+
+method(property(_layout), "layout")
+
+
 def get_default_dtype() -> DType:
-    """The type of new floating tensors: always float32."""
-    return float32
+    """The type of new floating tensors and of Python floats. It starts as float32."""
+    return mode.dtype
+
+
+def set_default_dtype(d: DType) -> None:
+    """Set the type of new floating tensors and of Python floats, in every thread."""
+    if not (isinstance(d, DType) and d.is_floating_point):
+        raise DTypeError(f"set_default_dtype: expected a floating type, got {d!r}")
+    if mode.trace is not None:
+        mode.trace.refuse("a replay would not set the default type; set it outside")
+    change_default_type(d)
 
 
 def result_type(tensor: Any, other: Any) -> DType:
@@ -164,8 +209,8 @@ def _bfloat16_info() -> Any:
 class finfo:
     """The limits of a floating type."""
 
-    def __init__(self, type: DType = float32) -> None:
-        if not (dtype := checked_type("finfo", type)).is_floating_point:
+    def __init__(self, type: DType | None = None) -> None:
+        if not (dtype := checked_type("finfo", type or mode.dtype).to_real()).is_floating_point:
             raise DTypeError(f"finfo: expected a floating type, got {dtype}; use iinfo")
         info = np.finfo(dtype.numpy) if dtype is not dtypes.bfloat16 else _bfloat16_info()
         self.dtype, self.bits, self.eps = dtype.name, info.bits, float(info.eps)

@@ -10,49 +10,55 @@ from typing import Any, overload
 from gradloom.graph import dtypes
 from gradloom.graph import scalar as s
 from gradloom.graph.device import Device
-from gradloom.graph.dtypes import DType, float32, float64, int64
+from gradloom.graph.dtypes import DType, float64, int64
 from gradloom.graph.expr import Expr, argument
-from gradloom.graph.formats import laid_out
+from gradloom.graph.formats import laid_out, strided
 from gradloom.graph.spec import ShapeError, Spec, dense
 from gradloom.tensor import dispatch
 from gradloom.tensor.core import Size, Tensor, method, require_tensor, wrap
 from gradloom.tensor.dispatch import constant, positions
-from gradloom.tensor.ops.conversion import checked_type, device_named
+from gradloom.tensor.mode import mode
+from gradloom.tensor.ops.conversion import checked_type, device_named, set_default_dtype
+from gradloom.tensor.ops.devices import set_default_device
 from gradloom.tensor.ops.exchange import tensor
 from gradloom.tensor.ops.pointwise import apply_formula, as_number, common_type
 from gradloom.tensor.ops.views import integers
 from gradloom.tensor.ops.writes import batched_as, filled
 
 __all__ = [
-    "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor",
-    "LongTensor", "arange", "e", "empty", "empty_like", "eye", "full", "full_like", "inf",
-    "linspace", "logspace", "nan", "ones", "ones_like", "pi", "zeros", "zeros_like",
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor",
+    "HalfTensor", "IntTensor", "LongTensor", "ShortTensor", "arange", "e", "empty", "empty_like",
+    "empty_strided", "eye", "full", "full_like", "inf", "linspace", "logspace", "nan", "ones",
+    "ones_like", "pi", "scalar_tensor", "set_default_tensor_type", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _MOST_BYTES = 1 << 62
-_OPTIONS = {"dtype", "device", "requires_grad", "pin_memory"}
+_OPTIONS = {"dtype", "device", "requires_grad", "pin_memory", "layout", "memory_format"}
 
 
 def new_spec(
     op: str,
     size: Sequence[Any],
     options: dict[str, Any],
-    dtype: DType = float32,
+    dtype: DType | None = None,
     device: Device | None = None,
 ) -> Spec:
-    """The contiguous spec that a creation function's `size` and keywords ask for."""
+    """The dense spec that a creation function's `size` and keywords ask for."""
     if not size and "size" in options:
         size = (options.pop("size"),)
     if unknown := options.keys() - _OPTIONS:
         raise TypeError(f"{op}: got an unexpected keyword argument {min(unknown)!r}")
-    if options.get("dtype") is not None:
-        dtype = checked_type(op, options["dtype"])
+    if options.get("layout") not in (None, strided):
+        raise NotImplementedError(f"{op}: expected the layout gl.strided, got {options['layout']}")
+    given = options.get("dtype")
+    dtype = dtype or mode.dtype if given is None else checked_type(op, given)
     shape = integers(op, size)
     if min(shape, default=0) < 0:
         raise ShapeError(f"{op}: expected sizes of at least 0, got {list(shape)}")
     if math.prod(filter(None, shape)) * dtype.itemsize >= _MOST_BYTES:
         raise ShapeError(f"{op}: the size in bytes of {list(shape)} overflows")
-    return dense(device_named(options.get("device"), device), dtype, shape)
+    spec = dense(device_named(options.get("device"), device), dtype, shape)
+    return laid_out(op, spec, options["memory_format"]) if "memory_format" in options else spec
 
 
 def spec_like(op: str, model: Tensor, options: dict[str, Any]) -> Spec:
@@ -73,13 +79,31 @@ def _number(op: str, value: Any) -> Any:
 
 def _filled(op: str, spec: Spec, value: Any, options: dict[str, Any], *models: Tensor) -> Tensor:
     if isinstance(value, Tensor):
-        return finished(filled(spec, 0, value, *models).fill_(value.detach()), options)
+        value = value.detach().to(spec.device, spec.dtype)
+        return finished(filled(spec, 0, value, *models).fill_(value), options)
     return finished(filled(spec, as_number(op, value), *models), options)
 
 
 def empty(*size: Any, **options: Any) -> Tensor:
     """A tensor whose elements are whatever its memory held."""
     return finished(dispatch.empty(new_spec("empty", size, options)), options)
+
+
+def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Any) -> Tensor:
+    """`empty`, with these strides."""
+    spec, strides = new_spec("empty_strided", (size,), options), integers("empty_strided", stride)
+    if len(strides) != len(spec.shape) or min(strides, default=0) < 0:
+        raise ShapeError(
+            f"empty_strided: expected {len(spec.shape)} strides of at least 0, got {list(strides)}"
+        )
+    spec = spec.viewed(spec.shape, strides)
+    memory = empty(spec.span, dtype=spec.dtype, device=spec.device)
+    return finished(wrap(memory._cell, spec), options)
+
+
+def scalar_tensor(s: Any, **options: Any) -> Tensor:
+    """A 0-d tensor of the number `s`, by default in the default floating type."""
+    return _filled("scalar_tensor", new_spec("scalar_tensor", (), options), s, options)
 
 
 def zeros(*size: Any, **options: Any) -> Tensor:
@@ -132,7 +156,7 @@ def _inheriting(create: Any) -> None:
     method(new)
 
 
-for _create in (empty, zeros, ones, full, tensor):
+for _create in (empty, empty_strided, zeros, ones, full, tensor):
     _inheriting(_create)
 
 
@@ -151,7 +175,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Te
         raise ValueError(f"arange: cannot get from {start} to {end} in steps of {step}")
     whole = float not in map(type, numbers)
     count = -((start - end) // step) if whole else math.ceil((end - start) / step)
-    spec = new_spec("arange", (count,), options, int64 if whole else float32)
+    spec = new_spec("arange", (count,), options, int64 if whole else None)
     # Floats with whole values are counted as integers too, since a GPU may lack float64.
     counted = whole or (start % 1 == step % 1 == 0 and max(map(abs, numbers)) < 2**53)
     wide = int64 if counted else float64
@@ -196,54 +220,106 @@ def _constructed(dtype: DType, args: tuple[Any, ...], device: Any) -> Tensor:
 
 
 def _new(cls: type[Tensor], *args: Any, device: Any = None) -> Tensor:
-    """Float32 zeros of these sizes, or this data as float32. Prefer `gl.tensor`."""
+    """Zeros of these sizes, or this data, in the default type. Prefer `gl.tensor`."""
     if len(args) == 1 and isinstance(data := args[0], Tensor):
         alias = data.view(data.shape)
         alias.__class__ = cls
         return alias
-    plain = _constructed(float32, args, device)
+    plain = _constructed(mode.dtype, args, device)
     return wrap(plain._cell, plain._spec, 0, cls)
 
 
 method(staticmethod(_new), "__new__")
 
 
-class _TensorType(type):
+@method
+def new(self: Tensor, *args: Any, device: Any = None, size: Any = None) -> Tensor:
+    """Zeros of these sizes, or this data, in this tensor's type and on its device."""
+    if len(args) == 1 and isinstance(data := args[0], Tensor) and data.dtype is self.dtype:
+        return data.view(data.shape)
+    args = args if size is None else (Size(size),)
+    return batched_as(_constructed(self.dtype, args, device_named(device, self.device)), self)
+
+
+class TensorType(type):
     """The metaclass of `FloatTensor` and its kin, which are classes so that annotations work."""
 
     dtype: DType
+    # Where its tensors are. None stands for anywhere, and makes them on the default device.
+    device: Any = None
+    layout = strided
 
     def __call__(cls, *args: Any, device: Any = None) -> Tensor:
-        return _constructed(cls.dtype, args, device)
+        return _constructed(cls.dtype, args, cls.device if device is None else device)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+        if not (isinstance(instance, Tensor) and instance.dtype is cls.dtype):
+            return False
+        return cls.device is None or instance.device is device_named(cls.device)
 
     def __repr__(cls) -> str:
         return f"gradloom.{cls.__name__}"
 
 
-def _tensor_type(name: str, dtype: DType) -> _TensorType:
+def tensor_type(name: str, dtype: DType, device: Any = None) -> TensorType:
     doc = f"Makes {dtype.name} tensors when called, and recognises them for `isinstance`."
-    return _TensorType(f"{name}Tensor", (), {"dtype": dtype, "__doc__": doc})
+    return TensorType(f"{name}Tensor", (), {"dtype": dtype, "device": device, "__doc__": doc})
 
 
-_NAMES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Byte", "Bool")
-_TYPES = {dtype: _tensor_type(name, dtype) for name, dtype in zip(_NAMES, dtypes.TENSOR_TYPES)}
-DoubleTensor, FloatTensor, HalfTensor, _, LongTensor, IntTensor, ByteTensor, BoolTensor = (
-    _TYPES.values()
-)
+DoubleTensor = tensor_type("Double", float64)
+FloatTensor = tensor_type("Float", dtypes.float32)
+HalfTensor = tensor_type("Half", dtypes.float16)
+BFloat16Tensor = tensor_type("BFloat16", dtypes.bfloat16)
+LongTensor = tensor_type("Long", int64)
+IntTensor = tensor_type("Int", dtypes.int32)
+ShortTensor = tensor_type("Short", dtypes.int16)
+CharTensor = tensor_type("Char", dtypes.int8)
+ByteTensor = tensor_type("Byte", dtypes.uint8)
+BoolTensor = tensor_type("Bool", dtypes.bool_)
+_TYPES = {
+    each.dtype: each
+    for each in (
+        *(DoubleTensor, FloatTensor, HalfTensor, BFloat16Tensor),
+        *(LongTensor, IntTensor, ShortTensor, CharTensor, ByteTensor, BoolTensor),
+        tensor_type("ComplexFloat", dtypes.complex64),
+        tensor_type("ComplexDouble", dtypes.complex128),
+    )
+}
+
+
+def _type_and_device(op: str, kind: Any) -> tuple[DType, Any]:
+    """Of a dtype, a class such as `FloatTensor`, or a name such as "torch.cuda.FloatTensor"."""
+    if isinstance(kind, TensorType):
+        return kind.dtype, kind.device
+    if kind is Tensor:
+        return mode.dtype, None
+    if not isinstance(kind, str):
+        return checked_type(op, kind), None
+    *path, name = kind.split(".")
+    for each in _TYPES.values():
+        if each.__name__ == name and path[1:] in ([], ["cuda"]):
+            return each.dtype, "cuda" if path[1:] else None
+    raise ValueError(f"{op}: expected a name such as 'torch.FloatTensor', got {kind!r}")
+
+
+def set_default_tensor_type(t: Any) -> None:
+    """`set_default_dtype`, from a class such as `gl.DoubleTensor` or its name."""
+    dtype, device = _type_and_device("set_default_tensor_type", t)
+    set_default_dtype(dtype)
+    if device is not None:
+        set_default_device(device)
 
 
 @overload
 def _type(self: Tensor, dtype: None = None, non_blocking: bool = False) -> str: ...
 @overload
-def _type(self: Tensor, dtype: DType | type, non_blocking: bool = False) -> Tensor: ...
+def _type(self: Tensor, dtype: DType | type | str, non_blocking: bool = False) -> Tensor: ...
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-    """This tensor in `dtype` or, without one, the name of its type."""
+    """This tensor in `dtype`, which may be a name, or without one the name of its type."""
     if dtype is None:
         return repr(_TYPES[self.dtype])
-    return self.to(dtype=dtype.dtype if isinstance(dtype, _TensorType) else dtype)
+    dtype, device = _type_and_device("type", dtype)
+    return self.to(device=device, dtype=dtype)
 
 
 method(_type, "type")

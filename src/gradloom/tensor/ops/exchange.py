@@ -3,36 +3,67 @@
 from __future__ import annotations
 
 import copy
+from array import ArrayType
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from gradloom.graph.device import Device
-from gradloom.graph.dtypes import TENSOR_TYPES, DType, bfloat16, float32, float64
+from gradloom.graph.device import CPU, META, Device
+from gradloom.graph.dtypes import TENSOR_TYPES, DType, bfloat16, promote_types
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.batching import require_unbatched
-from gradloom.tensor.core import DTypeError, Tensor, method, wrap
+from gradloom.tensor.core import DTypeError, Tensor, kind_of, method, wrap
 from gradloom.tensor.dispatch import cell_of, from_host, new_cell, to_host
+from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.conversion import checked_type, device_named
+from gradloom.tensor.ops.pointwise import as_number, type_of_number
+from gradloom.tensor.ops.writes import batched_as
 
-__all__ = ["as_tensor", "from_dlpack", "from_numpy", "is_tensor", "tensor"]
+__all__ = ["as_tensor", "asarray", "from_dlpack", "from_numpy", "frombuffer", "is_tensor", "tensor"]
 
 _FROM_NUMPY = {dtype.name: dtype for dtype in TENSOR_TYPES}
+_NUMBERS = {bool, int, float, complex}
 _DLPACK_CPU = (1, 0)
 _OF_AUTOGRAD = ("_frozen_leaf", "_retained_by")
+_MAX_DEPTH = 64
 
 
-def _has_own_type(data: Any) -> bool:
-    while isinstance(data, list | tuple) and data:
-        data = data[0]
-    return hasattr(data, "dtype") or hasattr(data, "__array__")
+def _kinds_in(data: Any, depth: int = 0) -> set[Any]:
+    """The classes of the Python numbers in nested lists, and the types of what else is there."""
+    if isinstance(data, Tensor):
+        return {Tensor, data.dtype}
+    if type(data) in _NUMBERS:
+        return {type(data)}
+    if isinstance(data, str | bytes) or not isinstance(data, Sequence):
+        is_number = isinstance(data, int | float) and not isinstance(data, np.generic)
+        return {type(as_number("tensor", data)) if is_number else np.asarray(data).dtype}
+    if depth == _MAX_DEPTH:
+        raise ShapeError(f"tensor: expected at most {_MAX_DEPTH} levels of lists, got more")
+    if (kinds := set(map(type, data))) <= _NUMBERS:
+        return kinds
+    return set().union(*[_kinds_in(item, depth + 1) for item in data])
 
 
-def _inferred_type(data: Any, array: np.ndarray) -> DType:
-    dtype = _FROM_NUMPY.get(array.dtype.name)
-    if dtype is None:
-        raise DTypeError(f"tensor: no tensor type holds NumPy's {array.dtype}; pass dtype=")
-    return float32 if dtype is float64 and not _has_own_type(data) else dtype
+def _inferred_type(kind: Any) -> DType:
+    if not isinstance(kind, np.dtype):
+        return kind if isinstance(kind, DType) else type_of_number(kind)
+    if kind.name not in _FROM_NUMPY:
+        raise DTypeError(f"tensor: no tensor type holds NumPy's {kind}; pass dtype=")
+    return _FROM_NUMPY[kind.name]
+
+
+def _without_tensors(data: Any, index: tuple[int, ...], unread: dict[Any, Tensor] | None) -> Any:
+    """Nested lists with values in place of tensors: zeros, if they are to be listed as `unread`."""
+    if isinstance(data, list | tuple):
+        return [_without_tensors(item, (*index, n), unread) for n, item in enumerate(data)]
+    if not isinstance(data, Tensor):
+        return data
+    if unread is None:
+        return data.item() if data.numel() == 1 else data.numpy()
+    unread[index] = data = data.reshape(()) if data.numel() == 1 else data
+    return np.zeros(data.shape, bool)
 
 
 def tensor(
@@ -43,22 +74,70 @@ def tensor(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """A copy of an array or of nested lists. Python floats become float32 and integers int64."""
+    """A copy of an array or of nested lists. Floats get the default type, and integers int64.
+
+    In a list, a tensor of one element counts as a number.
+    """
     if isinstance(data, Tensor):
         return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
+    device, kinds, unread = device_named(device), _kinds_in(data), dict[Any, Tensor]()
+    if Tensor in kinds:
+        can_read = device is not META and mode.trace is None and not mode.transforms
+        data = _without_tensors(data, (), None if can_read else unread)
     try:
         array = np.asarray(data)
     except ValueError as error:
         raise ShapeError(f"tensor: expected sequences of equal length ({error})") from None
-    if array.dtype.kind not in "biuf" and array.dtype.name not in _FROM_NUMPY:
-        raise DTypeError(f"tensor: expected real numbers of at most 64 bits, got {array.dtype}")
-    dtype = _inferred_type(data, array) if dtype is None else checked_type("tensor", dtype)
-    if dtype.kind == "int" and array.dtype != dtype.numpy and not _has_own_type(data):
+    if array.dtype.kind not in "biufc" and array.dtype.name not in _FROM_NUMPY:
+        raise DTypeError(f"tensor: expected numbers of at most 64 bits, got {array.dtype}")
+    if dtype is None:
+        dtype = reduce(promote_types, map(_inferred_type, kinds - {Tensor} or {float}))
+    dtype = checked_type("tensor", dtype)
+    if complex in kinds and not dtype.is_complex:
+        raise DTypeError(f"tensor: expected real numbers for {dtype}, got a complex one")
+    if dtype.kind == "int" and array.dtype != dtype.numpy and kinds <= _NUMBERS:
         # From the numbers themselves, so that one out of range raises and does not wrap.
         array = np.array(data, dtype.numpy)
     with np.errstate(over="ignore"):
-        result = from_host(array.astype(dtype.numpy, copy=False), dtype, device_named(device))
+        result = from_host(array.astype(dtype.numpy, copy=False), dtype, device)
+    for index, value in unread.items():
+        result = batched_as(result, value)
+        result[index].copy_(value.detach())
     return result.requires_grad_() if requires_grad else result
+
+
+def frombuffer(
+    buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A CPU copy of `count` elements of `dtype`, from `offset` bytes into a bytes-like object."""
+    dtype = checked_type("frombuffer", dtype)
+    try:
+        array = np.frombuffer(buffer, dtype.numpy, count, offset)
+    except ValueError as error:
+        raise ValueError(f"frombuffer: {error}") from None
+    return tensor(array, device=CPU, requires_grad=requires_grad)
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """As `as_tensor`. Bytes are read as `dtype`, and `copy` demands or forbids a copy."""
+    if isinstance(obj, bytes | bytearray | memoryview | ArrayType):
+        result = frombuffer(obj, dtype=dtype or mode.dtype).to(device_named(device))
+    elif isinstance(obj, Tensor):
+        result = obj.to(device=device, dtype=dtype, copy=bool(copy))
+    else:
+        result = tensor(obj, dtype=dtype, device=device)
+    if copy is False and result is not obj:
+        raise ValueError(f"asarray: this {kind_of(obj)} has to be copied, but copy is False")
+    if requires_grad is None or requires_grad == result.requires_grad:
+        return result
+    return result.requires_grad_() if requires_grad else result.detach()
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
@@ -154,7 +233,7 @@ def __float__(self: Tensor) -> float:
 
 @method
 def __index__(self: Tensor) -> int:
-    if self.is_floating_point() or self.numel() != 1:
+    if self.dtype.is_inexact or self.numel() != 1:
         raise TypeError(f"index: expected one integer, got {list(self.shape)} of {self.dtype}")
     return int(_only_element("using it as an index", self))
 

@@ -6,11 +6,13 @@ import numbers
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from typing import Any, Literal
+from weakref import WeakSet
 
 import numpy as np
 
 from gradloom.graph.derivative import derivative, without_derivatives
-from gradloom.graph.dtypes import DType, bool_, float32, int64, promote_types
+from gradloom.graph.device import CPU
+from gradloom.graph.dtypes import DType, bool_, can_cast, float64, int64, promote_types
 from gradloom.graph.expr import (
     Expr,
     argument,
@@ -26,11 +28,12 @@ from gradloom.kernels.pointwise import lower_map
 from gradloom.tensor.batching import aligned, live_levels, stacked
 from gradloom.tensor.core import DTypeError, Tensor, kind_of
 from gradloom.tensor.dispatch import constant, launch
-from gradloom.tensor.mode import mode
+from gradloom.tensor.mode import Mode, mode
 from gradloom.tensor.primitive import Grads, Needs, Primitive, record
 
-_KINDS = {"bool": 0, "int": 1, "float": 2}
-_NUMBER_TYPES = {bool: bool_, int: int64, float: float32}
+_NUMBER_TYPES = {bool, int, float}
+# Their caches depend on the default type.
+_elementwise_ops: WeakSet[Elementwise] = WeakSet()
 
 
 def as_number(op: str, value: Any) -> Any:
@@ -47,17 +50,32 @@ def as_number(op: str, value: Any) -> Any:
     raise TypeError(f"{op}: expected a Tensor or a number, got {kind_of(value)}{hint}")
 
 
+def type_of_number(kind: type) -> DType:
+    """The tensor type that a Python number of this class gets."""
+    if kind is complex:
+        return mode.dtype.to_complex()
+    return {bool: bool_, int: int64, float: mode.dtype}[kind]
+
+
+def change_default_type(dtype: DType) -> None:
+    if dtype is not Mode.dtype:
+        Mode.dtype = dtype
+        for op in list(_elementwise_ops):
+            op.forget()
+
+
 def common_type(forms: Sequence[Spec | type]) -> DType:
     """PyTorch's promotion: 0-d tensors, then numbers, count only if they are of a higher kind."""
     tensors = [form for form in forms if isinstance(form, Spec)]
     tiers = (
         [spec.dtype for spec in tensors if spec.shape],
         [spec.dtype for spec in tensors if not spec.shape],
-        [_NUMBER_TYPES[form] for form in forms if not isinstance(form, Spec)],
+        [type_of_number(form) for form in forms if not isinstance(form, Spec)],
     )
     first, *others = (reduce(promote_types, tier, bool_) for tier in tiers if tier)
     for other in others:
-        first = other if _KINDS[other.kind] > _KINDS[first.kind] else first
+        if not can_cast(other, first):
+            first = first.to_complex() if first.is_floating_point else other
     return first
 
 
@@ -87,7 +105,7 @@ class Elementwise:
     """An op that is `formula` for each element of its broadcast operands, tensors or numbers.
 
     Operands are promoted to one type, bar those whose positions are `exempt`. `result` is "same",
-    "float" (integers become float32) or "bool". `kinds` are the element kinds that it accepts.
+    "float" (integers get the default type) or "bool". `kinds` are the element kinds that it takes.
     The gradient is derived from the formula; see `graph.derivative.with_derivative` to state one.
     Keyword arguments of a call are passed to `formula` as they are, and compile a kernel each.
     """
@@ -102,8 +120,12 @@ class Elementwise:
     ) -> None:
         self.name, self.formula, self.result = name, formula, result
         self.kinds, self.exempt = kinds, exempt
+        self.forget()
+        _elementwise_ops.add(self)
+
+    def forget(self) -> None:
         # By the operands' specs, or a number's type: the op, and the type to give to numbers.
-        self.prepared: Callable[..., tuple[Map, Any]] = lru_cache(maxsize=1024)(self._prepare)
+        self.prepared: Callable[..., tuple[Any, Any]] = lru_cache(maxsize=1024)(self._prepare)
         self._typed = lru_cache(maxsize=256)(self._type)
 
     def __call__(self, *operands: Any, **options: Any) -> Tensor:
@@ -128,13 +150,22 @@ class Elementwise:
                 return op.apply(a, constant(b, number_type, op.spec.device))
         return self(a, b)
 
-    def _prepare(self, *forms: Any, **options: Any) -> tuple[Map, Any]:
+    def _prepare(self, *forms: Any, **options: Any) -> tuple[Any, Any]:
         specs = [form for form in forms if isinstance(form, Spec)]
         if not specs:
             raise TypeError(f"{self.name}: expected at least one Tensor, got only numbers")
         # Of a shape, only whether it has axes bears on the formula.
         kinds = [x.like((1,) * bool(x.shape)) if isinstance(x, Spec) else x for x in forms]
         formula, number_type = self._typed(*kinds, **options)
+        device = next((spec.device for spec in specs if spec.device is not CPU), CPU)
+        if strays := [n for n, x in enumerate(forms) if device is not CPU and _is_host_scalar(x)]:
+            moved = list(forms)
+            for n in strays:
+                # The GPU may lack float64.
+                narrows = forms[n].dtype is float64 and number_type.is_floating_point
+                moved[n] = dense(device, number_type if narrows else forms[n].dtype, ())
+            inner, number_type = self.prepared(*moved, **options)
+            return _AfterMoving(inner, {n: moved[n] for n in strays}), number_type
         spec = result_spec(self.name, specs, formula.attribute)
         operands = [x if isinstance(x, Spec) else spec.like((), number_type) for x in forms]
         op = Map(self.name, formula, spec, *operands)
@@ -146,7 +177,7 @@ class Elementwise:
             expected = " or ".join(self.kinds)
             raise DTypeError(f"{self.name}: expected a tensor of {expected} type, got {dtype}")
         if self.result == "float" and not dtype.is_floating_point:
-            dtype = float32
+            dtype = mode.dtype
         # Numbers keep their precision beside half types, except in a comparison.
         number_type = dtype if self.result == "bool" and dtype.is_floating_point else dtype.compute
         arguments = [
@@ -157,6 +188,23 @@ class Elementwise:
         ]
         result = bool_ if self.result == "bool" else dtype
         return typed(self.formula(*arguments, **options), dtype, result), number_type
+
+
+def _is_host_scalar(form: Spec | type) -> bool:
+    return isinstance(form, Spec) and form.device is CPU and not form.shape
+
+
+class _AfterMoving:
+    """`op`, once the 0-d CPU tensors among its operands have joined the others on their device."""
+
+    def __init__(self, op: Map, moves: dict[int, Spec]) -> None:
+        self.op, self.spec, self.moves = op, op.spec, moves
+
+    def apply(self, *operands: Tensor) -> Tensor:
+        moved = list(operands)
+        for place, spec in self.moves.items():
+            moved[place] = operands[place].to(spec.device, spec.dtype)
+        return self.op.apply(*moved)
 
 
 def elementwise(*args: Any, **options: Any) -> Callable[[Callable[..., Any]], Elementwise]:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from gradloom.graph.device import CPU
-from gradloom.graph.dtypes import bool_, float32, int64
+from gradloom.graph.dtypes import bool_, int64
 from gradloom.tensor.batching import exposed, levels_of
 from gradloom.tensor.core import Tensor, method, wrap
 from gradloom.tensor.dispatch import to_host
+from gradloom.tensor.mode import mode
 
 __all__ = ["set_printoptions"]
 
@@ -105,7 +106,8 @@ def _notes(x: Tensor, shows_values: bool) -> list[str]:
     notes = [f"device='{x.device}'"] * (x.device is not CPU)
     if not shows_values and x.shape != (0,):
         notes.append(f"size={tuple(x.shape)}")
-    if x.dtype not in ((float32, int64, bool_) if shows_values else (float32,)):
+    implied = (int64, bool_, mode.dtype.to_complex()) if shows_values else ()
+    if x.dtype not in (mode.dtype, *implied):
         notes.append(f"dtype={x.dtype}")
     if x.grad_fn is not None:
         return [*notes, f"grad_fn={x.grad_fn}"]

@@ -9,10 +9,12 @@ from itertools import chain
 from math import prod
 from typing import Any
 
+from gradloom.graph.dtypes import DType
 from gradloom.graph.formats import contiguous_format, memory_format
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast, reshaped
 from gradloom.tensor.core import Tensor, axis_of, method
 from gradloom.tensor.ops.limits import MAX_COUNT
+from gradloom.tensor.ops.reinterpret import reinterpreted
 from gradloom.tensor.ops.writes import ViewOp, converted, filled, write
 from gradloom.tensor.primitive import ComposedOp, Grads, LinearOp, Needs
 
@@ -122,9 +124,14 @@ def _reshaped(x: Tensor, shape: Shape, op: str = "reshape") -> Tensor:
 
 
 @method
-def view(self: Tensor, *shape: Any) -> Tensor:
-    """The same elements, shared, in a shape that the strides allow. One size may be -1."""
-    return _reshaped(self, integers("view", shape), "view")
+def view(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
+    """The same elements, shared, in a shape that the strides allow. One size may be -1.
+
+    Given a type instead, it is the same bytes, read as that type.
+    """
+    if dtype is not None or (len(shape) == 1 and type(shape[0]) is DType):
+        return reinterpreted(self, dtype or shape[0])
+    return _reshaped(self, integers("view", shape if size is None else (size,)), "view")
 
 
 @method
