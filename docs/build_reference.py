@@ -26,6 +26,8 @@ _SUBMODULES = """
     optim
     optim.lr_scheduler
     parallel
+    random
+    special
     train
     utils.checkpoint
     utils.data

@@ -12,6 +12,7 @@ import gradloom.tensor.autograd.methods
 import gradloom.tensor.interrupts
 import gradloom.tensor.ops.operators  # noqa: F401
 from gradloom import autograd
+from gradloom import random as random
 from gradloom.graph.device import Device as device
 from gradloom.graph.dtypes import DType as dtype
 from gradloom.graph.dtypes import bfloat16, float16, float32, float64, int32, int64, uint8
@@ -55,10 +56,12 @@ from gradloom.tensor.ops.profiler import *
 from gradloom.tensor.ops.random import *
 from gradloom.tensor.ops.rearranging import *
 from gradloom.tensor.ops.reductions import *
+from gradloom.tensor.ops.rejection import *
 from gradloom.tensor.ops.sampling import *
 from gradloom.tensor.ops.scans import *
 from gradloom.tensor.ops.softmax import *
 from gradloom.tensor.ops.sorting import *
+from gradloom.tensor.ops.special import *
 from gradloom.tensor.ops.statistics import *
 from gradloom.tensor.ops.switches import *
 from gradloom.tensor.ops.views import *

@@ -6,6 +6,7 @@ The counter lives on the host. Each draw advances it, in a replay too.
 from __future__ import annotations
 
 import os
+import zlib
 from functools import partial
 from math import pi, prod
 from operator import attrgetter
@@ -13,13 +14,14 @@ from typing import Any
 
 from gradloom.graph import scalar as s
 from gradloom.graph.device import CPU, Device
-from gradloom.graph.dtypes import DType, float32, float64, int32, int64, uint32
+from gradloom.graph.dtypes import DType, float32, float64, int32, int64, uint8, uint32
 from gradloom.graph.expr import Expr
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.tensor.compile.trace import each_call, guard, refuse_replay, varying_numbers
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import lock, positions, snapshot, to_host
 from gradloom.tensor.mode import mode
+from gradloom.tensor.ops.conversion import device_named
 
 __all__ = [
     "Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed",
@@ -52,6 +54,12 @@ def unit_interval(high: Expr, low: Expr, dtype: DType) -> Expr:
     return s.cast(s.cast(high >> 32 - bits, int32), dtype.compute) * 2.0**-bits
 
 
+def open_interval(word: Expr, dtype: DType) -> Expr:
+    """Uniform in (0, 1), from one word."""
+    bits = 31 if dtype is float64 else 23
+    return (s.cast(s.cast(word >> 32 - bits, int32), dtype.compute) + 0.5) * 2.0**-bits
+
+
 def standard_normal(high: Expr, low: Expr, dtype: DType) -> Expr:
     """By Box and Muller's method."""
     radius, turn = (s.cast(s.cast(word >> 1, int32), dtype.compute) for word in (high, low))
@@ -74,7 +82,7 @@ class Generator:
     """A stream of random numbers."""
 
     def __init__(self, device: Any = "cpu") -> None:
-        self.device = Device(device)
+        self.device = device_named(device, CPU)
         each_call(self._reset)
 
     def _reset(self) -> None:
@@ -114,10 +122,18 @@ class Generator:
         return snapshot(*varying_numbers(partial(self._owner()._advance, 0), int64, CPU))
 
     def set_state(self, new_state: Tensor) -> Generator:
-        if not isinstance(new_state, Tensor) or new_state.dtype is not int64 or new_state.ndim:
+        """Go on from where `get_state` found it. PyTorch's own state acts as a seed."""
+        form = (new_state.dtype, new_state.ndim) if isinstance(new_state, Tensor) else None
+        if form not in ((int64, 0), (uint8, 1)):
             raise TypeError("set_state: expected what get_state() returned")
-        self._owner()._counter = to_host("set_state", new_state).item() & _WORD
+        state = to_host("set_state", new_state)
+        counter = _scrambled(zlib.crc32(state.tobytes())) if state.ndim else state.item()
+        self._owner()._counter = counter & _WORD
         return self
+
+    def clone_state(self) -> Generator:
+        """A new generator that goes on from where this one is."""
+        return Generator(self.device).manual_seed(self.initial_seed()).set_state(self.get_state())
 
     def _draw(self, device: Device, shape: Shape) -> tuple[Tensor, Tensor]:
         if prod(shape) > 1 << 32:

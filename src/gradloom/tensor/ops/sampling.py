@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from functools import lru_cache
@@ -17,10 +18,18 @@ from gradloom.tensor.batching import active_levels, hidden
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
 from gradloom.tensor.dispatch import constant
 from gradloom.tensor.mode import mode
+from gradloom.tensor.ops.conversion import finfo
 from gradloom.tensor.ops.creation import finished, new_spec, spec_like
 from gradloom.tensor.ops.logic import refuse_any
 from gradloom.tensor.ops.pointwise import as_number, run_formula
-from gradloom.tensor.ops.random import Generator, draw, random_bits, standard_normal, unit_interval
+from gradloom.tensor.ops.random import (
+    Generator,
+    draw,
+    open_interval,
+    random_bits,
+    standard_normal,
+    unit_interval,
+)
 from gradloom.tensor.ops.writes import write
 from gradloom.tensor.primitive import Primitive
 
@@ -46,6 +55,15 @@ def _normal(bits: Bits, dtype: DType, mean: Expr, std: Expr) -> Expr:
 def _exponential(bits: Bits, dtype: DType, rate: Expr) -> Expr:
     # Never 0, which sampling by `argmax(p / q)` would divide by.
     return -s.log1p(-s.at_least(unit_interval(*bits, dtype.compute), 2.0**-54)) / rate
+
+
+def _cauchy(bits: Bits, dtype: DType, median: Expr, sigma: Expr) -> Expr:
+    angle = math.pi * (open_interval(bits[0], dtype) - 0.5)
+    return s.fma(s.sin(angle) / s.cos(angle), sigma, median)
+
+
+def _log_normal(bits: Bits, dtype: DType, mean: Expr, std: Expr) -> Expr:
+    return s.exp(_normal(bits, dtype, mean, std))
 
 
 def _bernoulli(bits: Bits, dtype: DType, p: Expr) -> Expr:
@@ -78,9 +96,10 @@ def random_operands(
     return places, counter
 
 
-def _sample(
+def sample(
     op: str, distribution: Any, spec: Spec, generator: OptionalGenerator, *given: Tensor
 ) -> Tensor:
+    """One draw of the formula `distribution(bits, dtype, *given)`."""
     operands = [*random_operands(spec.device, spec.shape, generator), *given]
     return run_formula(op, _formula(distribution, spec.dtype, len(given)), spec, operands)
 
@@ -91,7 +110,7 @@ def _continuous(
     if not spec.dtype.is_floating_point:
         raise DTypeError(f"{op}: expected a floating type, got {spec.dtype}")
     numbers = [constant(as_number(op, x), spec.dtype.compute, spec.device) for x in given]
-    return _sample(op, distribution, spec, generator, *numbers)
+    return sample(op, distribution, spec, generator, *numbers)
 
 
 def _integers(op: str, spec: Spec, generator: OptionalGenerator, low: int, high: int) -> Tensor:
@@ -99,7 +118,7 @@ def _integers(op: str, spec: Spec, generator: OptionalGenerator, low: int, high:
     if not least <= low < high <= most + 1 or high - low >= 1 << 63:
         raise ValueError(f"{op}: expected low < high within {spec.dtype}, got {low} and {high}")
     bounds = (constant(number, int64, spec.device) for number in (low, high - low))
-    return _sample(op, _integer, spec, generator, *bounds)
+    return sample(op, _integer, spec, generator, *bounds)
 
 
 def rand(*size: Any, generator: OptionalGenerator = None, **options: Any) -> Tensor:
@@ -206,11 +225,11 @@ def _trials(op: str, spec: Spec, generator: OptionalGenerator, p: Any) -> Tensor
         refuse_any(
             op, ~((p >= 0) & (p <= 1)), ValueError, f"{op}: expected probabilities in [0, 1]"
         )
-        return _sample(op, _bernoulli, spec, generator, p.expand(spec.shape))
+        return sample(op, _bernoulli, spec, generator, p.expand(spec.shape))
     if not 0 <= p <= 1:
         raise ValueError(f"{op}: expected a probability in [0, 1], got {p}")
     wide = float64 if spec.dtype is float64 else float32
-    return _sample(op, _bernoulli, spec, generator, constant(p, wide, spec.device))
+    return sample(op, _bernoulli, spec, generator, constant(p, wide, spec.device))
 
 
 @method
@@ -262,9 +281,47 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: OptionalGenerator
 
 
 @method
-def random_(
-    self: Tensor, low: int, to: int | None = None, *, generator: OptionalGenerator = None
+def geometric_(self: Tensor, p: float, *, generator: OptionalGenerator = None) -> Tensor:
+    """Fill with the number of trials up to the first success, each of probability `p`."""
+    if not 0 < p < 1:
+        raise ValueError(f"geometric_: expected a probability between 0 and 1, got {p}")
+    spec = self._spec.packed(float64 if self.dtype is float64 else float32)
+    waits = _continuous("geometric_", _exponential, spec, generator, -math.log1p(-p))
+    return write("geometric_", self, waits.ceil())
+
+
+@method
+def cauchy_(
+    self: Tensor, median: float = 0, sigma: float = 1, *, generator: OptionalGenerator = None
 ) -> Tensor:
-    """Fill with integers in [`low`, `to`), or below `low` if that is the only bound."""
-    bounds = (0, low) if to is None else (low, to)
-    return write("random_", self, _integers("random_", self._spec.packed(), generator, *bounds))
+    """Fill with Cauchy numbers, half of which lie within `sigma` of `median`."""
+    if not sigma > 0:
+        raise ValueError(f"cauchy_: expected a sigma above 0, got {sigma}")
+    return _refill("cauchy_", _cauchy, self, generator, median, sigma)
+
+
+@method
+def log_normal_(
+    self: Tensor, mean: float = 1, std: float = 2, *, generator: OptionalGenerator = None
+) -> Tensor:
+    """Fill with numbers whose logarithms are Gaussian, of this mean and standard deviation."""
+    if not std > 0:
+        raise ValueError(f"log_normal_: expected a std above 0, got {std}")
+    return _refill("log_normal_", _log_normal, self, generator, mean, std)
+
+
+@method
+def random_(
+    self: Tensor, low: int | None = None, to: Any = ..., *, generator: OptionalGenerator = None
+) -> Tensor:
+    """Fill with integers in [`low`, `to`), or below `low` if that is the only bound.
+
+    With no upper bound, or with `to=None`, they go up to the last that the type holds exactly.
+    """
+    low, to = (0, low) if to is ... else (low or 0, to)
+    if to is None:
+        is_float = self.is_floating_point()
+        last = int(2 / finfo(self.dtype).eps) if is_float else extremes(self.dtype)[1]
+        # The count must fit in int64.
+        to = min(last + 1, low + (1 << 63) - 1)
+    return write("random_", self, _integers("random_", self._spec.packed(), generator, low, to))
