@@ -36,6 +36,6 @@ manual_seed_all = manual_seed
 
 def empty_cache() -> None:
     """Give the memory that no tensor uses back to the driver, for other programs."""
-    opened: list[Any] = [each for device, each in list(backends.items()) if device.type == "cuda"]
+    opened: list[Any] = [each for device, each in list(backends.items()) if device._kind == "cuda"]
     for backend in opened:
         backend.allocator.release()

@@ -26,7 +26,7 @@ class _Backends(dict[Device, Backend]):
             return self.get(device) or self.setdefault(device, self._open_gpu(device))
 
     def _open_gpu(self, device: Device) -> Backend:
-        if device.type == "cuda":
+        if device._kind == "cuda":
             from gradloom.backends.cuda.backend import CudaBackend
 
             return CudaBackend(device.index or 0)
@@ -68,7 +68,7 @@ def _best_device() -> Device:
     return next((Device(each.driver) for each in adapters() if not each.is_software), CPU)
 
 
-Device._best = _best_device
+Device._aliases["auto"] = lambda _: _best_device()
 
 
 def __getattr__(name: str) -> Any:

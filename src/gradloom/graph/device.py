@@ -16,20 +16,24 @@ class Device:
     Inside `with device:`, this thread makes its new tensors and parameters there.
     """
 
-    # Set by `backends`, which knows what the machine has.
-    _best: ClassVar[Callable[[], Device]]
+    # Names that stand for another device, which is found when it is first asked for.
+    _aliases: ClassVar[dict[str, Callable[[int], Device]]] = {}
     # Set by `tensor`, which keeps the default device.
     _enter: ClassVar[Callable[..., Device]]
     _exit: ClassVar[Callable[..., None]]
     _known: ClassVar[dict[tuple[str, int | None], Device]] = {}
+    # What users are told, and what picks the backend. They differ for the target of an alias.
     type: str
+    _kind: str
     index: int | None
 
-    def __new__(cls, type: str | Device, index: int | None = None) -> Device:
+    def __new__(cls, type: str | int | Device, index: int | None = None) -> Device:
         if isinstance(type, Device):
             return type if index is None else Device(type.type, index)
+        if isinstance(type, int) and index is None:
+            return Device("cuda", type)
         if type == "auto" and index is None:
-            return cls._best()
+            return cls._aliases["auto"](0)
         name, colon, number = str(type).partition(":")
         name = "metal" if name == "mps" else name
         if name not in _TYPES or (colon and (index is not None or not number.isdecimal())):
@@ -38,8 +42,10 @@ class Device:
                 f"got {type!r}"
             )
         index = None if name in ("cpu", "meta") else int(number) if colon else index or 0
+        if name in cls._aliases:
+            return cls._aliases[name](index or 0)
         device = super().__new__(cls)
-        device.type, device.index = name, index
+        device.type, device._kind, device.index = name, name, index
         return cls._known.setdefault((name, index), device)
 
     def __enter__(self) -> Device:

@@ -54,7 +54,7 @@ def init(device: Any = None) -> Group:
     if device is None or _world.size == 1:
         return _world
     device = Device(device)
-    has_nccl = device.type == "cuda" and nccl.is_available()
+    has_nccl = device._kind == "cuda" and nccl.is_available()
     gpu = (socket.gethostname(), nccl.bus_id(device.index or 0)) if has_nccl else None
     gpus = _world.all_gather_object(gpu)
     return Group(mpi().COMM_WORLD.Dup(), device if gpu and gpus.count(gpu) == 1 else None)

@@ -23,6 +23,15 @@ from gradloom.kernels.launch import Lowering
 from gradloom.kernels.pointwise import lower_map
 from gradloom.tensor.core import Cell, Tensor, wrap
 from gradloom.tensor.mode import mode
+from gradloom.tensor.sharing import (
+    SharedMemory,
+    array_over,
+    is_shared,
+    is_used_in_place,
+    private_copy,
+    shared_cells,
+    unshare,
+)
 
 COPY = (argument(0),)
 # Held from reading a tensor to writing it, since a write may move the whole cell to a new buffer,
@@ -38,6 +47,9 @@ def cell_of(tensor: Tensor) -> Cell:
 
 
 def new_cell(buffer: Buffer) -> Cell:
+    if shared_cells and type(buffer.memory) is SharedMemory:
+        memory = backends[CPU].upload(buffer.memory.bytes)
+        buffer = Buffer(CPU, buffer.dtype, buffer.size, memory)
     return Cell(buffer, mode.graph and mode.graph.origin)
 
 
@@ -59,6 +71,8 @@ def snapshot(tensor: Tensor) -> Tensor:
     if (graph := mode.graph) is not None and mode.trace is not None:
         mode.trace.touch(tensor)
     with lock:
+        if shared_cells and is_shared(tensor):
+            return private_copy(tensor, graph and graph.origin)
         return wrap(Cell(tensor._cell.buffer, graph and graph.origin), tensor._spec, tensor._offset)
 
 
@@ -73,6 +87,10 @@ def launch(
 
     `attributes` are hashable. None stands for an absent input or an output that is not wanted.
     """
+    if shared_cells and any(map(is_shared, inputs)):
+        if _runs_in_place(inputs):
+            return _launch_now(label, op, attributes, inputs, specs)
+        inputs = _privately(inputs)
     if (graph := mode.graph) is None:
         outputs = _launch_now(label, op, attributes, inputs, specs)
     else:
@@ -83,6 +101,17 @@ def launch(
     if mode.tape is not None and not op.effect:
         mode.tape.note(label, op, attributes, inputs, outputs)
     return outputs
+
+
+def _runs_in_place(operands: Sequence[Any]) -> bool:
+    """Whether an op is to run now, on the memory that NumPy shares."""
+    if mode.trace is not None:
+        mode.trace.touch(*operands)
+    return mode.tape is None and all(map(is_used_in_place, filter(is_shared, operands)))
+
+
+def _privately(operands: Sequence[Any]) -> list[Any]:
+    return [snapshot(x) if is_shared(x) else x for x in operands]
 
 
 def _launch_effect(
@@ -119,6 +148,9 @@ def update(
     targets: Sequence[Tensor],
 ) -> None:
     """As `launch`, but store in `targets`, behind autograd's back. They may be inputs too."""
+    if shared_cells and any(map(is_shared, (*inputs, *targets))):
+        _update_shared(label, op, attributes, inputs, targets)
+        return
     if mode.trace is not None:
         mode.trace.touch(*inputs, *targets)
     note = mode.tape and mode.tape.before_update(label, op, attributes, inputs, targets)
@@ -131,8 +163,31 @@ def update(
         note()
 
 
+def _update_shared(
+    label: str,
+    op: Lowering,
+    attributes: tuple[Any, ...],
+    inputs: Sequence[Tensor | None],
+    targets: Sequence[Tensor],
+) -> None:
+    for x in targets:
+        if is_shared(x) and not x._cell.buffer.memory.is_writable:
+            unshare(x._cell)
+    if _runs_in_place([*inputs, *targets]):
+        flush()
+        _update_now(label, op, attributes, list(inputs), targets)
+        return
+    update(label, op, attributes, _privately(inputs), copies := _privately(targets))
+    for x, copy in zip(targets, copies):
+        if copy is not x:
+            array_over(x)[...] = to_host(label, copy)
+
+
 def overwrite(label: str, target: Tensor, value: Tensor) -> None:
     """Give the whole cell of `target` the whole buffer of `value`, which is laid out alike."""
+    if shared_cells and (is_shared(target) or is_shared(value)):
+        update(label, lower_map, COPY, [value], [target])
+        return
     with lock:
         cell, new = cell_of(target), cell_of(value).buffer
         old = cell.buffer

@@ -119,12 +119,12 @@ def adapter_for(device: Device) -> Adapter:
         _wgpu.require_own()
     except RuntimeError as error:
         raise RuntimeError(f"device '{device}' is not available: {error}") from None
-    found = adapters(device.type)
+    found = adapters(device._kind)
     if not found:
-        raise RuntimeError(f"device '{device}' is not available: {_ADVICE[device.type]}")
+        raise RuntimeError(f"device '{device}' is not available: {_ADVICE[device._kind]}")
     if (device.index or 0) >= len(found):
         raise RuntimeError(
-            f"device '{device}' is not available: the last is {device.type}:{len(found) - 1}; "
+            f"device '{device}' is not available: the last is {device._kind}:{len(found) - 1}; "
             "`gradloom devices` lists them"
         )
     return found[device.index or 0]

@@ -244,6 +244,9 @@ def compile(
     mode: str | None = None,
     fullgraph: bool = False,
     dynamic: bool | None = None,
+    backend: Any = None,
+    options: Any = None,
+    disable: bool = False,
 ) -> Any:
     """Trace `function`, or a module, and replay it for as long as all that it read is unchanged.
 
@@ -253,10 +256,11 @@ def compile(
 
     `recompute="balanced"` saves memory: it keeps the results of matrix work for backward, and
     computes activations, norms and other elementwise results a second time there.
-    `mode` and `dynamic` are PyTorch's hints, and change nothing.
+    `mode`, `dynamic`, `backend` and `options` are PyTorch's hints, and change nothing. With
+    `disable`, `function` is returned as it is.
     """
     if recompute not in ("none", "balanced"):
         raise ValueError(f"gl.compile: expected recompute='none' or 'balanced', got {recompute!r}")
     if function is None:
-        return functools.partial(compile, recompute=recompute, fullgraph=fullgraph)
-    return compiled(function, recompute=recompute, fullgraph=fullgraph)
+        return functools.partial(compile, recompute=recompute, fullgraph=fullgraph, disable=disable)
+    return function if disable else compiled(function, recompute=recompute, fullgraph=fullgraph)

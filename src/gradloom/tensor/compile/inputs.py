@@ -10,6 +10,7 @@ from gradloom.tensor.autograd.graph import edge_of, node_of
 from gradloom.tensor.compile.trace import Trace
 from gradloom.tensor.core import Cell, Tensor, wrap
 from gradloom.tensor.dispatch import to_host
+from gradloom.tensor.sharing import is_shared, shared_cells
 
 
 def _hooks(tensor: Tensor) -> list[Any] | None:
@@ -67,6 +68,8 @@ class Inputs:
         for n in self._absent_grads:
             if inputs[n]._grad is not None:
                 return "a .grad that was None exists"
+        if shared_cells and any(map(is_shared, inputs)):
+            return "a tensor shares its memory with a NumPy array"
         kinds = [(x._spec, type(x._node if x._base is None else node_of(x))) for x in inputs]
         if kinds != self._kinds:
             return _difference(self._kinds, kinds)

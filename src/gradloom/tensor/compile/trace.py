@@ -26,6 +26,7 @@ from gradloom.tensor.compile.reads import Reads
 from gradloom.tensor.core import Cell, Tensor, wrap
 from gradloom.tensor.dispatch import cell_of, from_host, is_constant, literal, materialised, to_host
 from gradloom.tensor.mode import eagerly, mode
+from gradloom.tensor.sharing import is_shared
 
 if TYPE_CHECKING:
     from gradloom.tensor.lazy.graph import LazyGraph
@@ -222,6 +223,9 @@ class Trace:
 
     def _add(self, tensor: Tensor, source: Tensor | int | None) -> None:
         if (cell := tensor._cell) not in self.cells:
+            if is_shared(tensor):
+                self.refuse("a tensor shares its memory with a NumPy array; pass a clone")
+                return
             buffer = cell.buffer
             if buffer.graph is self.graph or cell.origin is self.origin:
                 self.refuse("a tensor of this call comes back in by a way that cannot be watched")

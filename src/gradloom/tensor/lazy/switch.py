@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -45,3 +46,7 @@ def set_deferred(enabled: bool) -> None:
 def is_deferred() -> bool:
     """Whether this thread records ops, to run them later."""
     return mode.graph is not None
+
+
+if os.environ.get("GRADLOOM_DEFER") == "1":
+    set_deferred(True)
