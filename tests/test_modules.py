@@ -287,7 +287,7 @@ def test_summary(x, capsys):
     assert rows[3] == ["0", "Linear", "[5,", "3]", "12"] and rows[5][-1] == "tied"
     assert rows[6] == ["3", "Flatten", "[15]"]
     assert "12 parameters, 9 trainable" in capsys.readouterr().out
-    assert model[1].training and not model[1]._module_hooks
+    assert model[1].training and not model[1]._forward_hooks
 
 
 LAYERS = {

@@ -18,6 +18,7 @@ from gradloom.nn.model_summary import *
 from gradloom.nn.module import *
 from gradloom.nn.norms import *
 from gradloom.nn.padding import *
+from gradloom.nn.parallel import *
 from gradloom.nn.parameter import *
 from gradloom.nn.pooling import *
 from gradloom.nn.recurrent import *

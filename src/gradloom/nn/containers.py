@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import Parameter
@@ -13,31 +14,78 @@ __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequen
 
 
 class _Container(Module):
-    _table: ClassVar[str] = "_modules"
+    """Its entries are its children."""
 
-    @property
-    def _entries(self) -> dict[str, Any]:
-        return getattr(self, self._table)
+    def _all_entries(self) -> dict[str, Any]:
+        return self._modules
 
-    def _put(self, key: str, value: Any) -> None:
-        if self._table == "_parameters" and type(value) is Tensor:
-            value = Parameter(value)
-        self._register_member(self._table, key, value)
+    def _entry_keys(self) -> Mapping[str, Any]:
+        return self._modules
+
+    def _get_entry(self, key: str) -> Any:
+        return self._modules[key]
+
+    def _put_entry(self, key: str, value: Any) -> None:
+        self.add_module(key, value)
+
+    def _drop_entry(self, key: str) -> None:
+        del self._modules[key]
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._entry_keys())
+
+
+class _OfParameters(_Container):
+    """Its entries are its parameters, and any other values that were put in."""
+
+    # Replaced at each change, so that shallow copies need not copy it.
+    _keys: Mapping[str, Any] = {}
+
+    def _all_entries(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self._entry_keys()}
+
+    def _entry_keys(self) -> Mapping[str, Any]:
+        return {**self._keys, **self._parameters}
+
+    def _get_entry(self, key: str) -> Any:
+        if key not in self._parameters and key not in self._keys:
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def _put_entry(self, key: str, value: Any) -> None:
+        if isinstance(value, Tensor) and not isinstance(value, Parameter):
+            value = Parameter(value)
+        if key in (keys := self._entry_keys()):
+            setattr(self, key, value)
+        else:
+            # This checks the name, and holds the place of a parameter.
+            self.register_parameter(key, value if isinstance(value, Parameter) else None)
+            if not isinstance(value, Parameter | None):
+                del self._parameters[key]
+                setattr(self, key, value)
+            self._keys = dict.fromkeys([*keys, key])
+
+    def _drop_entry(self, key: str) -> None:
+        delattr(self, key)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._keys = dict.fromkeys(key for key in self._keys if key != name)
 
     def extra_repr(self) -> str:
         return "\n".join(
             f"({name}): Parameter of {list(parameter.shape)}, {parameter.dtype}"
             for name, parameter in self._parameters.items()
-            if parameter is not None and self._table == "_parameters"
+            if parameter is not None
         )
 
 
 class _List(_Container):
-    def _key(self, index: int) -> str:
-        keys = list(self._entries)
+    # Whether the slice of a subclass is made by that subclass, or is the plain container.
+    _slices_keep_class = False
+
+    def _key_at(self, index: int) -> str:
+        keys = list(self._entry_keys())
         if not hasattr(index, "__index__"):
             raise TypeError(f"{type(self).__name__}: expected an integer or a slice, got {index!r}")
         if not -len(keys) <= index < len(keys):
@@ -46,21 +94,32 @@ class _List(_Container):
             )
         return keys[index]
 
-    def _renumber(self, values: list[Any]) -> None:
-        self._entries.clear()
-        self.extend(values)
+    def _append_all(self, values: Iterable[Any]) -> Self:
+        for value in list(values):
+            # A slice of a `Sequential` keeps its keys, so the next number may be taken.
+            number = len(keys := self._entry_keys())
+            while str(number) in keys:
+                number += 1
+            self._put_entry(str(number), value)
+        return self
 
-    def _slice(self, entries: list[tuple[str, Any]]) -> Any:
-        kind = ModuleList if self._table == "_modules" else ParameterList
-        return kind(value for _, value in entries)
+    def _renumber(self, values: list[Any]) -> None:
+        for key in list(self._entry_keys()):
+            self._drop_entry(key)
+        self._append_all(values)
+
+    def _plain_class(self) -> Any:
+        return next(each for each in type(self).__mro__ if each.__module__ == __name__)
 
     def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(index, slice):
-            return self._slice(list(self._entries.items())[index])
-        return self._entries[self._key(index)]
+        if not isinstance(index, slice):
+            return self._get_entry(self._key_at(index))
+        kind = type(self) if self._slices_keep_class else self._plain_class()
+        entries = OrderedDict(list(self._all_entries().items())[index])
+        return kind(entries if isinstance(self, Sequential) else list(entries.values()))
 
     def __setitem__(self, index: int, value: Any) -> None:
-        self._put(self._key(index), value)
+        self._put_entry(self._key_at(index), value)
 
     def __delitem__(self, index: int | slice) -> None:
         values = list(self)
@@ -68,29 +127,22 @@ class _List(_Container):
         self._renumber(values)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._entries.values())
+        return iter(self._all_entries().values())
 
     def __iadd__(self, values: Iterable[Any]) -> Self:
         return self.extend(values)
 
     def __add__(self, values: Iterable[Any]) -> Any:
-        return self._slice([(str(n), value) for n, value in enumerate([*self, *values])])
+        return self._plain_class()().extend([*self, *values])
 
     def append(self, value: Any) -> Self:
-        # A slice of a `Sequential` keeps its keys, so the next number may be taken.
-        number = len(self)
-        while str(number) in self._entries:
-            number += 1
-        self._put(str(number), value)
-        return self
+        return self._append_all([value])
 
     def extend(self, values: Iterable[Any]) -> Self:
-        for value in list(values):
-            self.append(value)
-        return self
+        return self._append_all(values)
 
     def insert(self, index: int, value: Any) -> Self:
-        *values, checked = self.append(value)
+        *values, checked = self._append_all([value])
         values.insert(index, checked)
         self._renumber(values)
         return self
@@ -103,34 +155,38 @@ class _List(_Container):
 
 class _Dict(_Container):
     def __getitem__(self, key: str) -> Any:
-        return self._entries[key]
+        return self._get_entry(key)
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._put(key, value)
+        self._put_entry(key, value)
 
     def __delitem__(self, key: str) -> None:
-        self.pop(key)
+        self._get_entry(key)
+        self._drop_entry(key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._entries)
+        return iter(self._entry_keys())
 
     def __contains__(self, key: str) -> bool:
-        return key in self._entries
+        return key in self._entry_keys()
 
     def keys(self) -> KeysView[str]:
-        return self._entries.keys()
+        return self._entry_keys().keys()
 
     def values(self) -> ValuesView[Any]:
-        return self._entries.values()
+        return self._all_entries().values()
 
     def items(self) -> ItemsView[str, Any]:
-        return self._entries.items()
+        return self._all_entries().items()
 
     def pop(self, key: str) -> Any:
-        return self._entries.pop(key)
+        value = self[key]
+        del self[key]
+        return value
 
     def clear(self) -> None:
-        self._entries.clear()
+        for key in list(self._entry_keys()):
+            self._drop_entry(key)
 
     def update(self, entries: Any) -> None:
         for key, value in dict(entries).items():
@@ -146,10 +202,18 @@ class Sequential(_List):
             for name, module in modules[0].items():
                 self.add_module(name, module)
         else:
-            self.extend(modules)
+            self._append_all(modules)
 
-    def _slice(self, entries: list[tuple[str, Any]]) -> Sequential:
-        return Sequential(dict(entries))
+    def __mul__(self, times: int) -> Sequential:
+        return Sequential(*self).__imul__(times)
+
+    __rmul__ = __mul__
+
+    def __imul__(self, times: int) -> Self:
+        """The same modules again, so the repeats share their weights."""
+        if times <= 0:
+            raise ValueError(f"Sequential: expected a positive count of repeats, got {times}")
+        return self._append_all(list(self) * (times - 1))
 
     def forward(self, input: Any) -> Any:
         for module in self:
@@ -162,17 +226,15 @@ class ModuleList(_List):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        self._append_all(() if modules is None else modules)
 
 
-class ParameterList(_List):
+class ParameterList(_OfParameters, _List):
     """A list of parameters. A plain tensor becomes one."""
 
-    _table = "_parameters"
-
-    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+    def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
-        self.extend(() if values is None else values)
+        self._append_all(() if values is None else values)
 
 
 class ModuleDict(_Dict):
@@ -180,21 +242,50 @@ class ModuleDict(_Dict):
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(modules or ())
+        if modules is not None:
+            self.update(modules)
 
 
-class ParameterDict(_Dict):
+class ParameterDict(_OfParameters, _Dict):
     """Parameters by name. A plain tensor becomes one."""
-
-    _table = "_parameters"
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
-        self.update(parameters or ())
+        if parameters is not None:
+            self.update(parameters)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self._entries.get(key, default)
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def popitem(self) -> tuple[str, Any]:
+        if not self:
+            raise KeyError("popitem: the ParameterDict is empty")
+        return (key := next(reversed(self))), self.pop(key)
 
     def update(self, entries: Any) -> None:
         # PyTorch sorts a plain dict, and the order of parameters decides that of optimizer state.
         super().update(sorted(entries.items()) if type(entries) is dict else entries)
+
+    def copy(self) -> ParameterDict:
+        return ParameterDict(self.items())
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        return ParameterDict((key, default) for key in keys)
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self))
+
+    def __or__(self, other: Any) -> ParameterDict:
+        return self.copy().__ior__(other)
+
+    def __ror__(self, other: Any) -> ParameterDict:
+        return ParameterDict(other).__ior__(self)
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self

@@ -77,17 +77,24 @@ def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     return inputs * math.prod(window), outputs * math.prod(window)
 
 
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
+    if mode.lower() not in fans:
+        raise ValueError(f"kaiming: expected the mode 'fan_in' or 'fan_out', got {mode!r}")
+    return fans[mode.lower()]
+
+
 def constant_(tensor: Tensor, val: float) -> Tensor:
     _values("constant_", tensor).fill_(val)
     return tensor
 
 
 def zeros_(tensor: Tensor) -> Tensor:
-    return constant_(tensor, 0)
+    return _no_grad_fill_(tensor, 0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
-    return constant_(tensor, 1)
+    return _no_grad_fill_(tensor, 1)
 
 
 def uniform_(
@@ -132,7 +139,7 @@ def trunc_normal_(
     scale, edge = std * math.sqrt(2), 1 - 2.0**-53
     # Kept off -1 and 1, whose inverses are infinite and would land on a far bound.
     low, high = (min(max(math.erf((x - mean) / scale), -edge), edge) for x in (a, b))
-    drawn = uniform_(empty(values._spec.like(dtype=float64)), low, high, generator)
+    drawn = _no_grad_uniform_(empty(values._spec.like(dtype=float64)), low, high, generator)
     values.copy_((_inverse_erf(drawn) * scale + mean).clamp(a, b))
     return tensor
 
@@ -146,19 +153,16 @@ def xavier_uniform_(
 ) -> Tensor:
     """Uniform, with deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
-    return uniform_(tensor, -bound, bound, generator)
+    return _no_grad_uniform_(tensor, -bound, bound, generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Normal, with deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
-    return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
+    return _no_grad_normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
 def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
-    fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
-    if mode.lower() not in fans:
-        raise ValueError(f"kaiming: expected the mode 'fan_in' or 'fan_out', got {mode!r}")
-    return calculate_gain(nonlinearity, a) / math.sqrt(max(fans[mode.lower()], 1))
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(_calculate_correct_fan(tensor, mode), 1))
 
 
 def kaiming_uniform_(
@@ -170,7 +174,7 @@ def kaiming_uniform_(
 ) -> Tensor:
     """Uniform, with deviation `gain / sqrt(fan)`. `a` is the slope of a leaky ReLU."""
     bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
-    return uniform_(tensor, -bound, bound, generator)
+    return _no_grad_uniform_(tensor, -bound, bound, generator)
 
 
 def kaiming_normal_(
@@ -181,12 +185,12 @@ def kaiming_normal_(
     generator: Generator | None = None,
 ) -> Tensor:
     """Normal, with deviation `gain / sqrt(fan)`. `a` is the slope of a leaky ReLU."""
-    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+    return _no_grad_normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
 def eye_(tensor: Tensor) -> Tensor:
     rows, columns = _values("eye_", tensor, 2, 2).shape
-    return _assign("eye_", tensor, np.eye(rows, columns))
+    return tensor if tensor.is_meta else _assign("eye_", tensor, np.eye(rows, columns))
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
@@ -194,6 +198,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     outputs, inputs, *window = _values("dirac_", tensor, 3, 5).shape
     if groups < 1 or outputs % groups:
         raise ValueError(f"dirac_: expected groups that divide {outputs} outputs, got {groups}")
+    if tensor.is_meta:
+        return tensor
     weight = np.zeros(tensor.shape)
     centre: Any = (..., *(size // 2 for size in window))
     weight[centre] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
@@ -203,7 +209,9 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """`gain` times orthonormal rows or columns, whichever are fewer, of `tensor.flatten(1)`."""
     values = _values("orthogonal_", tensor, 2).flatten(1)
-    matrix = normal_(empty(values._spec.like(dtype=float64)), generator=generator).numpy()
+    if values.is_meta or not values.numel():
+        return tensor
+    matrix = _no_grad_normal_(empty(values._spec.like(dtype=float64)), generator=generator).numpy()
     wide = matrix.shape[0] < matrix.shape[1]
     q, r = np.linalg.qr(matrix.T if wide else matrix)
     # With these signs every orthogonal matrix is equally likely.
@@ -218,7 +226,14 @@ def sparse_(
     spec = _values("sparse_", tensor, 2, 2)._spec.like(dtype=float64)
     if not 0 <= sparsity <= 1:
         raise ValueError(f"sparse_: expected a sparsity in [0, 1], got {sparsity}")
-    matrix = normal_(empty(spec), 0, std, generator).numpy()
-    order = uniform_(empty(spec), generator=generator).numpy().argsort(0)
+    if tensor.is_meta:
+        return tensor
+    matrix = _no_grad_normal_(empty(spec), 0, std, generator).numpy()
+    order = _no_grad_uniform_(empty(spec), generator=generator).numpy().argsort(0)
     zeros = math.ceil(sparsity * len(matrix))
     return _assign("sparse_", tensor, np.where(order < zeros, 0.0, matrix))
+
+
+# Libraries replace the public names for a while, so the functions here call each other by these.
+_no_grad_fill_, _no_grad_zero_ = constant_, zeros_
+_no_grad_uniform_, _no_grad_normal_, _no_grad_trunc_normal_ = uniform_, normal_, trunc_normal_

@@ -6,19 +6,18 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gradloom.nn.hooks import Hook
+from gradloom.nn.hooks import CALL_TABLES, Hooked
 from gradloom.nn.parameter import Parameter
 from gradloom.tensor.core import Tensor
 
 if TYPE_CHECKING:
     from gradloom.nn.module import Module
 
-_TABLES = ("_parameters", "_modules", "_buffers")
-_ABSENT = object()
+TABLES = ("_parameters", "_modules", "_buffers")
 
 
 class unless_member:
-    """A method that gives way to a member of its name, which PyTorch code is free to use."""
+    """A method that gives way to a member of its name, which other code is free to use."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -29,12 +28,19 @@ class unless_member:
         return self.function.__get__(module, owner)
 
 
-class Members:
+class Members(Hooked):
     """The attribute protocol of `Module`."""
 
-    def __init__(self) -> None:
-        vars(self).update({table: {} for table in _TABLES})
-        vars(self).update(_module_hooks={}, _non_persistent_buffers_set=set(), training=True)
+    # Set it on a class whose other bases need their `__init__` called too.
+    call_super_init = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(f"{type(self).__name__}: Module.__init__() takes no arguments")
+        vars(self).update({table: {} for table in TABLES})
+        vars(self).update(_non_persistent_buffers_set=set(), training=True)
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
 
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
@@ -42,16 +48,15 @@ class Members:
     if TYPE_CHECKING:
         _modules: dict[str, Module | None]
     _non_persistent_buffers_set: set[str]
-    _module_hooks: dict[object, Hook]
     training: bool
 
     def __getattr__(self, name: str) -> Any:
         attributes = self.__dict__
         if "_modules" in attributes:
-            for table in _TABLES:
+            for table in TABLES:
                 if name in (members := attributes[table]):
                     return members[name]
-        elif name in ("_module_hooks", "training", *_TABLES):
+        elif name in ("training", *TABLES):
             raise AttributeError(f"{type(self).__name__}: call super().__init__() first")
         if isinstance(descriptor := getattr(type(self), name, None), property):
             # The property itself raised an AttributeError, which says more than ours would.
@@ -59,20 +64,34 @@ class Members:
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _table_of(self, name: str) -> str | None:
-        return next((table for table in _TABLES if name in vars(self).get(table, ())), None)
+        return next((table for table in TABLES if name in vars(self).get(table, ())), None)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        table = self._table_of(name)
+        table = old = self._table_of(name)
+        is_buffer = isinstance(value, Tensor) and hasattr(value, "_is_buffer")
         if isinstance(value, Parameter | Members):
-            self._store_member(
-                "_modules" if isinstance(value, Members) else "_parameters", name, value
-            )
-        elif table is not None:
-            self._store_member(table, name, value)
-        elif hasattr(getattr(type(self), name, None), "__set__"):
-            object.__setattr__(self, name, value)
+            table = "_modules" if isinstance(value, Members) else "_parameters"
+        elif is_buffer:
+            table = old or "_buffers"
+        if table is None:
+            if hasattr(getattr(type(self), name, None), "__set__"):
+                object.__setattr__(self, name, value)
+            else:
+                vars(self)[name] = value
+            if name in CALL_TABLES:
+                self._intercept_calls()
+            return
+        if name in vars(self) or old not in (None, table):
+            Members.__delattr__(self, name)
+        # By the public methods, which libraries replace to see each tensor arrive.
+        if table == "_parameters":
+            self.register_parameter(name, value)
+        elif table == "_modules":
+            self._admit_member(table, name, value)
+        elif value.persistent if is_buffer else name not in self._non_persistent_buffers_set:
+            self.register_buffer(name, value)
         else:
-            vars(self)[name] = value
+            self.register_buffer(name, value, persistent=False)
 
     def __delattr__(self, name: str) -> None:
         if (table := self._table_of(name)) is None:
@@ -82,10 +101,13 @@ class Members:
             self._non_persistent_buffers_set.discard(name)
 
     def __dir__(self) -> list[str]:
-        members = [name for table in _TABLES for name in getattr(self, table)]
+        members = [name for table in TABLES for name in getattr(self, table)]
         return sorted({*super().__dir__(), *filter(str.isidentifier, members)})
 
     def _store_member(self, table: str, name: str, value: Any) -> None:
+        getattr(self, table)[name] = value
+
+    def _admit_member(self, table: str, name: str, value: Any) -> None:
         kind = {"_parameters": Parameter, "_modules": Members, "_buffers": Tensor}[table]
         if value is not None and not isinstance(value, kind):
             expected = "Module" if kind is Members else kind.__name__
@@ -93,22 +115,23 @@ class Members:
                 f"{type(self).__name__}.{name}: expected a {expected} or None, "
                 f"got {type(value).__name__}"
             )
-        if not name or "." in name:
-            raise KeyError(f"{type(self).__name__}: expected a name without a dot, got {name!r}")
-        inherited = inspect.getattr_static(type(self), name, _ABSENT)
-        if inherited is not _ABSENT and not isinstance(inherited, unless_member):
-            raise KeyError(f"{type(self).__name__}: the attribute {name!r} already exists")
-        members = getattr(self, table)
-        if name in vars(self) or self._table_of(name) not in (None, table):
-            delattr(self, name)
-        members[name] = value
+        for hook in self._registration_hooks[table].values():
+            if value is None and kind is Parameter:
+                break
+            if (changed := hook(self, name, value)) is not None:
+                value = changed
+        self._store_member(table, name, value)
 
     def _register_member(self, table: str, name: str, value: Any) -> None:
         if not isinstance(name, str):
             raise TypeError(f"{type(self).__name__}: expected a string as name, got {name!r}")
-        if name in vars(self) or self._table_of(name) not in (None, table):
-            raise KeyError(f"{type(self).__name__}: the attribute {name!r} already exists")
-        self._store_member(table, name, value)
+        if not name or "." in name:
+            raise KeyError(f"{type(self).__name__}: expected a name without a dot, got {name!r}")
+        if name not in getattr(self, table) and hasattr(self, name):
+            gives_way = isinstance(inspect.getattr_static(self, name, None), unless_member)
+            if not gives_way or self._table_of(name):
+                raise KeyError(f"{type(self).__name__}: the attribute {name!r} already exists")
+        self._admit_member(table, name, value)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         self._register_member("_parameters", name, param)
@@ -119,3 +142,9 @@ class Members:
         self._non_persistent_buffers_set.discard(name)
         if not persistent:
             self._non_persistent_buffers_set.add(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register_member("_modules", name, module)
+
+    def register_module(self, name: str, module: Module | None) -> None:
+        self.add_module(name, module)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType, bfloat16, float16, float32, float64
-from gradloom.nn import printing, state
-from gradloom.nn.hooks import Hook, call_with_hooks
-from gradloom.nn.members import Members, unless_member
+from gradloom.nn import printing
+from gradloom.nn.hooks import CALL_TABLES, hook_table
+from gradloom.nn.members import TABLES, unless_member
 from gradloom.nn.parameter import Parameter
-from gradloom.tensor.autograd.methods import RemovableHandle
+from gradloom.nn.state import Stateful
+from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.trace import refuse_replay
-from gradloom.tensor.core import DTypeError, Tensor
+from gradloom.tensor.core import DTypeError, Tensor, kind_of
 from gradloom.tensor.mode import switched
 from gradloom.tensor.ops.creation import empty_like
 
@@ -30,7 +30,7 @@ def _is_bias(path: str) -> bool:
     return bool(names) and "bias" in names[-1]
 
 
-class Module(Members):
+class Module(Stateful):
     """A layer or a model. Assign parameters and other modules in `__init__`; define `forward`."""
 
     def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -38,27 +38,41 @@ class Module(Members):
 
     forward: Callable[..., Any] = _no_forward
 
+    _compiled_call_impl: Callable[..., Any] | None = None
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._module_hooks:
-            return call_with_hooks(self, args, kwargs)
+        if self._is_intercepted:
+            return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
         return self.forward(*args, **kwargs)
+
+    _wrapped_call_impl = __call__
+
+    @unless_member
+    def compile(self, **options: Any) -> None:
+        """Send this module's calls through `gl.compile`, which takes the options."""
+        self._compiled_call_impl = compile(self._call_impl, **options)
+        self._intercept_calls()
+
+    # Copies
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if name != "_compiled_call_impl"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).setdefault("_non_persistent_buffers_set", set())
+        for handle, hook in vars(self).pop("_module_hooks", {}).items():
+            hook.restore(self, handle)
+        if not state.keys().isdisjoint(CALL_TABLES):
+            self._intercept_calls()
 
     def __copy__(self) -> Self:
         copy = object.__new__(type(self))
-        tables = (
-            "_parameters",
-            "_buffers",
-            "_modules",
-            "_module_hooks",
-            "_non_persistent_buffers_set",
-        )
-        vars(copy).update(vars(self), **{table: vars(self)[table].copy() for table in tables})
+        for name, value in Module.__getstate__(self).items():
+            is_table = name in (*TABLES, "_non_persistent_buffers_set")
+            is_table = is_table or isinstance(getattr(type(self), name, None), hook_table)
+            vars(copy)[name] = value.copy() if is_table else value
         return copy
-
-    def add_module(self, name: str, module: Module | None) -> None:
-        self._register_member("_modules", name, module)
-
-    register_module = add_module
 
     # Walking the tree
 
@@ -86,24 +100,35 @@ class Module(Members):
             if child is not None:
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        named = self.named_modules() if remove_duplicate else self.named_modules(None, "", False)
+        return (module for _, module in named)
 
-    def _named_members(self, table: str, prefix: str, recurse: bool, unique: bool) -> Iterator[Any]:
-        seen = set()
-        for path, owner in (
-            self.named_modules(None, prefix, unique) if recurse else [(prefix, self)]
-        ):
-            for name, tensor in list(vars(owner)[table].items()):
-                if tensor is not None and not (unique and id(tensor) in seen):
-                    seen.add(id(tensor))
-                    yield _joined(path, name), tensor
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
+    ) -> Iterator[Any]:
+        # It holds what it has seen, lest a member that replaces one be given the same id.
+        seen = {}
+        owners: Iterable[tuple[str, Module]] = [(prefix, self)]
+        if recurse:
+            owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
+        for path, owner in owners:
+            for name, member in list(get_members_fn(owner)):
+                if member is not None and not (remove_duplicate and id(member) in seen):
+                    seen[id(member)] = member
+                    yield _joined(path, name), member
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Each parameter and its dotted name. A tied one comes once, under its first name."""
-        return self._named_members("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda m: m._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
@@ -121,26 +146,44 @@ class Module(Members):
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named_members("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda m: m._buffers.items(), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
-    def _member_at(self, table: str, target: str) -> Any:
+    def _member_at(self, target: str, kind: Any, table: str) -> Any:
+        """By attribute, so that a wrapper which forwards attributes is seen through."""
         path, _, name = target.rpartition(".")
-        owner = self.get_submodule(path)
-        if name not in getattr(owner, table):
-            raise AttributeError(f"{type(owner).__name__} has no {table[1:-1]} {name!r}")
-        return getattr(owner, name)
+        member = getattr(owner := self.get_submodule(path), name)
+        if not isinstance(member, kind) and (member is None or name not in getattr(owner, table)):
+            raise AttributeError(
+                f"{owner._get_name()}.{name}: expected a {table[1:-1]}, got {kind_of(member)}"
+            )
+        return member
 
     def get_submodule(self, target: str) -> Module:
-        return self._member_at("_modules", target) if target else self
+        return self._member_at(target, Module, "_modules") if target else self
 
     def get_parameter(self, target: str) -> Parameter:
-        return self._member_at("_parameters", target)
+        return self._member_at(target, Parameter, "_parameters")
 
     def get_buffer(self, target: str) -> Tensor:
-        return self._member_at("_buffers", target)
+        path, _, name = target.rpartition(".")
+        if name not in (owner := self.get_submodule(path))._buffers:
+            raise AttributeError(f"{owner._get_name()} has no buffer {name!r}")
+        return getattr(owner, name)
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put `module` at a dotted path. With `strict`, there must be one there already."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(
+                f"set_submodule: expected a path and a Module, got {target!r} and "
+                f"{type(module).__name__}"
+            )
+        path, _, name = target.rpartition(".")
+        if hasattr(owner := self.get_submodule(path), name) or strict:
+            owner.get_submodule(name)
+        setattr(owner, name, module)
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call `fn` on every module, children first."""
@@ -174,92 +217,43 @@ class Module(Members):
             elif parameter.grad is not None:
                 parameter.grad = parameter.grad.detach().zero_()
 
-    # Hooks
-
-    def _add_module_hook(self, hook: Hook, prepend: bool) -> RemovableHandle:
-        if not callable(hook.function):
-            raise TypeError(f"hook: expected a function, got {type(hook.function).__name__}")
-        handle = RemovableHandle(hooks := self._module_hooks)
-        hooks[handle] = hook
-        for other in list(hooks)[:-1] if prepend else ():
-            hooks[other] = hooks.pop(other)
-        return handle
-
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args)` before `forward`. It may return new arguments."""
-        return self._add_module_hook(Hook("before_forward", hook, with_kwargs), prepend)
-
-    def register_forward_hook(
-        self,
-        hook: Callable[..., Any],
-        *,
-        prepend: bool = False,
-        with_kwargs: bool = False,
-        always_call: bool = False,
-    ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after `forward`. It may return a new output."""
-        return self._add_module_hook(Hook("after_forward", hook, with_kwargs, always_call), prepend)
-
-    def register_full_backward_pre_hook(
-        self, hook: Callable[..., Any], prepend: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, grad_output)` in backward. It may return a new `grad_output`."""
-        return self._add_module_hook(Hook("before_backward", hook), prepend)
-
-    def register_full_backward_hook(
-        self, hook: Callable[..., Any], prepend: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, grad_input, grad_output)`. It may return a new `grad_input`."""
-        return self._add_module_hook(Hook("after_backward", hook), prepend)
-
-    # State
-
-    def state_dict(
-        self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False
-    ) -> dict[str, Any]:
-        """Parameters and persistent buffers by name. The tensors alias the module's own."""
-        destination = OrderedDict() if destination is None else destination
-        for name, tensor in state.own_state(self):
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if hasattr(type(self), "get_extra_state"):
-            destination[prefix + state.EXTRA_STATE] = self.get_extra_state()
-        for name, child in self._modules.items():
-            if child is not None:
-                path = f"{prefix}{name}."
-                child.state_dict(destination=destination, prefix=path, keep_vars=keep_vars)
-        return destination
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> state.IncompatibleKeys:
-        """Copy in tensors or NumPy arrays by name. If any does not fit, nothing changes."""
-        return state.load(self, state_dict, strict, assign)
-
     # Types and devices
 
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert every tensor. Parameters keep their identity, so optimizers still know them."""
-        with switched(grad_enabled=False):
-            new = {old: fn(old) for old in (*self.parameters(), *self.buffers())}
-            if any(tensor is not old for old, tensor in new.items()):
+
+        def converted(old: Tensor) -> Tensor:
+            with switched(grad_enabled=False):
+                new = fn(old)
+            if new is not old:
                 refuse_replay("this changes the type or device of a module; do it outside")
-            for parameter in self.parameters():
-                if new[parameter] is not parameter:
-                    parameter.data = new[parameter]
-                    parameter.grad = None if parameter.grad is None else fn(parameter.grad)
-        for module in self.modules():
-            for name, buffer in list(module._buffers.items()):
-                if buffer is not None:
-                    module._store_member("_buffers", name, new[buffer])
+            return new
+
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for parameter in self._parameters.values():
+            if parameter is not None and (new := converted(parameter)) is not parameter:
+                parameter.data = new
+                parameter.grad = None if parameter.grad is None else converted(parameter.grad)
+        for name, buffer in list(self._buffers.items()):
+            if buffer is not None and (new := converted(buffer)) is not buffer:
+                self._store_member("_buffers", name, new)
         return self
+
+    def _convert(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`_apply`, after trying it: a failure changes nothing, and shared buffers stay shared."""
+        with switched(grad_enabled=False):
+            tensors = *self.parameters(recurse), *self.buffers(recurse)
+            new = {old: fn(old) for old in tensors}
+
+        def convert(old: Tensor) -> Tensor:
+            return new[old] if old in new else fn(old)
+
+        return self._apply(convert) if recurse else self._apply(convert, False)
 
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
         """Move to `device` with uninitialised tensors: the way off the meta device."""
-        own = {*self.parameters(recurse), *self.buffers(recurse)}
-        own.update(each.grad for each in self.parameters(recurse) if each.grad is not None)
-        return self._apply(lambda x: empty_like(x, device=device) if x in own else x)
+        return self._convert(lambda tensor: empty_like(tensor, device=device), recurse)
 
     def to(
         self,
@@ -280,14 +274,23 @@ class Module(Members):
                 dtype = target
             elif target is not None and not isinstance(target, bool):
                 device = target
-        if dtype is not None and not (isinstance(dtype, DType) and dtype.is_floating_point):
-            raise DTypeError(f"Module.to: expected a floating type, got {dtype}")
+        if dtype is not None and not (isinstance(dtype, DType) and dtype.is_inexact):
+            raise DTypeError(f"Module.to: expected a floating or complex type, got {dtype}")
         device = None if device is None else Device(device)
-        return self._apply(
+        return self._convert(
             lambda tensor: tensor.to(
-                device=device, dtype=dtype if tensor.is_floating_point() else None
+                device=device, dtype=dtype if tensor.dtype.is_inexact else None
             )
         )
+
+    @unless_member
+    def type(self, dst_type: Any) -> Self:
+        """Convert every tensor, integer buffers too."""
+        return self._convert(lambda tensor: tensor.type(dst_type))
+
+    def share_memory(self) -> Self:
+        """Call `share_memory_()` on every tensor."""
+        return self._apply(lambda tensor: tensor.share_memory_())
 
     def cpu(self) -> Self:
         return self.to("cpu")
@@ -295,19 +298,25 @@ class Module(Members):
     def cuda(self, device: Any = None) -> Self:
         return self.to(Device("cuda", device) if isinstance(device, int | None) else device)
 
+    def _to_floats(self, dtype: DType) -> Self:
+        return self._convert(lambda x: x.to(dtype) if x.is_floating_point() else x)
+
     def double(self) -> Self:
-        return self.to(float64)
+        return self._to_floats(float64)
 
     def float(self) -> Self:
-        return self.to(float32)
+        return self._to_floats(float32)
 
     def half(self) -> Self:
-        return self.to(float16)
+        return self._to_floats(float16)
 
     def bfloat16(self) -> Self:
-        return self.to(bfloat16)
+        return self._to_floats(bfloat16)
 
     # Printing
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows between the parentheses."""

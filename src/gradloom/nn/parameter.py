@@ -5,14 +5,13 @@ from __future__ import annotations
 from operator import index
 from typing import Any, Self
 
-from gradloom.graph.device import CPU
-from gradloom.graph.dtypes import DType, float32
+from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import dense
 from gradloom.tensor.core import Tensor, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of, empty
-from gradloom.tensor.ops.conversion import device_named
+from gradloom.tensor.ops.conversion import device_named, get_default_dtype
 
-__all__ = ["Parameter"]
+__all__ = ["Buffer", "Parameter"]
 
 
 class Parameter(Tensor):
@@ -22,12 +21,12 @@ class Parameter(Tensor):
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         if data is None:
-            data = empty(dense(CPU, float32, (0,)))
+            data = empty(dense(device_named(None), get_default_dtype(), (0,)))
         require_tensor("Parameter", data)
         parameter = wrap(cell_of(data), data._spec, data._offset, cls)
         return parameter.requires_grad_(requires_grad)  # type: ignore[return-value]
 
-    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
@@ -36,6 +35,26 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class _BufferKind(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        is_marked = isinstance(instance, Tensor) and hasattr(instance, "_is_buffer")
+        return (cls is Buffer and is_marked) or super().__instancecheck__(instance)
+
+
+class Buffer(Tensor, metaclass=_BufferKind):
+    """An alias of `data` that becomes a buffer when it is assigned to a `Module`."""
+
+    __slots__ = ()
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
+        if data is None:
+            data = empty(dense(device_named(None), get_default_dtype(), (0,)))
+        require_tensor("Buffer", data)
+        buffer = data.detach().requires_grad_(data.requires_grad)
+        vars(buffer).update(_is_buffer=True, persistent=persistent)
+        return buffer
 
 
 def shard_of(tensor: Tensor) -> Any:
@@ -61,5 +80,5 @@ def new_parameter(
         raise TypeError(f"{layer}: expected integer sizes, got {list(shape)}")
     if any(size < 0 for size in shape):
         raise ValueError(f"{layer}: expected sizes of at least 0, got {list(shape)}")
-    spec = dense(device_named(device), dtype or float32, tuple(map(index, shape)))
+    spec = dense(device_named(device), dtype or get_default_dtype(), tuple(map(index, shape)))
     return Parameter(empty(spec))

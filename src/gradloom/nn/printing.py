@@ -28,16 +28,16 @@ def _children(module: Module) -> list[tuple[str, Module | None, str]]:
 def as_text(module: Module) -> str:
     lines = module.extra_repr().splitlines()
     if len(lines) <= 1 and not module._modules:
-        return f"{type(module).__name__}({''.join(lines)})"
+        return f"{module._get_name()}({''.join(lines)})"
     lines += [label + text for label, _, text in _children(module)]
     body = indent("\n".join(lines), "  ")
-    return f"{type(module).__name__}(\n{body}\n)"
+    return f"{module._get_name()}(\n{body}\n)"
 
 
 def as_html(module: Module, label: str = "") -> str:
     """The outermost level starts unfolded."""
     settings = " ".join(module.extra_repr().splitlines())
-    line = f"{escape(label)}<b>{escape(type(module).__name__)}</b>"
+    line = f"{escape(label)}<b>{escape(module._get_name())}</b>"
     line += escape(f"({settings})") if settings else ""
     if count := sum(each.numel() for each in module.parameters()):
         trainable = sum(each.numel() for each in module.parameters() if each.requires_grad)

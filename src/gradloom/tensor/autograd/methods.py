@@ -9,26 +9,11 @@ from typing import Any
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.autograd import engine
 from gradloom.tensor.autograd.graph import AccumulateGrad, GradNode, node_of
+from gradloom.tensor.autograd.handles import RemovableHandle
 from gradloom.tensor.batching import levels_of, require_room
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of
 from gradloom.tensor.mode import mode
-
-
-class RemovableHandle:
-    """Takes a hook off again."""
-
-    def __init__(self, hooks: dict[Any, Any]) -> None:
-        self._hooks = hooks
-
-    def remove(self) -> None:
-        self._hooks.pop(self, None)
-
-    def __enter__(self) -> RemovableHandle:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
 
 
 @method
@@ -53,10 +38,10 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     cell_of(self)
     node = node_of(self)
     if node is None and requires_grad:
-        if not self.is_floating_point():
+        if not self.dtype.is_inexact:
             raise DTypeError(f"requires_grad: expected a floating type, got {self.dtype}")
         # The same leaf again, so that its hooks survive a spell of being frozen.
-        self._node = vars(self).pop("_frozen_leaf", None) or AccumulateGrad(self)
+        self._node = getattr(self, "_frozen_leaf", None) or AccumulateGrad(self)
         self._slot, self._base = 0, None
     elif node is not None and not requires_grad:
         if type(node) is not AccumulateGrad:
@@ -81,7 +66,7 @@ def backward(
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Call `hook` with this tensor's gradient; what it returns, if anything, replaces that."""
     handle = RemovableHandle(hooks := _hooks_of("register_hook", self))
-    hooks[handle] = self._slot, hook
+    hooks[handle.id] = self._slot, hook
     return handle
 
 
@@ -108,7 +93,7 @@ def retain_grad(self: Tensor) -> None:
 
     hooks = _hooks_of("retain_grad", self)
     # After a write, the gradient to keep is that of the new value.
-    vars(self).get("_retained_by", {}).pop(id(self), None)
+    getattr(self, "_retained_by", {}).pop(id(self), None)
     hooks[id(self)], self._retained_by = (self._slot, keep), hooks
 
 
@@ -153,7 +138,7 @@ def _set_grad(self: Tensor, grad: Tensor | None) -> None:
 def _set_data(self: Tensor, data: Tensor) -> None:
     require_tensor("data", data)
     require_room("data", self, levels_of(data))
-    if self._node is not None and not data.is_floating_point():
+    if self._node is not None and not data.dtype.is_inexact:
         raise DTypeError(
             f"data: a tensor that requires grad needs a floating type, got {data.dtype}"
         )
