@@ -86,18 +86,6 @@ def test_state_dicts_pass_to_and_from_pytorch(path):
     assert_close(ours.bias.detach(), theirs.bias)
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_pytorch_file_gets_lines_that_convert_it(tmp_path, zipped):
-    state = torch.nn.Linear(3, 2).state_dict()
-    torch.save(state, tmp_path / "it's.pth", _use_new_zipfile_serialization=zipped)
-    with pytest.raises(FileFormatError, match="PyTorch pickle") as caught:
-        gl.load(tmp_path / "it's.pth")
-    # The command line prints a message as one line.
-    for joint in ("\n", " "):
-        exec(joint.join(line.strip() for line in str(caught.value).splitlines()[-2:]), {})
-    assert_close(gl.load(tmp_path / "it's.safetensors")["weight"], state["weight"])
-
-
 def test_damage_is_refused_by_name(path):
     gl.save({"a": gl.tensor([1.0, 2.0]), "step": 3}, path)
     whole = path.read_bytes()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any, Literal
 
 import numpy as np
 import safetensors
@@ -16,6 +18,7 @@ import safetensors.numpy
 
 from gradloom.graph.device import Device
 from gradloom.io.atomic import atomic_path
+from gradloom.io.pytorch.layout import is_pytorch_file
 from gradloom.io.slabs import Slabs, SlabWriter, in_slabs
 from gradloom.io.structure import Arrays, decode, encode
 from gradloom.io.tensor_file import (
@@ -57,15 +60,23 @@ def _metadata(structure: Any, checksum: int) -> dict[str, str]:
     return metadata
 
 
-def save(obj: Any, f: Any) -> None:
+def save(obj: Any, f: Any, *, format: Literal["safetensors", "torch"] = "safetensors") -> None:
     """Write tensors and plain values, nested in dicts, lists and tuples, to a path or binary file.
 
-    A flat dict of tensors gives a plain safetensors file. A path keeps its old contents until the
-    new ones are whole on disk.
+    A flat dict of tensors gives a plain safetensors file. `format="torch"` writes what `torch.load`
+    opens. A path keeps its old contents until the new ones are whole on disk.
     """
     refuse_replay("gl.save would write its file only once; call it outside")
     if not hasattr(f, "write") and not isinstance(f, str | os.PathLike):
         raise TypeError(f"save: expected a path or a file after the object, got {type(f).__name__}")
+    if format == "torch":
+        from gradloom.io.pytorch.writer import Writer, weights_only
+
+        writer = Writer(weights_only(obj))
+        with opened_for_writing(f) as file:
+            return writer.write_archive(file)
+    if format != "safetensors":
+        raise ValueError(f"save: expected the format 'safetensors' or 'torch', got {format!r}")
     arrays: Arrays = {}
     structure = encode(obj, arrays)
     if hasattr(f, "write"):
@@ -84,19 +95,51 @@ def write(structure: Any, arrays: dict[str, Any], path: str | os.PathLike[str]) 
         writer.finish(_metadata(structure, _checksum(structure, arrays, writer)))
 
 
+@contextmanager
+def opened_for_writing(f: Any) -> Iterator[IO[bytes]]:
+    """A binary file as it is, or one that replaces the path `f` if the block succeeds."""
+    if hasattr(f, "write"):
+        yield f
+    else:
+        with atomic_path(f) as temporary, temporary.open("wb") as file:
+            yield file
+
+
+@contextmanager
+def opened_for_reading(f: Any) -> Iterator[tuple[IO[bytes], str]]:
+    """A path or a binary file as a file that can seek, and its name for errors."""
+    if not hasattr(f, "read"):
+        with open(os.fspath(f), "rb") as file:
+            yield file if file.seekable() else io.BytesIO(file.read()), os.fsdecode(f)
+    else:
+        can_seek = hasattr(f, "seekable") and f.seekable()
+        yield f if can_seek else io.BytesIO(f.read()), str(getattr(f, "name", "the stream"))
+
+
+def peek(file: IO[bytes]) -> bytes:
+    """Enough of the start to tell the format."""
+    position, start = file.tell(), file.read(512)
+    file.seek(position)
+    if not isinstance(start, bytes):
+        raise TypeError("load: expected a file that is open in binary mode")
+    return start
+
+
 def load(f: Any, map_location: Any = None, *, weights_only: bool | None = None) -> Any:
-    """Read what `save` wrote, or any safetensors file, from a path or binary file.
+    """Read what `save` or `torch.save` wrote, or any safetensors file, from a path or binary file.
 
     Tensors go to the device `map_location`, by default the CPU. A file never runs code, whatever
     `weights_only` says.
     """
     refuse_replay("gl.load would read its file only once; call it outside")
-    # Files record no device: every tensor counts as saved from the CPU.
-    if isinstance(map_location, Mapping):
-        map_location = map_location.get("cpu")
     place = map_location if callable(map_location) else None
-    device = Device("cpu" if place or map_location is None else map_location)
-    name = str(getattr(f, "name", "the stream")) if hasattr(f, "read") else os.fspath(f)
+
+    def device_for(location: str) -> Device:
+        chosen = map_location.get(location) if isinstance(map_location, Mapping) else map_location
+        return Device("cpu" if place or chosen is None else chosen)
+
+    # Safetensors files record no device: every tensor counts as saved from the CPU.
+    device = device_for("cpu")
 
     def as_tensor(array: np.ndarray) -> Any:
         result = tensor(array, device=device)
@@ -105,11 +148,16 @@ def load(f: Any, map_location: Any = None, *, weights_only: bool | None = None) 
         placed = place(result, "cpu") if place else None
         return result if placed is None else placed
 
-    if not hasattr(f, "read"):
-        return read(Path(f), name, as_tensor)
-    with TemporaryDirectory() as folder:
-        (copy := Path(folder, "stream")).write_bytes(f.read())
-        return read(copy, name, as_tensor)
+    with opened_for_reading(f) as (file, name):
+        if is_pytorch_file(peek(file)):
+            from gradloom.io.pytorch.reader import Reader
+
+            return Reader(file, name, device_for, place).load()
+        if not hasattr(f, "read"):
+            return read(Path(f), name, as_tensor)
+        with TemporaryDirectory() as folder:
+            (copy := Path(folder, "stream")).write_bytes(file.read())
+            return read(copy, name, as_tensor)
 
 
 def read(path: Path, name: str, as_tensor: Any, read_part: Any = None, verify: bool = True) -> Any:

@@ -37,9 +37,13 @@ def _set_aside(array: np.ndarray, path: tuple[Any, ...], arrays: Arrays) -> str:
     return name
 
 
-def encode(value: Any, arrays: Arrays, path: tuple[Any, ...] = ()) -> Any:
+def require_shallow(path: tuple[Any, ...]) -> None:
     if len(path) > MAX_DEPTH:
         raise ValueError(f"save: the object contains itself, or nests more than {MAX_DEPTH} deep")
+
+
+def encode(value: Any, arrays: Arrays, path: tuple[Any, ...] = ()) -> Any:
+    require_shallow(path)
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, Tensor):
@@ -63,9 +67,13 @@ def encode(value: Any, arrays: Arrays, path: tuple[Any, ...] = ()) -> Any:
         return {"dtype": value.name}
     if isinstance(value, Device):
         return {"device": str(value)}
+    raise unsupported(value, path)
+
+
+def unsupported(value: Any, path: tuple[Any, ...]) -> TypeError:
     where = " at " + "".join(f"[{key!r}]" for key in path) if path else ""
     advice = "; save its state_dict()" if hasattr(value, "state_dict") else ""
-    raise TypeError(
+    return TypeError(
         "save: expected tensors and plain values in dicts, lists and tuples, "
         f"got {type(value).__name__}{where}{advice}"
     )
