@@ -15,9 +15,18 @@ from gradloom import autograd
 from gradloom import random as random
 from gradloom.graph.device import Device as device
 from gradloom.graph.dtypes import DType as dtype
-from gradloom.graph.dtypes import bfloat16, float16, float32, float64, int32, int64, uint8
+from gradloom.graph.dtypes import (
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
 from gradloom.graph.dtypes import bool_ as bool
-from gradloom.graph.dtypes import int8, int16
 from gradloom.graph.dtypes import int16 as short
 from gradloom.io import load, save
 from gradloom.tensor.compile.compiled import compile
@@ -33,6 +42,8 @@ from gradloom.tensor.mode import (
 )
 from gradloom.tensor.ops.aliases import *
 from gradloom.tensor.ops.arithmetic import *
+from gradloom.tensor.ops.arrangements import *
+from gradloom.tensor.ops.calculus import *
 from gradloom.tensor.ops.categorical import *
 from gradloom.tensor.ops.conversion import *
 from gradloom.tensor.ops.creation import *
@@ -43,6 +54,9 @@ from gradloom.tensor.ops.einsum import *
 from gradloom.tensor.ops.elementary import *
 from gradloom.tensor.ops.exchange import *
 from gradloom.tensor.ops.extremes import *
+from gradloom.tensor.ops.facts import *
+from gradloom.tensor.ops.facts import _assert as _assert
+from gradloom.tensor.ops.facts import _assert_async as _assert_async
 from gradloom.tensor.ops.gathering import *
 from gradloom.tensor.ops.indexing import *
 from gradloom.tensor.ops.joining import *
@@ -50,15 +64,20 @@ from gradloom.tensor.ops.logic import *
 from gradloom.tensor.ops.masks import *
 from gradloom.tensor.ops.matmul import *
 from gradloom.tensor.ops.mixed_precision import *
+from gradloom.tensor.ops.numerics import *
 from gradloom.tensor.ops.printing import *
 from gradloom.tensor.ops.products import *
 from gradloom.tensor.ops.profiler import *
+from gradloom.tensor.ops.quantiles import *
 from gradloom.tensor.ops.random import *
 from gradloom.tensor.ops.rearranging import *
+from gradloom.tensor.ops.rebinding import *
 from gradloom.tensor.ops.reductions import *
 from gradloom.tensor.ops.rejection import *
 from gradloom.tensor.ops.sampling import *
 from gradloom.tensor.ops.scans import *
+from gradloom.tensor.ops.scattering import *
+from gradloom.tensor.ops.sets import *
 from gradloom.tensor.ops.softmax import *
 from gradloom.tensor.ops.sorting import *
 from gradloom.tensor.ops.special import *

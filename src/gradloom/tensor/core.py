@@ -8,6 +8,13 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, overload
 
 from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType
+from gradloom.graph.formats import (
+    channels_last,
+    contiguous_format,
+    laid_out,
+    memory_format,
+    preserve_format,
+)
 from gradloom.graph.nodes import Buffer
 from gradloom.graph.spec import Spec
 from gradloom.tensor.mode import mode
@@ -52,6 +59,14 @@ class Size(tuple[int, ...]):
 
     def __add__(self, other: Any) -> Any:
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, count: SupportsIndex) -> Size:
+        return Size(super().__mul__(count))
+
+    __rmul__ = __mul__
 
     def __repr__(self) -> str:
         return f"gradloom.Size({list(self)})"
@@ -158,9 +173,15 @@ class Tensor(TensorMethods):
         """The bytes that one element takes."""
         return self._spec.dtype.itemsize
 
-    def is_contiguous(self) -> bool:
-        """Whether the elements lie in row-major order, with no gaps."""
-        return self._spec.is_contiguous
+    def is_contiguous(self, memory_format: memory_format = contiguous_format) -> bool:
+        """Whether the elements lie in row-major order or in `memory_format`, with no gaps."""
+        spec = self._spec
+        if memory_format in (contiguous_format, preserve_format):
+            return spec.is_contiguous
+        if len(spec.shape) != (4 if memory_format is channels_last else 5):
+            return False
+        wanted = laid_out("is_contiguous", spec, memory_format).strides
+        return all(a == b or size == 1 for a, b, size in zip(spec.strides, wanted, spec.shape))
 
     def is_floating_point(self) -> bool:
         """Whether the type is float16, bfloat16, float32 or float64."""

@@ -2,32 +2,68 @@
 
 from __future__ import annotations
 
-from gradloom.tensor.core import Tensor, method, require_tensor
-from gradloom.tensor.ops import arithmetic, elementary, logic, views
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+from gradloom.graph.formats import contiguous_format
+from gradloom.tensor.autograd.methods import detach
+from gradloom.tensor.core import Tensor, method
+from gradloom.tensor.ops import (
+    arithmetic,
+    arrangements,
+    elementary,
+    joining,
+    logic,
+    products,
+    rearranging,
+    views,
+)
 
 __all__ = [
-    "absolute", "arccos", "arcsin", "arctan", "arctan2", "greater", "greater_equal", "less",
-    "less_equal", "moveaxis", "multiply", "negative", "newaxis", "not_equal", "ravel", "subtract",
-    "swapaxes",
+    "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
+    "as_strided_copy", "detach", "diagonal_copy", "expand_copy", "fix", "ger", "greater",
+    "greater_equal", "less", "less_equal", "moveaxis", "multiply", "narrow_copy", "negative",
+    "newaxis", "not_equal", "permute_copy", "ravel", "row_stack", "select_copy", "split_copy",
+    "split_with_sizes_copy", "squeeze_copy", "subtract", "swapaxes", "swapdims", "t_copy",
+    "transpose_copy", "unbind_copy", "unfold_copy", "unsafe_chunk", "unsafe_split",
+    "unsqueeze_copy", "view_copy",
 ]  # fmt: skip
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 newaxis = None
 
-absolute = method(arithmetic.abs, "absolute")
-multiply = method(arithmetic.mul, "multiply")
-negative = method(arithmetic.neg, "negative")
-subtract = method(arithmetic.sub, "subtract")
-arccos = method(elementary.acos, "arccos")
-arcsin = method(elementary.asin, "arcsin")
-arctan = method(elementary.atan, "arctan")
-arctan2 = method(elementary.atan2, "arctan2")
-greater = method(logic.gt, "greater")
-greater_equal = method(logic.ge, "greater_equal")
-less = method(logic.lt, "less")
-less_equal = method(logic.le, "less_equal")
-not_equal = method(logic.ne, "not_equal")
-moveaxis = method(views.movedim, "moveaxis")
-swapaxes = method(views.transpose, "swapaxes")
+
+def _also(function: Function, name: str) -> Function:
+    """Attach `function` under `name` too, and its in-place form if it has one."""
+    if written := getattr(Tensor, f"{function.__name__}_", None):
+        method(written, f"{name}_")
+    return method(function, name)
+
+
+absolute = _also(arithmetic.abs, "absolute")
+multiply = _also(arithmetic.mul, "multiply")
+negative = _also(arithmetic.neg, "negative")
+subtract = _also(arithmetic.sub, "subtract")
+arccos = _also(elementary.acos, "arccos")
+arccosh = _also(elementary.acosh, "arccosh")
+arcsin = _also(elementary.asin, "arcsin")
+arcsinh = _also(elementary.asinh, "arcsinh")
+arctan = _also(elementary.atan, "arctan")
+arctan2 = _also(elementary.atan2, "arctan2")
+arctanh = _also(elementary.atanh, "arctanh")
+fix = _also(elementary.trunc, "fix")
+greater = _also(logic.gt, "greater")
+greater_equal = _also(logic.ge, "greater_equal")
+less = _also(logic.lt, "less")
+less_equal = _also(logic.le, "less_equal")
+not_equal = _also(logic.ne, "not_equal")
+ger = _also(products.outer, "ger")
+moveaxis = _also(views.movedim, "moveaxis")
+unsafe_chunk = _also(joining.chunk, "unsafe_chunk")
+unsafe_split = _also(joining.split, "unsafe_split")
+row_stack = joining.vstack
+swapaxes = swapdims = views.transpose
 method(Tensor.dim, "ndimension")
 method(Tensor.numel, "nelement")
 
@@ -35,5 +71,33 @@ method(Tensor.numel, "nelement")
 @method
 def ravel(input: Tensor) -> Tensor:
     """All elements, as a contiguous vector."""
-    require_tensor("ravel", input)
     return input.contiguous().view(input.numel())
+
+
+def _copying(view_of: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(view_of)
+    def copy(*args: Any, **kwargs: Any) -> Any:
+        if isinstance(found := view_of(*args, **kwargs), Tensor):
+            return found.clone(memory_format=contiguous_format)
+        return tuple(each.clone(memory_format=contiguous_format) for each in found)
+
+    copy.__name__ = copy.__qualname__ = f"{view_of.__name__}_copy"
+    copy.__doc__ = f"A contiguous copy of what `{view_of.__name__}` gives."
+    return copy
+
+
+as_strided_copy = _copying(rearranging.as_strided)
+diagonal_copy = _copying(rearranging.diagonal)
+expand_copy = _copying(views.expand)
+narrow_copy = method(_copying(views.narrow))
+permute_copy = _copying(views.permute)
+select_copy = _copying(views.select)
+split_copy = _copying(joining.split)
+split_with_sizes_copy = _copying(arrangements.split_with_sizes)
+squeeze_copy = _copying(views.squeeze)
+t_copy = _copying(views.t)
+transpose_copy = _copying(views.transpose)
+unbind_copy = _copying(joining.unbind)
+unfold_copy = _copying(rearranging.unfold)
+unsqueeze_copy = _copying(views.unsqueeze)
+view_copy = _copying(views.view)

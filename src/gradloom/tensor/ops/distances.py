@@ -42,10 +42,11 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return (input - other).norm(p)
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
     """The `p`-norm distances [..., m, n] between the rows of [..., m, d] and of [..., n, d].
 
     It forms every difference, which is exact for close points and takes m * n * d of memory.
+    `compute_mode` is a hint.
     """
     require_tensor("cdist", x1, x2)
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import chain, combinations
@@ -10,7 +11,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from gradloom.graph.spec import ShapeError
-from gradloom.tensor.core import Tensor, require_tensor
+from gradloom.tensor.core import Tensor, kind_of, require_tensor
 from gradloom.tensor.ops.matmul import autocast, check_factors, product
 from gradloom.tensor.ops.rearranging import diagonal
 
@@ -19,6 +20,7 @@ __all__ = ["einsum"]
 # A letter, or a negative number for a dimension under the ellipsis, counted from the right.
 Label = str | int
 
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
@@ -96,14 +98,31 @@ def _contracted(a: _Term, b: _Term, kept: set[Label], sizes: dict[Label, int]) -
     return _Term(product("einsum", left, right).view([sizes[label] for label in labels]), labels)
 
 
-def einsum(equation: str, *operands: Any) -> Tensor:
+def _from_sublists(given: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """The equation and the operands of `a, [0, 1], b, [1, 2], [0, 2]`."""
+
+    def spelled(sublist: Any) -> str:
+        if not isinstance(sublist, list | tuple):
+            raise TypeError(
+                f"einsum: expected an equation or lists of labels, got {kind_of(sublist)}"
+            )
+        if any(label is not ... and not 0 <= label < len(_LETTERS) for label in sublist):
+            raise ValueError(f"einsum: expected labels in [0, {len(_LETTERS) - 1}], got {sublist}")
+        return "".join("..." if label is ... else _LETTERS[label] for label in sublist)
+
+    result = f"->{spelled(given[-1])}" if len(given) % 2 else ""
+    return ",".join(map(spelled, given[1::2])) + result, given[:-1:2]
+
+
+def einsum(equation: Any, *operands: Any) -> Tensor:
     """Multiply the operands, and sum over the labels that the result lacks: `"bij,bjk->bik"`.
 
     A label repeated in one operand takes its diagonal, and `...` stands for broadcast dimensions.
     Of three or more operands, the pair with the smallest result is contracted first.
+    The labels may also be lists of numbers: `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
     """
     if not isinstance(equation, str):
-        raise TypeError(f"einsum: expected an equation as a string, got {type(equation).__name__}")
+        equation, operands = _from_sublists((equation, *operands))
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
     require_tensor("einsum", *operands)

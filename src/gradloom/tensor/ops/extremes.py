@@ -23,7 +23,7 @@ from gradloom.tensor.ops.reductions import (
 from gradloom.tensor.ops.writes import cast_to
 from gradloom.tensor.primitive import ComposedOp, Grads, Needs
 
-__all__ = ["amax", "amin", "argmax", "argmin", "max", "min"]
+__all__ = ["amax", "amin", "aminmax", "argmax", "argmin", "max", "min"]
 
 
 class Extremes(NamedTuple):
@@ -122,6 +122,17 @@ def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The smallest element over `dim`. Ties share the gradient."""
     return _extreme("amin", "min", input, dim, keepdim)
+
+
+class Range(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@reduction
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Range:
+    """`amin` and `amax` along `dim`."""
+    return Range(*(_extreme("aminmax", op, input, dim, keepdim) for op in ("min", "max")))
 
 
 @reduction

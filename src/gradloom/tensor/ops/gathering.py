@@ -5,7 +5,8 @@ Repeated indices apply in order, so every result is deterministic.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from gradloom.graph import scalar as s
@@ -28,7 +29,6 @@ __all__ = [
     "index_copy",
     "index_fill",
     "index_select",
-    "scatter",
     "scatter_add",
     "take",
     "take_along_dim",
@@ -130,7 +130,7 @@ def scatter_along(
     return _Scatter(label, source._spec, axis, size, add).apply(source, ids, table)
 
 
-def _for_each_line(ids: Tensor, shape: Shape, axis: int) -> Tensor:
+def spread_ids(ids: Tensor, shape: Shape, axis: int) -> Tensor:
     count = ids.numel()
     return ids.reshape(count, *[1] * (len(shape) - axis - 1)).expand(resized(shape, axis, count))
 
@@ -140,7 +140,7 @@ def take_slices(label: str, x: Tensor, axis: int, ids: Tensor) -> Tensor:
     if axis == 0:
         return take_rows(label, x, ids)
     shape = x._spec.shape
-    taken = gather_along(label, x, axis, _for_each_line(ids, shape, axis))
+    taken = gather_along(label, x, axis, spread_ids(ids, shape, axis))
     return taken if ids.ndim == 1 else taken.view(resized(shape, axis, *ids.shape))
 
 
@@ -150,7 +150,7 @@ def put_slices(label: str, x: Tensor, axis: int, ids: Tensor, source: Tensor, ad
     source = source.expand(resized(shape, axis, *ids.shape))
     if axis == 0:
         return scatter_rows(label, source, ids, x, add)
-    ids = _for_each_line(ids, shape, axis)
+    ids = spread_ids(ids, shape, axis)
     return scatter_along(label, x, axis, ids, source.reshape(ids.shape), add)
 
 
@@ -166,7 +166,7 @@ def _list_of_ids(op: str, index: Tensor, size: int, negative: bool = False) -> T
     return index.view(index.numel())
 
 
-def _require_same_type(op: str, x: Tensor, source: Tensor) -> None:
+def require_same_type(op: str, x: Tensor, source: Tensor) -> None:
     require_tensor(op, source)
     if source.dtype is not x.dtype:
         raise DTypeError(f"{op}: expected a source of {x.dtype}, got {source.dtype}")
@@ -180,13 +180,21 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return out if input.ndim else out.view(())
 
 
-def _index_write(op: str, input: Tensor, dim: int, index: Any, source: Tensor, add: bool) -> Tensor:
+def slices_to_write(
+    op: str, input: Tensor, dim: int, index: Tensor, source: Tensor
+) -> tuple[Tensor, int, Tensor]:
+    """`input` with at least one axis, the axis, and the checked ids for the slices of `source`."""
     x, axis = _with_axis(op, input, dim)
-    _require_same_type(op, x, source)
+    require_same_type(op, x, source)
     ids = _list_of_ids(op, index, x.shape[axis])
     if (source._spec.shape or (1,)) != (shape := resized(x._spec.shape, axis, len(ids))):
         raise ShapeError(f"{op}: expected a source of {list(shape)}, got {list(source.shape)}")
-    return put_slices(op, x, axis, ids, source, add).view(input.shape)
+    return x, axis, ids
+
+
+def _index_write(op: str, input: Tensor, dim: int, index: Any, source: Tensor, add: bool) -> Tensor:
+    where_to = slices_to_write(op, input, dim, index, source)
+    return put_slices(op, *where_to, source, add).view(input.shape)
 
 
 @method
@@ -259,16 +267,19 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return gather_along(op, x, axis, ids)
 
 
-def _scatter(op: str, input: Tensor, dim: int, index: Tensor, source: Any, add: bool) -> Tensor:
+def scatter_with(
+    op: str, input: Tensor, dim: int, index: Tensor, source: Any, scatter: Callable[..., Tensor]
+) -> Tensor:
+    """Check the operands, and call `scatter(base, axis, ids, source)` on the parts that count."""
     x, axis = _with_axis(op, input, dim)
     ids, _ = _with_axis(op, checked(op, index, x.shape[axis]), 0)
     if isinstance(source, Tensor):
-        _require_same_type(op, x, source)
+        require_same_type(op, x, source)
         source = _corner(op, _with_axis(op, source, 0)[0], ids, None, "source")
     else:
         source = as_element(op, source, x).expand(ids.shape)
     part = _corner(op, x, ids, axis, "input")
-    out = scatter_along(op, part, axis, ids, source, add)
+    out = scatter(part, axis, ids, source)
     if part is not x:
         out, changed = batched_as(x.clone(), out), out
         write(op, _corner(op, out, ids, axis, "input"), changed)
@@ -276,26 +287,12 @@ def _scatter(op: str, input: Tensor, dim: int, index: Tensor, source: Any, add: 
 
 
 @method
-def scatter(
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Any = None,
-    *,
-    value: Any = None,
-    reduce: str | None = None,
-) -> Tensor:
-    """A copy with `out[i, index[i, j]] = src[i, j]` for `dim=1`. The last of a repeat wins."""
-    if reduce not in (None, "add"):
-        raise NotImplementedError(f"scatter: expected reduce=None or 'add', got {reduce!r}")
-    return _scatter("scatter", input, dim, index, value if src is None else src, reduce == "add")
-
-
-@method
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with `out[i, index[i, j]] += src[i, j]` for `dim=1`."""
-    return _scatter("scatter_add", input, dim, index, src, add=True)
+    return scatter_with(
+        "scatter_add", input, dim, index, src, partial(scatter_along, "scatter_add")
+    )
 
 
-for _function in (index_add, index_copy, index_fill, scatter, scatter_add):
+for _function in (index_add, index_copy, index_fill, scatter_add):
     in_place(_function)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from math import prod
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ from gradloom.tensor.ops.writes import batched_as, write
 __all__ = ["index_put"]
 
 _BASIC = {int, slice, type(None), type(...)}
+_AXIS = Tensor | Sequence | np.ndarray | slice | EllipsisType | None
 _merged = Elementwise("index", lambda outer, size, inner: outer * size + inner)
 
 
@@ -213,9 +215,9 @@ class _StandsForView(Cell):
 
 
 def _as_tuple(index: Any) -> tuple[Any, ...]:
-    if isinstance(index, list) and any(isinstance(item, list | tuple | Tensor) for item in index):
-        # PyTorch reads it as a tuple and NumPy as an array.
-        raise IndexError("index: a nested list is ambiguous; pass a tuple or a tensor")
+    """As in PyTorch, a short list that holds more than numbers stands for a tuple."""
+    if isinstance(index, list) and len(index) < 32 and any(isinstance(x, _AXIS) for x in index):
+        return tuple(index)
     return index if isinstance(index, tuple) else (index,)
 
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 from gradloom.graph.dtypes import DType, int64
 from gradloom.graph.spec import Spec
 from gradloom.kernels.scan import lower_scan
-from gradloom.tensor.core import Tensor, axis_of
+from gradloom.tensor.core import DTypeError, Tensor, axis_of
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.reductions import reduction
 from gradloom.tensor.ops.writes import filled, in_place
 from gradloom.tensor.primitive import Grads, LinearOp, Needs, Primitive
 
-__all__ = ["cumprod", "cumsum"]
+__all__ = ["cumprod", "cumsum", "logcumsumexp"]
 
 
 class _RunningSum(LinearOp):
@@ -45,21 +46,35 @@ class _RunningProduct(Primitive):
     def _solved(self, terms: Tensor, factors: Tensor, step: int) -> Tensor:
         """`y[i] = terms[i] + factors[i] * y[i + step]`, by doubling the step."""
         while abs(step) < terms.shape[self.axis]:
-            terms = terms + factors * _shifted(terms, self.axis, step, 0)
-            factors, step = factors * _shifted(factors, self.axis, step, 0), 2 * step
+            terms = terms + factors * shifted(terms, self.axis, step, 0)
+            factors, step = factors * shifted(factors, self.axis, step, 0), 2 * step
         return terms
 
     def vjp(self, grad: Tensor, needs: Needs, x: Tensor, out: Tensor) -> Grads:
         wide = x.dtype.compute
-        after = self._solved(grad.to(wide), _shifted(x.to(wide), self.axis, 1, 0), 1)
-        return [_shifted(out, self.axis, -1, 1) * after]
+        after = self._solved(grad.to(wide), shifted(x.to(wide), self.axis, 1, 0), 1)
+        return [shifted(out, self.axis, -1, 1) * after]
 
     def jvp(self, tangents: Grads, x: Tensor, out: Tensor) -> Tensor:
         wide = x.dtype.compute
-        return self._solved(tangents[0].to(wide) * _shifted(out, self.axis, -1, 1), x.to(wide), -1)
+        return self._solved(tangents[0].to(wide) * shifted(out, self.axis, -1, 1), x.to(wide), -1)
 
     def batch(self, x: Tensor) -> Tensor:
         return _RunningProduct(x._spec, self.axis + 1).run(x)
+
+
+class _RunningMax(Primitive):
+    lowering = lower_scan
+
+    def __init__(self, label: str, x: Spec, axis: int) -> None:
+        self.label, self.axis, self.attributes, self.specs = label, axis, ("max", axis), (x.like(),)
+
+    def batch(self, x: Tensor) -> Tensor:
+        return running_max(self.label, x, self.axis + 1)
+
+
+def running_max(label: str, integers: Tensor, axis: int) -> Tensor:
+    return _RunningMax(label, integers._spec, axis).run(integers)
 
 
 def _operand(x: Tensor, dtype: DType | None) -> Tensor:
@@ -81,7 +96,19 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     return _RunningProduct(x._spec, axis).apply(x).view(input.shape)
 
 
-def _shifted(x: Tensor, axis: int, distance: int, filler: int) -> Tensor:
+@reduction
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))` along `dim`, without overflow."""
+    if not input.is_floating_point():
+        raise DTypeError(f"logcumsumexp: expected a floating type, got {input.dtype}")
+    axis, x = axis_of("logcumsumexp", dim, input.ndim), _operand(input, input.dtype.compute)
+    # Each round doubles how far back an element has looked.
+    for doublings in range(max(x.shape[axis] - 1, 1).bit_length()):
+        x = x.logaddexp(shifted(x, axis, -(2**doublings), -inf))
+    return x.to(input.dtype).view(input.shape)
+
+
+def shifted(x: Tensor, axis: int, distance: int, filler: float) -> Tensor:
     """`out[i] = x[i + distance]`, and `filler` past either end."""
     size = x.shape[axis]
     gap = min(abs(distance), size)

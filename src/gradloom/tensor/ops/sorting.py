@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, overload
+from typing import Any, overload
 
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import DType, extremes, float64, int32, int64
@@ -13,16 +13,12 @@ from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
 from gradloom.tensor.dispatch import constant
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.extremes import Extremes
-from gradloom.tensor.ops.gathering import gather_along, resized, scatter_along
-from gradloom.tensor.ops.joining import cat
-from gradloom.tensor.ops.lookup import take_rows
-from gradloom.tensor.ops.masks import true_places
+from gradloom.tensor.ops.gathering import gather_along, resized
 from gradloom.tensor.ops.pointwise import apply_formula, as_number, common_type
-from gradloom.tensor.ops.scans import cumsum
 from gradloom.tensor.ops.writes import filled
 from gradloom.tensor.primitive import Primitive
 
-__all__ = ["argsort", "bucketize", "kthvalue", "median", "searchsorted", "sort", "topk", "unique"]
+__all__ = ["argsort", "bucketize", "kthvalue", "median", "searchsorted", "sort", "topk"]
 
 
 def _key(x: Expr, dtype: DType, key_type: DType) -> Expr:
@@ -33,7 +29,7 @@ def _key(x: Expr, dtype: DType, key_type: DType) -> Expr:
     return s.where(s.isnan(x), highest, s.where(bits < 0, -(bits & highest), bits))
 
 
-def _keys(x: Tensor, descending: bool = False) -> Tensor:
+def sort_keys(x: Tensor, descending: bool = False) -> Tensor:
     """Contiguous integers that are ordered as `x` is."""
     key_type = int64 if x.dtype in (int64, float64) else int32
     key = _key(argument(0), x.dtype, key_type)
@@ -59,7 +55,7 @@ def _order(op: str, x: Tensor, axis: int, descending: bool, count: int | None = 
     shape = x._spec.shape if count is None or not x.ndim else resized(x._spec.shape, axis, count)
     if 0 in shape or not shape:
         return filled(x._spec.like(shape, int64), 0)
-    keys = _keys(x.transpose(axis, -1), descending)
+    keys = sort_keys(x.transpose(axis, -1), descending)
     return _Smallest(op, keys._spec, shape[axis]).run(keys).transpose(axis, -1)
 
 
@@ -101,7 +97,7 @@ def topk(
     return _picked("topk", input, axis, _order("topk", input, axis, largest, k))
 
 
-def _one_of(op: str, x: Tensor, axis: int, indices: Tensor, keepdim: bool) -> Extremes:
+def element_at(op: str, x: Tensor, axis: int, indices: Tensor, keepdim: bool) -> Extremes:
     found = _picked(op, x, axis, indices)
     return found if keepdim else Extremes(*(each.squeeze(axis) for each in found))
 
@@ -113,7 +109,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Ext
     if not input.ndim:
         return sort(input)
     indices = _order("kthvalue", input, axis, False, k).narrow(axis, k - 1, 1)
-    return _one_of("kthvalue", input, axis, indices, keepdim)
+    return element_at("kthvalue", input, axis, indices, keepdim)
 
 
 @overload
@@ -132,47 +128,8 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     order = _order("median", x, axis, False)
     middle, last = (order.narrow(axis, at, 1) for at in ((size - 1) // 2, size - 1))
     top = gather_along("median", x.detach(), axis, last)
-    found = _one_of("median", x, axis, where(top != top, last, middle), keepdim)
+    found = element_at("median", x, axis, where(top != top, last, middle), keepdim)
     return found.values if dim is None else found
-
-
-@overload
-def unique(
-    input: Tensor,
-    sorted: bool = True,
-    return_inverse: Literal[False] = False,
-    return_counts: Literal[False] = False,
-    dim: int | None = None,
-) -> Tensor: ...
-@overload
-def unique(
-    input: Tensor,
-    sorted: bool = True,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    dim: int | None = None,
-) -> Any: ...
-@method
-def unique(
-    input: Tensor,
-    sorted: bool = True,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    dim: int | None = None,
-) -> Any:
-    """The distinct elements in order; if asked, each element's place among them, and the counts."""
-    if dim is not None:
-        raise NotImplementedError(f"unique: expected dim=None, got {dim}")
-    ordered, order = sort(input.detach().flatten())
-    first = cat([filled(order[:1]._spec, 1), ordered[1:] != ordered[:-1]])
-    starts = true_places("unique", first != 0)
-    results = [take_rows("unique", ordered, starts)]
-    if return_inverse:
-        inverse = scatter_along("unique", len(order), 0, order, cumsum(first, 0) - 1)
-        results.append(inverse.view(input.shape))
-    if return_counts:
-        results.append(cat([starts, filled(starts._spec.like((1,)), len(order))])[1:] - starts)
-    return tuple(results) if return_inverse or return_counts else results[0]
 
 
 class _SearchSorted(Primitive):
@@ -194,10 +151,13 @@ def searchsorted(
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
+    sorter: Tensor | None = None,
 ) -> Tensor:
     """Where each of `input` would go in a sorted last dimension: before its equals, or after."""
     op, ordered = "searchsorted", sorted_sequence
     require_tensor(op, ordered)
+    if sorter is not None:
+        ordered = ordered.gather(-1, sorter)
     if side not in (None, "right", "right" if right else "left"):
         raise ValueError(f"{op}: expected a side that agrees with right={right}, got {side!r}")
     if not isinstance(input, Tensor):
@@ -210,7 +170,7 @@ def searchsorted(
             f"got {list(ordered.shape)} and {list(input.shape)}"
         )
     dtype = common_type([ordered._spec, input._spec])
-    keys = [_keys(each.to(dtype)) for each in (ordered, input)]
+    keys = [sort_keys(each.to(dtype)) for each in (ordered, input)]
     search = _SearchSorted(
         input._spec, int32 if out_int32 else int64, bool(right or side == "right")
     )

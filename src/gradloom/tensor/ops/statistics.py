@@ -10,14 +10,15 @@ from typing import Any
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import DType, float32
 from gradloom.graph.expr import Expr, argument
-from gradloom.graph.spec import Shape
+from gradloom.graph.spec import Shape, ShapeError
 from gradloom.tensor.core import DTypeError, Tensor
+from gradloom.tensor.ops.operators import published
 from gradloom.tensor.ops.pointwise import Elementwise, elementwise
 from gradloom.tensor.ops.reductions import Dims, Reduce, reduce_formula, reduced_axes, reduction
 from gradloom.tensor.ops.writes import cast_to
 from gradloom.tensor.primitive import ComposedOp, Grads, Needs, record
 
-__all__ = ["logsumexp", "norm", "std", "std_mean", "var", "var_mean"]
+__all__ = ["logsumexp", "norm", "renorm", "std", "std_mean", "var", "var_mean"]
 
 
 def _floating_axes(op: str, x: Tensor, dim: Dims) -> Shape:
@@ -161,6 +162,20 @@ def norm(
     else:
         kept = _power(_power(x.to(wide), p).sum(axes, True), 1 / p)
     return _result(kept, axes, keepdim, x.dtype)
+
+
+@published
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """`input`, with each slice along `dim` scaled down to a `p`-norm of at most `maxnorm`."""
+    if input.ndim < 2 or p <= 0 or maxnorm < 0:
+        raise ShapeError(
+            "renorm: expected at least 2 dimensions, a positive p and a maxnorm of at least 0, "
+            f"got shape {list(input.shape)}, {p} and {maxnorm}"
+        )
+    _floating_axes("renorm", input, dim)
+    others = [axis for axis in range(input.ndim) if axis != dim % input.ndim]
+    size = norm(input, p, others, True, dtype=input.dtype.compute)
+    return (input * (maxnorm / (size + 1e-7)).masked_fill(~(size > maxnorm), 1)).to(input.dtype)
 
 
 def _shift(top: Expr) -> Expr:
