@@ -50,7 +50,7 @@ def test_idiom(idiom):
     [
         (lambda x: x.to(memory_format=gl.channels_last), RuntimeError, "to: expected .batch"),
         (lambda x: x.to(memory_format="nhwc"), TypeError, "to: expected a memory format"),
-        (lambda x: gl.linalg.norm(x[0], 2), RuntimeError, "the only matrix norm"),
+        (lambda x: gl.linalg.norm(x, 2), RuntimeError, "expected two dimensions"),
         (lambda x: gl.cdist(x, x.mT), RuntimeError, "cdist: expected"),
         (lambda x: x.diff(-1), ValueError, "diff: expected an order"),
         (lambda x: F.softshrink(x, -1), ValueError, "softshrink: expected"),

@@ -60,6 +60,7 @@ from gradloom.tensor.ops.facts import _assert_async as _assert_async
 from gradloom.tensor.ops.gathering import *
 from gradloom.tensor.ops.indexing import *
 from gradloom.tensor.ops.joining import *
+from gradloom.tensor.ops.linalg.methods import *
 from gradloom.tensor.ops.logic import *
 from gradloom.tensor.ops.masks import *
 from gradloom.tensor.ops.matmul import *

@@ -1,43 +1,55 @@
-"""Norms, under the names of `torch.linalg`."""
+"""Linear algebra on stacks of matrices, under the names of `torch.linalg`."""
 
-from __future__ import annotations
+from gradloom.tensor.ops.linalg.factorizations import (
+    cholesky,
+    cholesky_ex,
+    householder_product,
+    lu,
+    lu_factor,
+    lu_factor_ex,
+    lu_solve,
+    qr,
+)
+from gradloom.tensor.ops.linalg.lapack import LinAlgError
+from gradloom.tensor.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
+from gradloom.tensor.ops.linalg.products import (
+    cross,
+    diagonal,
+    matrix_exp,
+    matrix_power,
+    multi_dot,
+    vander,
+    vecdot,
+)
+from gradloom.tensor.ops.linalg.solving import (
+    det,
+    inv,
+    inv_ex,
+    slogdet,
+    solve,
+    solve_ex,
+    solve_triangular,
+    tensorinv,
+    tensorsolve,
+)
+from gradloom.tensor.ops.linalg.spectra import (
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    lstsq,
+    matrix_rank,
+    pinv,
+    svd,
+    svdvals,
+)
+from gradloom.tensor.ops.matmul import matmul
 
-from typing import Any
-
-from gradloom.graph.dtypes import DType
-from gradloom.graph.spec import ShapeError
-from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.ops.reductions import Dims, reduced_axes
-
-__all__ = ["norm", "vector_norm"]
-
-
-def vector_norm(
-    x: Tensor,
-    ord: float = 2,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: DType | None = None,
-) -> Tensor:
-    """`sum(|x| ** ord) ** (1 / ord)` over `dim`."""
-    require_tensor("linalg.vector_norm", x)
-    return x.norm(ord, dim, keepdim, dtype=dtype)
-
-
-def norm(
-    input: Tensor,
-    ord: Any = None,
-    dim: Dims = None,
-    keepdim: bool = False,
-    *,
-    dtype: DType | None = None,
-) -> Tensor:
-    """A vector norm over one dimension, or the Frobenius norm over more."""
-    require_tensor("linalg.norm", input)
-    if ord not in (None, "fro") and len(reduced_axes("linalg.norm", dim, input.ndim)) != 1:
-        raise ShapeError(
-            f"linalg.norm: expected one dimension for ord={ord!r}, since the only matrix norm "
-            f"offered is 'fro', got dim={dim} of shape {list(input.shape)}"
-        )
-    return input.norm(ord, dim, keepdim, dtype=dtype)
+__all__ = [
+    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eig", "eigh",
+    "eigvals", "eigvalsh", "householder_product", "inv", "inv_ex", "lstsq", "lu", "lu_factor",
+    "lu_factor_ex", "lu_solve", "matmul", "matrix_exp", "matrix_norm", "matrix_power",
+    "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet", "solve", "solve_ex",
+    "solve_triangular", "svd", "svdvals", "tensorinv", "tensorsolve", "vander", "vecdot",
+    "vector_norm",
+]  # fmt: skip

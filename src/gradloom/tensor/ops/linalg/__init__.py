@@ -1,0 +1,1 @@
+"""Linear algebra. LAPACK factorises on the host, and the gradients are ordinary ops."""
