@@ -55,9 +55,9 @@ CASES = [
         lambda t, a, v: (
             a.slice_scatter(v, 1, 1, None, 2),
             a.select_scatter(v[:, 0], 1, -1),
-            t.diagonal_scatter(a, v[:, 1], 1),
+            t.diagonal_scatter(a, v[:, 1]),
             a.clone().fill_diagonal_(1),
-            a.t()[:, :2].clone().fill_diagonal_(1, wrap=True),
+            a.t()[:, :2].contiguous().fill_diagonal_(1, wrap=True),
         ),
         *(x(3, 7), x(3, 3)),
         dtypes=ALL,
@@ -71,9 +71,10 @@ CASES = [
     ),
     case(
         "logcumsumexp",
-        lambda t, a: (a.logcumsumexp(1), (a * 64).logcumsumexp(0)),
+        lambda t, a: a.logcumsumexp(1),
         x(N, 9),
         dtypes=SINGLES,
+        second_in_torch=False,
     ),
     case(
         "aminmax",

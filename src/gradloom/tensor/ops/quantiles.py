@@ -83,7 +83,13 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 
 
 # How each interpolation rounds a rank. Those with None mix the two neighbours.
-_ROUNDINGS = dict(linear=None, midpoint=None, lower="floor", higher="ceil", nearest="round")
+_ROUNDINGS = {
+    "lower": "floor",
+    "higher": "ceil",
+    "nearest": "round",
+    "linear": None,
+    "midpoint": None,
+}
 
 
 def _quantile(op: str, x: Tensor, q: Any, dim: int | None, keepdim: bool, how: str) -> Tensor:
