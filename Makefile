@@ -32,6 +32,7 @@ lint: .venv/installed-dev
 docs: .venv/installed-dev
 	$(BIN)/python -m docs.build_reference
 	$(BIN)/python -m docs.build_signatures
+	$(BIN)/python -m docs.build_lacking
 	$(BIN)/python -m tests.test_public_surface
 
 bench: .venv/installed-bench

@@ -29,6 +29,7 @@ from gradloom.graph.dtypes import (
 from gradloom.graph.dtypes import bool_ as bool
 from gradloom.graph.dtypes import int16 as short
 from gradloom.io import load, save
+from gradloom.standin import stand_in
 from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.trace import CompileError
 from gradloom.tensor.core import Size, Tensor

@@ -12,6 +12,7 @@ from gradloom.cli.devices import list_devices
 from gradloom.cli.export import export as export_run
 from gradloom.cli.generate import SAMPLE_LENGTH, SAMPLE_TEMPERATURE
 from gradloom.cli.generate import generate as generate_text
+from gradloom.cli.run import run as run_program
 from gradloom.cli.settings import (
     GPT_DEFAULTS,
     LORA_DEFAULTS,
@@ -25,7 +26,7 @@ from gradloom.cli.train import train as train_run
 from gradloom.data.bpe import MIN_VOCAB_SIZE
 
 app = typer.Typer(
-    help="Train or fine-tune a language model on text, sample from it, and export it.",
+    help="Run a PyTorch program. Train or fine-tune a language model, sample it and export it.",
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -70,6 +71,22 @@ def _common_options(
     ] = False,
 ) -> None:
     """The options that come before a command."""
+
+
+@app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+def run(
+    program: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SCRIPT [ARGUMENT]...", help="As after `python`: a script, or -m and a module."
+        ),
+    ],
+    device: Annotated[
+        str, typer.Option(help='What "cuda" means: `auto`, or one that `gradloom devices` lists.')
+    ] = "auto",
+) -> None:
+    """Run a PyTorch program, unchanged, on gradloom."""
+    run_program(program, device)
 
 
 @app.command()

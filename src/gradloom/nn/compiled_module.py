@@ -9,6 +9,10 @@ from gradloom.nn.module import Module
 from gradloom.tensor.compile.compiled import CompiledFunction, compiled
 
 
+def is_compiled(module: object) -> bool:
+    return hasattr(type(module), "_orig_mod")
+
+
 @compiled.register
 def compile_module(module: Module, **options: Any) -> Module:
     """A second handle on `module`, sharing all its attributes, whose calls are compiled."""

@@ -25,9 +25,9 @@ _LARGE_BYTES = 1 << 20
 shared_cells: set[int] = set()
 
 
-def bytes_at(address: int, nbytes: int, keeper: object = None) -> np.ndarray:
+def bytes_at(address: int, nbytes: int, keeper: object = None, writable: bool = True) -> np.ndarray:
     """An array over any memory. It keeps `keeper` alive."""
-    layout = {"data": (address, False), "shape": (nbytes,), "typestr": "|u1", "version": 3}
+    layout = {"data": (address, not writable), "shape": (nbytes,), "typestr": "|u1", "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=layout, keeper=keeper))
 
 
@@ -106,6 +106,5 @@ def array_over(tensor: Tensor) -> np.ndarray:
     """The array that is a shared tensor's elements."""
     memory, (_, dtype, shape, strides) = tensor._cell.buffer.memory, tensor._spec
     steps = [stride * dtype.itemsize for stride in strides]
-    span = bytes_at(memory.address, memory.bytes.size, memory.root)
-    span.flags.writeable = memory.is_writable
+    span = bytes_at(memory.address, memory.bytes.size, memory.root, memory.is_writable)
     return np.ndarray(shape, dtype.numpy, span, tensor._offset * dtype.itemsize, steps)

@@ -1,0 +1,97 @@
+"""What each `torch` module holds.
+
+A source is a dict of names, the path of one, or the path of a module, which gives its public names.
+A later source overrides an earlier one. "parent.*" serves each submodule that PyTorch has there.
+Any other module of PyTorch's holds only names that raise: see `lacking`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+_ = "gradloom.standin."
+_COMPILER = (_ + "marks:COMPILER",)
+_CUDA = (_ + "accelerator", _ + "accelerator:TENSOR_TYPES")
+_DATA = ("gradloom.utils.data",)
+_NN = ("gradloom.nn",)
+
+_TABLE: dict[str, tuple[Any, ...]] = {
+    "": ("gradloom", _ + "arrays", _ + "storage", _ + "library:OPS", _ + "toplevel:NAMES"),
+    "version": (_ + "toplevel:VERSION",),
+    "torch_version": (_ + "toplevel",),
+    "types": (_ + "toplevel:TYPES",),
+    "storage": (_ + "storage",),
+    # Mathematics
+    "linalg": ("gradloom.linalg",),
+    "func": ("gradloom.func",),
+    "autograd": ("gradloom.autograd",),
+    "autograd.*": ("gradloom.autograd",),
+    "autograd.functional": ("gradloom.autograd.functional",),
+    # Training
+    "nn": _NN,
+    "nn.modules": _NN,
+    "nn.modules.*": _NN,
+    "nn.parameter": _NN,
+    "nn.functional": ("gradloom.nn.functional",),
+    "nn.init": ("gradloom.nn.init",),
+    "nn.utils": ("gradloom.nn.utils",),
+    "nn.utils.*": ("gradloom.nn.utils",),
+    "nn.utils.rnn": ("gradloom.nn.utils.rnn",),
+    "optim": ("gradloom.optim",),
+    "optim.*": ("gradloom.optim",),
+    "optim.lr_scheduler": ("gradloom.optim.lr_scheduler",),
+    "amp": ("gradloom.amp",),
+    "amp.*": ("gradloom.amp",),
+    "utils": (),
+    "utils.checkpoint": ("gradloom.utils.checkpoint",),
+    "utils._pytree": (_ + "pytree",),
+    "utils._python_dispatch": (_ + "marks:PYTHON_DISPATCH",),
+    "testing": (_ + "testing",),
+    "library": (_ + "library",),
+    "multiprocessing": ("multiprocessing", _ + "processes"),
+    "distributed": (_ + "marks:DISTRIBUTED",),
+    # Data and files
+    "utils.data": _DATA,
+    "utils.data.*": _DATA,
+    # Devices
+    "cuda": _CUDA,
+    "cuda.memory": _CUDA,
+    "cuda.random": _CUDA,
+    "cuda.nvtx": (_ + "marks:NVTX",),
+    "accelerator": (_ + "accelerator", _ + "accelerator:ACCELERATOR"),
+    "cpu": (_ + "accelerator:HOST",),
+    **dict.fromkeys(("mps", "mtia", "xpu", "backends.mps"), (_ + "accelerator:ABSENT",)),
+    "backends": ({"fp32_precision": "none"},),
+    "backends.cpu": (_ + "backends:CPU_NAMES",),
+    "backends.cuda": ("gradloom.backends.cuda", _ + "backends:CUDA"),
+    "backends.cudnn": (_ + "backends:CUDNN",),
+    "backends.mha": (_ + "backends:FAST_PATH",),
+    "backends.*": (_ + "backends:LIBRARY",),
+    # Names that only mark or ask
+    "jit": (_ + "marks:JIT",),
+    "jit.annotations": (_ + "marks:ANNOTATIONS",),
+    "compiler": _COMPILER,
+    "_inductor": _COMPILER,
+    "_dynamo": _COMPILER,
+    "_dynamo.eval_frame": _COMPILER,
+    "_dynamo.decorators": _COMPILER,
+    "_dynamo.utils": _COMPILER,
+    "_dynamo._trace_wrapped_higher_order_op": _COMPILER,
+    "_dynamo.config": (_ + "marks:COMPILER_SETTINGS",),
+    "_inductor.config": (_ + "marks:COMPILER_SETTINGS",),
+    "fx": (_ + "marks:FX",),
+    "fx._symbolic_trace": (_ + "marks:FX",),
+    "fx.experimental": (),
+    "fx.experimental.symbolic_shapes": (_ + "marks:SYMBOLIC_SHAPES",),
+    "onnx": (_ + "marks:ONNX",),
+    "onnx.symbolic_helper": (_ + "marks:ONNX_HELPERS",),
+    "profiler": (_ + "marks:PROFILER",),
+    "autograd.profiler": (_ + "marks:PROFILER",),
+    "_C": (_ + "marks:NATIVE",),
+}
+MODULES = {f"torch.{name}".rstrip("."): sources for name, sources in _TABLE.items()}
+# These are gradloom's very modules, so that the layers see a function that a library swaps in.
+SAME = {"torch.nn.init"}
+# PyTorch's insides and tracers have too many names to list.
+_OPEN = ("torch._", "torch.fx", "torch.jit", "torch.onnx", "torch.distributed", "torch.utils._")
+OPEN = {name for name in MODULES if name.startswith(_OPEN)}
