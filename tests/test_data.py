@@ -4,6 +4,8 @@ import collections
 import gc
 import json
 import threading
+from collections import UserDict, deque
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -231,3 +233,68 @@ def test_random_split(lengths, sizes):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def outline(value):
+    """The same for equal batches of either library."""
+    if hasattr(value, "is_leaf"):
+        return str(value.dtype).partition(".")[2], value.tolist()
+    if hasattr(value, "keys"):
+        return type(value), {key: outline(value[key]) for key in value}
+    is_sequence = isinstance(value, list | tuple | deque)
+    return (type(value), [outline(each) for each in value]) if is_sequence else repr(value)
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        [UserDict(a=1), UserDict(a=2)],
+        [MappingProxyType({"a": 1.0})] * 2,
+        [{"a": 1}, {"a": 2, "b": 3}],
+        [deque([1, "a"])] * 2,
+        [range(2)] * 2,
+        [1, 2.5],
+        [2.5, 1],
+        [np.float32(1), 1.0],
+        [np.ones(1, "f4"), np.ones(1)],
+        [np.ones(1, "f4"), np.ones(1, "i8")],
+    ],
+    ids=repr,
+)
+def test_containers_and_mixed_types_collate_as_in_pytorch(batch):
+    before = repr(batch)
+    for name in ("default_collate", "default_convert"):
+        ours, theirs = getattr(data, name)(batch), getattr(torch.utils.data, name)(batch)
+        assert outline(ours) == outline(theirs) and repr(batch) == before
+
+
+def test_stacked_and_chained_data_sets():
+    def batches(lib):
+        class Stream(lib.IterableDataset[int]):
+            def __iter__(self):
+                return iter(range(3))
+
+        named = lib.StackDataset(x=range(5), y=lib.Subset(range(9), range(4, 9)))
+        sets = named, lib.StackDataset(range(3), "abc"), Stream() + Stream()
+        return [list(lib.DataLoader(each, 2)) for each in sets], named[1], len(named)
+
+    assert outline(batches(data)) == outline(batches(torch.utils.data))
+    with pytest.raises(ValueError, match=r"one length, got \[1, 2\]"):
+        data.StackDataset([1], [1, 2])
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("size", [0, 1, 6, 7])
+def test_ranks_share_a_data_set_as_in_pytorch(size, drop_last):
+    def shares(lib, shuffle, epoch=0):
+        samplers = [
+            lib.DistributedSampler(range(size), 3, rank, shuffle, 5, drop_last) for rank in range(3)
+        ]
+        for sampler in samplers:
+            sampler.set_epoch(epoch)
+        return [list(each) for each in samplers]
+
+    assert shares(data, False) == shares(torch.utils.data, False)
+    if size == 6:
+        assert sorted(np.ravel(shares(data, True))) == list(range(6))
+        assert shares(data, True) == shares(data, True) != shares(data, True, epoch=1)

@@ -3,9 +3,11 @@
 from gradloom.data import transforms
 from gradloom.data.collate import default_collate, default_convert
 from gradloom.data.datasets import (
+    ChainDataset,
     ConcatDataset,
     Dataset,
     IterableDataset,
+    StackDataset,
     Subset,
     TensorDataset,
     random_split,
@@ -14,6 +16,7 @@ from gradloom.data.images import ImageFolder
 from gradloom.data.loader import DataLoader, get_worker_info
 from gradloom.data.samplers import (
     BatchSampler,
+    DistributedSampler,
     RandomSampler,
     Sampler,
     SequentialSampler,
@@ -33,10 +36,12 @@ from gradloom.data.transforms import (
 __all__ = [
     "BatchSampler",
     "CenterCrop",
+    "ChainDataset",
     "Compose",
     "ConcatDataset",
     "DataLoader",
     "Dataset",
+    "DistributedSampler",
     "ImageFolder",
     "IterableDataset",
     "Normalize",
@@ -46,6 +51,7 @@ __all__ = [
     "Resize",
     "Sampler",
     "SequentialSampler",
+    "StackDataset",
     "Subset",
     "SubsetRandomSampler",
     "TensorDataset",

@@ -41,6 +41,54 @@ class IterableDataset(Dataset[Sample]):
     def __iter__(self) -> Iterator[Sample]:
         raise NotImplementedError(f"{type(self).__name__} does not define __iter__()")
 
+    def __add__(self, other: Any) -> Any:
+        return ChainDataset([self, other])
+
+
+class ChainDataset(IterableDataset[Any]):
+    """The samples of each of the streams `datasets` in turn."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = datasets
+
+    def __iter__(self) -> Iterator[Any]:
+        for each in self.datasets:
+            if not isinstance(each, IterableDataset):
+                raise TypeError(f"ChainDataset: expected streams, got {type(each).__name__}")
+            yield from each
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datasets))
+
+
+class StackDataset(Dataset[Any]):
+    """Sample `i` is that of each data set: in a tuple or, if they are given by name, in a dict."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if bool(args) == bool(kwargs):
+            raise ValueError("StackDataset: expected data sets either by position or by name")
+        self.datasets: Any = args or kwargs
+        if len(lengths := {len(each) for each in self._parts()}) > 1:
+            raise ValueError(f"StackDataset: expected one length, got {sorted(lengths)}")
+
+    def _parts(self) -> Iterable[Any]:
+        return self.datasets.values() if isinstance(self.datasets, dict) else self.datasets
+
+    def _joined(self, parts: Iterable[Any]) -> Any:
+        return dict(zip(self.datasets, parts)) if isinstance(self.datasets, dict) else tuple(parts)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._joined([each[index] for each in self._parts()])
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
+        if type(self).__getitem__ is not StackDataset.__getitem__:
+            return [self[index] for index in indices]
+        columns = [_samples(each, indices) for each in self._parts()]
+        return [self._joined(row) for _, *row in zip(indices, *columns, strict=True)]
+
+    def __len__(self) -> int:
+        return min(map(len, self._parts()))
+
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """Sample `i` is row `i` of each tensor."""
@@ -73,6 +121,11 @@ class Subset(Dataset[Sample]):
             return self.dataset[[self.indices[each] for each in index]]
         return self.dataset[self.indices[index]]
 
+    def __getitems__(self, indices: Sequence[Any]) -> list[Sample]:
+        if type(self).__getitem__ is not Subset.__getitem__:
+            return [self[index] for index in indices]
+        return _samples(self.dataset, [self.indices[index] for index in indices])
+
     def __len__(self) -> int:
         return len(self.indices)
 
@@ -86,7 +139,12 @@ class ConcatDataset(Dataset[Sample]):
             raise ValueError("ConcatDataset: expected at least one data set")
         if any(isinstance(each, IterableDataset) for each in self.datasets):
             raise TypeError("ConcatDataset: expected data sets with an index, got a stream")
-        self.cumulative_sizes = list(accumulate(map(len, self.datasets)))
+        self.cumulative_sizes = self.cumsum(self.datasets)
+
+    @staticmethod
+    def cumsum(sequence: Iterable[Any]) -> list[int]:
+        """Where each data set ends."""
+        return list(accumulate(map(len, sequence)))
 
     def __getitem__(self, index: int) -> Sample:
         index = _position("ConcatDataset", index, len(self))
@@ -122,7 +180,15 @@ def random_split(
 
 def _indexes_like(dataset: Any, kind: type[Any]) -> bool:
     """Whether `dataset` is a `kind` whose subclass, if any, leaves the samples as they are."""
-    return type(dataset).__getitem__ is kind.__getitem__ and not hasattr(dataset, "__getitems__")
+    return all(
+        getattr(type(dataset), name, None) is getattr(kind, name, None)
+        for name in ("__getitem__", "__getitems__")
+    )
+
+
+def _samples(dataset: Any, indices: Sequence[Any]) -> Any:
+    several = getattr(dataset, "__getitems__", None)
+    return several(indices) if several else [dataset[index] for index in indices]
 
 
 def fetch_batch(dataset: Any, indices: Sequence[Any], collate: Any, stacks: bool) -> Any:
@@ -136,6 +202,4 @@ def fetch_batch(dataset: Any, indices: Sequence[Any], collate: Any, stacks: bool
                 _position("TensorDataset", extreme, size)
             ids = ids.astype(np.int64) % size
             return [take_rows("batch", x, from_host(ids, int64, x.device)) for x in dataset.tensors]
-    if several := getattr(dataset, "__getitems__", None):
-        return collate(several(indices))
-    return collate([dataset[index] for index in indices])
+    return collate(_samples(dataset, indices))

@@ -28,7 +28,7 @@ from gradloom.tensor.ops.exchange import tensor
 from gradloom.tensor.ops.random import Generator
 
 _END = object()
-_NO_REPLAY = "a replay would not load another batch; pass the batch as an argument"
+NO_REPLAY = "a replay would not load another batch; pass the batch as an argument"
 
 
 def get_worker_info() -> None:
@@ -46,6 +46,34 @@ def _drawing_from(generator: Generator, function: Callable[..., Any], *args: Any
     """Call `function` under the same modes in any thread."""
     with eagerly(), switched(generator=generator, grad_enabled=True, autocast=None):
         return function(*args)
+
+
+def require_consistent(
+    dataset: Any,
+    batch_size: int | None,
+    shuffle: bool | None,
+    sampler: Any,
+    batch_sampler: Any,
+    drop_last: bool,
+    timeout: float,
+) -> None:
+    """Refuse a loader's arguments if they contradict each other."""
+    samples, batches = sampler is not None, batch_sampler is not None
+    for clash, problem in (
+        (
+            isinstance(dataset, IterableDataset) and (shuffle or samples or batches),
+            "an IterableDataset sets its order",
+        ),
+        (samples and shuffle, "expected a sampler or shuffle=True, got both"),
+        (
+            batches and (batch_size != 1 or shuffle or samples or drop_last),
+            "a batch_sampler takes the place of batch_size, shuffle, sampler and drop_last",
+        ),
+        (batch_size is None and drop_last, "drop_last expects a batch_size"),
+        (timeout < 0, f"expected a timeout of at least 0, got {timeout}"),
+    ):
+        if clash:
+            raise ValueError(f"DataLoader: {problem}")
 
 
 @dataclass
@@ -93,25 +121,10 @@ class DataLoader(Generic[Sample]):
                 "DataLoader: expected a data set with __getitem__ or an IterableDataset, "
                 f"got {type(dataset).__name__}"
             )
-        samples, batches = sampler is not None, batch_sampler is not None
-        for clash, problem in (
-            (
-                self._is_stream and (shuffle or samples or batches),
-                "an IterableDataset sets its order",
-            ),
-            (samples and shuffle, "expected a sampler or shuffle=True, got both"),
-            (
-                batches and (batch_size != 1 or shuffle or samples or drop_last),
-                "a batch_sampler takes the place of batch_size, shuffle, sampler and drop_last",
-            ),
-            (batch_size is None and drop_last, "drop_last expects a batch_size"),
-            (timeout < 0, f"expected a timeout of at least 0, got {timeout}"),
-        ):
-            if clash:
-                raise ValueError(f"DataLoader: {problem}")
+        require_consistent(dataset, batch_size, shuffle, sampler, batch_sampler, drop_last, timeout)
         if sampler is None and not self._is_stream:
             sampler = RandomSampler(dataset) if shuffle else SequentialSampler(dataset)
-        if batches:
+        if batch_sampler is not None:
             batch_size = None
         elif batch_size is not None:
             batch_size = require_count("DataLoader", "batch_size", batch_size)
@@ -145,7 +158,7 @@ class DataLoader(Generic[Sample]):
         return [each for each in found if isinstance(each, Generator)]
 
     def __iter__(self) -> Iterator[Any]:
-        refuse_replay(_NO_REPLAY)
+        refuse_replay(NO_REPLAY)
         if self._epoch is None or not self._resumes:
             self._epoch = _Epoch(draw_seed(self.generator), _states(self._sampler_generators()))
         else:
@@ -238,7 +251,7 @@ class _Batches:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        refuse_replay(_NO_REPLAY)
+        refuse_replay(NO_REPLAY)
         end_of_step()
         job = None if self._epoch.finished else self._next_job()
         # Counted first, so that a batch which fails is passed over by a resume as well.

@@ -130,6 +130,47 @@ class WeightedRandomSampler(Sampler[int]):
         return self.num_samples
 
 
+class DistributedSampler(Sampler[Index]):
+    """The share of `rank`, one of `num_replicas` that are equally long.
+
+    The first indices are repeated to fill them or, with `drop_last`, the last are left out. All
+    ranks shuffle alike, by `seed` and the number that `set_epoch` was given.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        op = "DistributedSampler"
+        self.num_replicas = require_count(op, "num_replicas", num_replicas)
+        self.rank = require_count(op, "rank", rank, least=0)
+        if self.rank >= self.num_replicas:
+            raise ValueError(f"{op}: expected a rank below {num_replicas}, got {rank}")
+        self.dataset, self.drop_last = dataset, drop_last
+        self.shuffle, self.seed, self.epoch = shuffle, seed, 0
+        share, left_over = divmod(len(dataset), self.num_replicas)
+        self.num_samples = share + (left_over > 0 and not drop_last)
+        self.total_size = self.num_samples * self.num_replicas
+
+    def set_epoch(self, epoch: int) -> None:
+        """Call it before each epoch, or all have the same order."""
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[Index]:
+        order = np.arange(len(self.dataset))
+        if self.shuffle:
+            host_random(Generator().manual_seed(self.seed + self.epoch)).shuffle(order)
+        return iter(np.resize(order, self.total_size)[self.rank :: self.num_replicas].tolist())
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
 class BatchSampler(Sampler[list[Any]]):
     """Lists of `batch_size` indices from `sampler`. With `drop_last`, no shorter one at the end."""
 
