@@ -34,7 +34,10 @@ def resample(
                 total = k.variable(0, weights.dtype)
                 for tap in each_tap(k, taps):
                     weight, value = weights[tap, index], x[outer, sources[tap, index], inner]
-                    total.set(where(weight == 0, total, fma(weight, value, total)))
+                    if weights.dtype.is_floating_point:
+                        total.set(where(weight == 0, total, fma(weight, value, total)))
+                    else:
+                        total.set(total + weight * value)
                 out[outer, index, inner] = total
 
 

@@ -7,13 +7,15 @@ from gradloom.nn import (
     utils,
 )
 from gradloom.nn.activations import *
-from gradloom.nn.attention import *
+from gradloom.nn.adaptive_softmax import *
+from gradloom.nn.attention import MultiheadAttention, RotaryEmbedding
 from gradloom.nn.containers import *
 from gradloom.nn.convolution import *
 from gradloom.nn.dropout import *
 from gradloom.nn.embedding import *
 from gradloom.nn.linear import *
 from gradloom.nn.losses import *
+from gradloom.nn.margins import *
 from gradloom.nn.model_summary import *
 from gradloom.nn.module import *
 from gradloom.nn.norms import *

@@ -2,54 +2,40 @@
 
 from __future__ import annotations
 
-import operator
-from functools import reduce
-from math import inf
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum
 from typing import Any
 
-from gradloom.graph.dtypes import DType, bool_
-from gradloom.graph.spec import ShapeError
+from gradloom.graph.dtypes import DType
 from gradloom.nn import init
-from gradloom.nn.linear import Linear
+from gradloom.nn.linear import NonDynamicallyQuantizableLinear
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
-from gradloom.tensor.core import DTypeError, Tensor, require_tensor
-from gradloom.tensor.ops.arithmetic import where
-from gradloom.tensor.ops.joining import cat
-from gradloom.tensor.ops.layers.attention import attention_weights, scaled_dot_product_attention
-from gradloom.tensor.ops.layers.dropout import dropout
+from gradloom.tensor.core import Tensor
+from gradloom.tensor.ops.layers.multihead import attend, projected_heads
 from gradloom.tensor.ops.layers.rotary import rotary_embedding
-from gradloom.tensor.ops.matmul import linear
-from gradloom.tensor.ops.writes import filled
 
-__all__ = ["MultiheadAttention", "RotaryEmbedding"]
+__all__ = ["MultiheadAttention", "RotaryEmbedding", "SDPBackend", "sdpa_kernel"]
 
 _NAME = "MultiheadAttention"
 
 
-def _checked_mask(name: str, mask: Tensor, *shapes: tuple[int, ...]) -> Tensor:
-    require_tensor(_NAME, mask)
-    if mask.dtype.kind == "int":
-        raise DTypeError(f"{_NAME}: expected a boolean or floating {name}, got {mask.dtype}")
-    if mask.shape not in shapes:
-        expected = " or ".join(str(list(shape)) for shape in shapes)
-        raise ShapeError(f"{_NAME}: expected {name} of {expected}, got {list(mask.shape)}")
-    return mask
+class SDPBackend(Enum):
+    """The attention kernels that PyTorch chooses from."""
+
+    ERROR, MATH, FLASH_ATTENTION, EFFICIENT_ATTENTION, CUDNN_ATTENTION, OVERRIDEABLE = range(-1, 5)
 
 
-def _merged(masks: list[Tensor], dtype: DType, extra_keys: int) -> Tensor | None:
-    """One mask for the attention op, to which True means the opposite. Extra keys are visible."""
-    if not masks:
-        return None
-    if all(mask.dtype is bool_ for mask in masks):
-        merged = ~reduce(operator.or_, masks)
-    else:
-        terms = ((where(m, -inf, 0.0) if m.dtype is bool_ else m).to(dtype.compute) for m in masks)
-        merged = reduce(operator.add, terms)
-    if not extra_keys:
-        return merged
-    visible = filled(merged._spec.like((*merged.shape[:-1], extra_keys)), merged.dtype is bool_)
-    return cat([merged, visible], -1)
+@contextmanager
+def sdpa_kernel(
+    backends: SDPBackend | Sequence[SDPBackend], set_priority: bool = False
+) -> Iterator[None]:
+    """A hint. A device has one attention kernel, which takes every argument and derivative."""
+    listed = backends if isinstance(backends, Sequence) else [backends]
+    if not all(isinstance(each, SDPBackend) for each in listed):
+        raise TypeError(f"sdpa_kernel: expected an SDPBackend or a list of them, got {backends!r}")
+    yield
 
 
 class MultiheadAttention(Module):
@@ -82,7 +68,7 @@ class MultiheadAttention(Module):
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
         self.kdim, self.vdim = (embed_dim if size is None else size for size in (kdim, vdim))
         self.dropout, self.add_zero_attn, self.batch_first = dropout, add_zero_attn, batch_first
-        is_joint = self.kdim == self.vdim == embed_dim
+        is_joint = self._qkv_same_embed_dim = self.kdim == self.vdim == embed_dim
         for name, shape, exists in (
             ("q_proj_weight", (embed_dim, embed_dim), not is_joint),
             ("k_proj_weight", (embed_dim, self.kdim), not is_joint),
@@ -94,17 +80,22 @@ class MultiheadAttention(Module):
         ):
             parameter = new_parameter(_NAME, shape, device, dtype) if exists else None
             self.register_parameter(name, parameter)
-        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
-        for name, parameter in self.named_parameters():
-            if name.endswith("proj_weight"):
-                init.xavier_uniform_(parameter)
-            elif name.startswith("bias_"):
-                init.xavier_normal_(parameter)
-            elif name.endswith("bias"):
-                init.zeros_(parameter)
+        for weight in (self.in_proj_weight, *self._separate_weights()):
+            if weight is not None:
+                init.xavier_uniform_(weight)
+        for bias in (self.in_proj_bias, self.out_proj.bias):
+            if bias is not None:
+                init.zeros_(bias)
+        for token in (self.bias_k, self.bias_v):
+            if token is not None:
+                init.xavier_normal_(token)
+
+    def _separate_weights(self) -> tuple[Any, ...]:
+        return self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
 
     def forward(
         self,
@@ -123,77 +114,18 @@ class MultiheadAttention(Module):
         True hides a key, and a float is added to its score. `is_causal` says that `attn_mask` is
         the causal mask, which may then be left out. `need_weights=False` stores no scores.
         """
-        self._check(query, key, value)
-        is_batched = query.ndim == 3
-        q, k, v = map(self._as_heads, self._projected(query, key, value))
-        (batch, heads, queries, _), keys = q.shape, k.shape[2]
-        masks = []
-        if attn_mask is not None:
-            mask = _checked_mask(
-                "attn_mask", attn_mask, (queries, keys), (batch * heads, queries, keys)
-            )
-            is_causal = is_causal and key_padding_mask is None and not need_weights
-            if not is_causal:
-                masks.append(mask.unflatten(0, (batch, heads)) if mask.ndim == 3 else mask)
-        if key_padding_mask is not None:
-            shape = (batch, keys) if is_batched else (keys,)
-            mask = _checked_mask("key_padding_mask", key_padding_mask, shape)
-            masks.append(mask.view(batch, 1, 1, keys))
-        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
-        merged = _merged(masks, q.dtype, k.shape[2] - keys)
-        p, weights = self.dropout if self.training else 0.0, None
-        if need_weights:
-            weights = attention_weights(q, k, merged, self.head_dim**-0.5, is_causal)
-            weights = dropout(weights, p).to(v.dtype)
-            out = weights @ v
-            weights = weights.mean(1) if average_attn_weights else weights
-            weights = weights if is_batched else weights.squeeze(0)
-        else:
-            out = scaled_dot_product_attention(q, k, v, merged, p, is_causal)
+        matrices = self._separate_weights() if (joint := self.in_proj_weight) is None else joint
+        projected = projected_heads(
+            (query, key, value), matrices, self.in_proj_bias, self.num_heads, self.batch_first
+        )
+        extras, p = (self.bias_k, self.bias_v, self.add_zero_attn), self.dropout * self.training
+        masks, wanted = (
+            (attn_mask, key_padding_mask, is_causal),
+            (need_weights, average_attn_weights),
+        )
+        out, weights = attend(projected, extras, *masks, p, *wanted, query.ndim == 3)
         out = out.movedim(2, 1 if self.batch_first else 0).reshape(query.shape)
         return self.out_proj(out), weights
-
-    def _check(self, query: Tensor, key: Tensor, value: Tensor) -> None:
-        require_tensor(_NAME, query, key, value)
-        axis, sizes = int(not self.batch_first), (self.embed_dim, self.kdim, self.vdim)
-        if not (
-            query.ndim == key.ndim == value.ndim in (2, 3)
-            and (query.shape[-1], key.shape[-1], value.shape[-1]) == sizes
-            and key.shape[:-1] == value.shape[:-1]
-            and (query.ndim == 2 or query.shape[axis] == key.shape[axis])
-        ):
-            raise ShapeError(
-                f"{_NAME}: expected query, key and value of one batch, with {list(sizes)} features "
-                f"and a value for each key, got {[list(x.shape) for x in (query, key, value)]}"
-            )
-
-    def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Any:
-        weight, bias = self.in_proj_weight, self.in_proj_bias
-        if weight is None:
-            weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        elif query is key is value:
-            return linear(query, weight, bias).chunk(3, -1)
-        else:
-            weights = weight.chunk(3)
-        biases = (None,) * 3 if bias is None else bias.chunk(3)
-        return map(linear, (query, key, value), weights, biases)
-
-    def _as_heads(self, x: Tensor) -> Tensor:
-        """A view as `[batch, heads, tokens, head_dim]`."""
-        x = x.unsqueeze(0) if x.ndim == 2 else x if self.batch_first else x.transpose(0, 1)
-        return x.unflatten(2, (self.num_heads, self.head_dim)).transpose(1, 2)
-
-    def _extended(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        """With the tokens that `add_bias_kv` and `add_zero_attn` ask for."""
-        token, parts = x._spec.like((*x.shape[:2], 1, self.head_dim)), [x]
-        if bias is not None:
-            parts.append(self._as_heads(bias.to(x.dtype)).expand(token.shape))
-        if self.add_zero_attn:
-            parts.append(filled(token, 0))
-        return cat(parts, 2) if len(parts) > 1 else x
-
-    def extra_repr(self) -> str:
-        return f"embed_dim={self.embed_dim}, num_heads={self.num_heads}"
 
 
 class RotaryEmbedding(Module):

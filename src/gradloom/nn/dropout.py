@@ -6,9 +6,16 @@ from collections.abc import Callable
 
 from gradloom.nn.module import Module
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.ops.layers.dropout import dropout, dropout1d, dropout2d, dropout3d
+from gradloom.tensor.ops.layers.dropout import (
+    alpha_dropout,
+    dropout,
+    dropout1d,
+    dropout2d,
+    dropout3d,
+    feature_alpha_dropout,
+)
 
-__all__ = ["Dropout", "Dropout1d", "Dropout2d", "Dropout3d"]
+__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 
 
 class _Dropout(Module):
@@ -49,3 +56,15 @@ class Dropout3d(_Dropout):
     """Dropout of whole channels of `[batch, channels, depth, height, width]`."""
 
     _drop = staticmethod(dropout3d)
+
+
+class AlphaDropout(_Dropout):
+    """Dropout that keeps the mean and the variance of what `SELU` gives."""
+
+    _drop = staticmethod(alpha_dropout)
+
+
+class FeatureAlphaDropout(_Dropout):
+    """`AlphaDropout` of whole channels of `[batch, channels, ...]`."""
+
+    _drop = staticmethod(feature_alpha_dropout)

@@ -10,16 +10,16 @@ from gradloom.nn import init
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import Parameter, new_parameter
 from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.ops.layers.embedding import embedding
+from gradloom.tensor.ops.layers.embedding import embedding, embedding_bag
 
-__all__ = ["Embedding"]
+__all__ = ["Embedding", "EmbeddingBag"]
+
+_DEFAULTS = {"max_norm": None, "norm_type": 2, "scale_grad_by_freq": False}
 
 
-class Embedding(Module):
-    """`weight[ids]`, from ids of any shape to `[..., embedding_dim]`.
-
-    The table starts standard normal. Its row `padding_idx` starts at zero and gets no gradient.
-    """
+class _Table(Module):
+    # What `from_pretrained` takes by position.
+    _options: tuple[str, ...]
 
     def __init__(
         self,
@@ -36,46 +36,99 @@ class Embedding(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        shape = num_embeddings, embedding_dim
+        name, shape = type(self).__name__, (num_embeddings, embedding_dim)
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise ValueError(
-                f"Embedding: padding_idx {padding_idx} is out of range for {num_embeddings} rows"
+                f"{name}: padding_idx {padding_idx} is out of range for {num_embeddings} rows"
             )
         self.num_embeddings, self.embedding_dim = shape
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         if _weight is None:
-            self.weight = new_parameter("Embedding", shape, device, dtype)
+            self.weight = new_parameter(name, shape, device, dtype)
             self.weight.requires_grad_(not _freeze)
             self.reset_parameters()
         elif _weight.shape == shape:
             self.weight = Parameter(_weight, not _freeze)
         else:
-            raise ShapeError(f"Embedding: expected {list(shape)}, got {list(_weight.shape)}")
+            raise ShapeError(f"{name}: expected {list(shape)}, got {list(_weight.shape)}")
 
     @classmethod
     def from_pretrained(
         cls, embeddings: Tensor, freeze: bool = True, *args: Any, **options: Any
     ) -> Self:
-        """A layer over the table `embeddings`. Further arguments start at `padding_idx`."""
+        """A layer over the table `embeddings`. Further arguments are the layer's own."""
         require_tensor("from_pretrained", embeddings)
         if embeddings.ndim != 2:
             raise ShapeError(
                 f"from_pretrained: expected [rows, width], got {list(embeddings.shape)}"
             )
-        options.update(_weight=embeddings, _freeze=freeze)
-        return cls(*embeddings.shape, *args, **options)
+        options |= zip(cls._options, args)
+        layer = cls(*embeddings.shape, _weight=embeddings, **options)
+        layer.weight.requires_grad_(not freeze)
+        return layer
 
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
+        self._fill_padding_idx_with_zero()
+
+    def _fill_padding_idx_with_zero(self) -> None:
         if self.padding_idx is not None:
-            init.zeros_(self.weight[self.padding_idx])
+            self.weight.detach()[self.padding_idx].zero_()
+
+    def _described(self, **defaults: Any) -> str:
+        changed = [name for name, value in defaults.items() if getattr(self, name) != value]
+        options = "".join(f", {name}={getattr(self, name)!r}" for name in changed)
+        return f"{self.num_embeddings}, {self.embedding_dim}{options}"
+
+
+class Embedding(_Table):
+    """`weight[ids]`, from ids of any shape to `[..., embedding_dim]`.
+
+    The table starts standard normal. Its row `padding_idx` starts at zero and gets no gradient.
+    """
+
+    _options = ("padding_idx", "max_norm", "norm_type", "scale_grad_by_freq", "sparse")
 
     def forward(self, input: Tensor) -> Tensor:
         rare = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
         return embedding(input, self.weight, self.padding_idx, *rare)
 
     def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+        return self._described(padding_idx=None, **_DEFAULTS, sparse=False)
+
+
+class EmbeddingBag(_Table):
+    """The sum, mean or maximum of each bag of embeddings: `F.embedding_bag`."""
+
+    _options = (*_DEFAULTS, "mode", "sparse", "include_last_offset", "padding_idx")
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, _weight
+        super().__init__(num_embeddings, embedding_dim, *options, False, device, dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        rare = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        bags = per_sample_weights, self.include_last_offset, self.padding_idx
+        return embedding_bag(input, self.weight, offsets, *rare, *bags)
+
+    def extra_repr(self) -> str:
+        return self._described(**_DEFAULTS, mode=None, padding_idx=None)

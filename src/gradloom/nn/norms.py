@@ -13,37 +13,31 @@ from gradloom.nn.parameter import new_parameter
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.ops.creation import ones, zeros
 from gradloom.tensor.ops.layers import norms
+from gradloom.tensor.ops.layers.pooling_variants import local_response_norm
 from gradloom.tensor.ops.views import integers
 
 __all__ = [
-    "BatchNorm1d",
-    "BatchNorm2d",
-    "BatchNorm3d",
-    "GroupNorm",
-    "InstanceNorm1d",
-    "InstanceNorm2d",
-    "InstanceNorm3d",
-    "LayerNorm",
-    "RMSNorm",
-]
+    "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "GroupNorm", "InstanceNorm1d",
+    "InstanceNorm2d", "InstanceNorm3d", "LayerNorm", "LocalResponseNorm", "RMSNorm",
+]  # fmt: skip
 
 
 class _Norm(Module):
     """A weight that starts at 1 and a bias that starts at 0, each of them optional."""
 
-    def __init__(
-        self, shape: Shape, weight: bool, bias: bool, device: Any, dtype: DType | None
+    def _add_parameters(
+        self, shape: Shape, weight: bool, bias: bool | None, device: Any, dtype: DType | None
     ) -> None:
-        super().__init__()
-        for name, wanted in (("weight", weight), ("bias", weight and bias)):
-            parameter = new_parameter(type(self).__name__, shape, device, dtype) if wanted else None
+        """A `bias` of None is for a layer that never has one."""
+        wanted = {"weight": weight} | ({} if bias is None else {"bias": weight and bias})
+        for name, exists in wanted.items():
+            parameter = new_parameter(type(self).__name__, shape, device, dtype) if exists else None
             self.register_parameter(name, parameter)
-        _Norm.reset_parameters(self)
 
     def reset_parameters(self) -> None:
         if self.weight is not None:
             init.ones_(self.weight)
-        if self.bias is not None:
+        if getattr(self, "bias", None) is not None:
             init.zeros_(self.bias)
 
 
@@ -66,9 +60,11 @@ class GroupNorm(_Norm):
                 "GroupNorm: expected a positive number of groups that divides the "
                 f"{num_channels} channels, got {num_groups}"
             )
-        super().__init__((num_channels,), affine, bias, device, dtype)
+        super().__init__()
         self.num_groups, self.num_channels = num_groups, num_channels
         self.eps, self.affine = eps, affine
+        self._add_parameters((num_channels,), affine, bias, device, dtype)
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return norms.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
@@ -93,8 +89,10 @@ class LayerNorm(_Norm):
         dtype: DType | None = None,
     ) -> None:
         shape = integers("LayerNorm", (normalized_shape,))
-        super().__init__(shape, elementwise_affine, bias, device, dtype)
+        super().__init__()
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        self._add_parameters(shape, elementwise_affine, bias, device, dtype)
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return norms.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -118,8 +116,10 @@ class RMSNorm(_Norm):
         dtype: DType | None = None,
     ) -> None:
         shape = integers("RMSNorm", (normalized_shape,))
-        super().__init__(shape, elementwise_affine, False, device, dtype)
+        super().__init__()
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        self._add_parameters(shape, elementwise_affine, None, device, dtype)
+        self.reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
         return norms.rms_norm(x, self.normalized_shape, self.weight, self.eps)
@@ -133,6 +133,7 @@ class _ChannelNorm(_Norm):
     """A norm for each channel, which may keep running statistics for evaluation."""
 
     _ranks: tuple[int, ...]
+    _version = 2
 
     def __init__(
         self,
@@ -146,9 +147,10 @@ class _ChannelNorm(_Norm):
         *,
         bias: bool = True,
     ) -> None:
-        super().__init__((num_features,), affine, bias, device, dtype)
+        super().__init__()
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
+        self._add_parameters((num_features,), affine, bias, device, dtype)
         buffers = {
             "running_mean": zeros(num_features, dtype=dtype, device=device),
             "running_var": ones(num_features, dtype=dtype, device=device),
@@ -156,6 +158,7 @@ class _ChannelNorm(_Norm):
         }
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer if track_running_stats else None)
+        self.reset_parameters()
 
     def reset_running_stats(self) -> None:
         if self.track_running_stats:
@@ -167,7 +170,18 @@ class _ChannelNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def _check(self, input: Tensor) -> None:
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        """Checkpoints from before version 2 do not count batches."""
+        if self.track_running_stats and (local_metadata.get("version") or 0) < 2:
+            count = self.num_batches_tracked
+            if count is None or count.is_meta:
+                count = zeros((), dtype=int64, device="cpu")
+            state_dict.setdefault(prefix + "num_batches_tracked", count)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+
+    def _check_input_dim(self, input: Tensor) -> None:
         name = type(self).__name__
         require_tensor(name, input)
         if input.ndim not in self._ranks:
@@ -183,7 +197,7 @@ class _ChannelNorm(_Norm):
 
 class _BatchNorm(_ChannelNorm):
     def forward(self, input: Tensor) -> Tensor:
-        self._check(input)
+        self._check_input_dim(input)
         momentum, running = self.momentum or 0.0, (self.running_mean, self.running_var)
         if self.training and not self.track_running_stats:
             running = None, None
@@ -236,7 +250,7 @@ class _InstanceNorm(_ChannelNorm):
         super().__init__(num_features, *options, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        self._check(input)
+        self._check_input_dim(input)
         batch = input if input.ndim == self._ranks[-1] else input.unsqueeze(0)
         tensors = batch, self.running_mean, self.running_var, self.weight, self.bias
         measures = self.training or not self.track_running_stats
@@ -260,3 +274,17 @@ class InstanceNorm3d(_InstanceNorm):
     """As `InstanceNorm1d`, for `[N, C, D, H, W]` or `[C, D, H, W]`."""
 
     _ranks = (4, 5)
+
+
+class LocalResponseNorm(Module):
+    """Divides by a power of the energy in `size` nearby channels: `F.local_response_norm`."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, alpha={self.alpha}, beta={self.beta}, k={self.k}"

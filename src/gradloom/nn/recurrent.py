@@ -21,7 +21,7 @@ from gradloom.tensor.ops.layers.recurrent import portable_layers, recurrent_laye
 from gradloom.tensor.ops.limits import check_count
 from gradloom.tensor.ops.matmul import autocast
 
-__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell"]
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
 
 _CELLS = {
     "RNN_TANH": cells.RNN_TANH,
@@ -29,7 +29,7 @@ _CELLS = {
     "LSTM": cells.LSTM,
     "GRU": cells.GRU,
 }
-_PARAMETERS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+_PARAMETERS = "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
 
 
 def _plain_mode(owner: str, nonlinearity: str) -> str:
@@ -41,19 +41,15 @@ def _plain_mode(owner: str, nonlinearity: str) -> str:
 
 
 class _Recurrent(Module):
-    """What layers and cells share: sets of four parameters, and the checks on a call."""
+    """What layers and cells share: sets of parameters, and the checks on a call."""
 
-    def __init__(self, mode: str, input_size: int, hidden_size: int, bias: bool) -> None:
+    mode: str
+    proj_size = 0
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
         self._require_positive(input_size=input_size, hidden_size=hidden_size)
-        if mode not in _CELLS:
-            raise ValueError(f"{self._name}: expected a mode in {list(_CELLS)}, got {mode!r}")
-        self.mode, self.input_size, self.hidden_size, self.bias = (
-            mode,
-            input_size,
-            hidden_size,
-            bias,
-        )
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
 
     @property
     def _name(self) -> str:
@@ -64,12 +60,20 @@ class _Recurrent(Module):
             if not hasattr(size, "__index__") or size < 1:
                 raise ValueError(f"{self._name}: expected a positive integer {name}, got {size!r}")
 
-    def _shapes(self, inputs: int) -> list[tuple[int, ...]]:
-        rows = _CELLS[self.mode].gates * self.hidden_size
-        return [(rows, inputs), (rows, self.hidden_size), *[(rows,), (rows,)] * bool(self.bias)]
+    def _shapes(self, inputs: int, gates: int) -> dict[str, tuple[int, ...]]:
+        """Of the parameters of one direction of one layer."""
+        rows, narrow = gates * self.hidden_size, self.proj_size
+        shapes: dict[str, tuple[int, ...]] = {
+            "weight_ih": (rows, inputs),
+            "weight_hh": (rows, narrow or self.hidden_size),
+        }
+        shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {}
+        return shapes | ({"weight_hr": (narrow, self.hidden_size)} if narrow else {})
 
-    def _add_parameters(self, suffix: str, inputs: int, device: Any, dtype: DType | None) -> None:
-        for name, shape in zip(_PARAMETERS, self._shapes(inputs)):
+    def _add_parameters(
+        self, suffix: str, inputs: int, gates: int, device: Any, dtype: DType | None
+    ) -> None:
+        for name, shape in self._shapes(inputs, gates).items():
             setattr(self, name + suffix, new_parameter(self._name, shape, device, dtype))
 
     def reset_parameters(self) -> None:
@@ -79,13 +83,13 @@ class _Recurrent(Module):
 
     def _checked_parameters(self, suffix: str, input: Tensor, inputs: int) -> list[Tensor | None]:
         """Users may have replaced them, and the kernels trust their shapes."""
-        shapes = self._shapes(inputs)
+        shapes = self._shapes(inputs, _CELLS[self.mode].gates)
         # Named first, so that a trace sees which attributes are read.
-        names = [name + suffix for name in _PARAMETERS[: len(shapes)]]
-        found = [getattr(self, name) for name in names]
-        for name, parameter, shape in zip(_PARAMETERS, found, shapes):
-            self._require_like(name + suffix, parameter, shape, input)
-        return [*found, None, None][:4]
+        names = [name + suffix for name in shapes]
+        found = dict(zip(shapes, [getattr(self, name) for name in names]))
+        for name, shape in shapes.items():
+            self._require_like(name + suffix, found[name], shape, input)
+        return [found.get(name) for name in _PARAMETERS[: 5 if self.proj_size else 4]]
 
     def _require_like(self, name: str, x: Tensor, shape: tuple[int, ...], input: Tensor) -> None:
         require_tensor(self._name, x)
@@ -105,25 +109,25 @@ class _Recurrent(Module):
                 f"{self.input_size} features, got shape {list(input.shape)}"
             )
 
-    def _checked_states(self, hx: Any, shape: tuple[int, ...], input: Tensor) -> list[Tensor]:
+    def _checked_states(self, hx: Any, leading: tuple[int, ...], input: Tensor) -> list[Tensor]:
         if hx is None:
             return []
         if self.mode == "LSTM" and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise TypeError(f"{self._name}: expected a state (h, c), got {type(hx).__name__}")
         states = list(hx) if self.mode == "LSTM" else [hx]
-        for state in states:
-            self._require_like("a state", state, shape, input)
+        for state, width in zip(states, (self.proj_size or self.hidden_size, self.hidden_size)):
+            self._require_like("a state", state, (*leading, width), input)
         return states
 
     def _as_state(self, states: Sequence[Tensor]) -> Any:
         return tuple(states) if self.mode == "LSTM" else states[0]
 
     def extra_repr(self) -> str:
-        defaults = {"num_layers": 1, "bias": True, "batch_first": False, "dropout": 0}
-        defaults |= {"bidirectional": False, "cudnn": False}
+        defaults = {"proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False}
+        defaults |= {"dropout": 0, "bidirectional": False, "cudnn": False}
         options = {name: getattr(self, name, default) for name, default in defaults.items()}
         changed = [f"{name}={value}" for name, value in options.items() if value != defaults[name]]
-        changed += ["nonlinearity=relu"] * (self.mode == "RNN_RELU")
+        changed += ["nonlinearity=relu"] * (getattr(self, "nonlinearity", None) == "relu")
         return ", ".join([str(self.input_size), str(self.hidden_size), *changed])
 
 
@@ -135,9 +139,13 @@ class RNNBase(_Recurrent):
     of both. A state is `[num_layers * directions, batch, hidden_size]`, and is zero by default.
     `dropout` applies between layers. Parameters start uniform within `hidden_size ** -0.5` of zero.
 
+    An LSTM's `proj_size` projects `h`, and so the output, to that many features.
+
     `cudnn=True` runs the layers on cuDNN, with the same parameters. It needs tensors on `cuda`, and
-    takes no `PackedSequence`.
+    takes no `PackedSequence` or `proj_size`.
     """
+
+    cudnn = False
 
     def __init__(
         self,
@@ -155,7 +163,9 @@ class RNNBase(_Recurrent):
         *,
         cudnn: bool = False,
     ) -> None:
-        super().__init__(mode, input_size, hidden_size, bias)
+        super().__init__(input_size, hidden_size, bias)
+        if mode not in _CELLS:
+            raise ValueError(f"{self._name}: expected a mode in {list(_CELLS)}, got {mode!r}")
         self._require_positive(num_layers=num_layers)
         check_count(self._name, "layers", num_layers)
         if isinstance(dropout, bool) or not 0 <= dropout <= 1:
@@ -164,27 +174,43 @@ class RNNBase(_Recurrent):
             warnings.warn(
                 f"{self._name}: dropout acts between layers, and there is one", stacklevel=3
             )
-        if proj_size:
-            raise NotImplementedError(f"{self._name}: expected proj_size=0, got {proj_size}")
+        if proj_size and (mode != "LSTM" or not 0 < proj_size < hidden_size):
+            raise ValueError(
+                f"{self._name}: expected a proj_size of 0 or, in an LSTM, below the hidden_size "
+                f"{hidden_size}, got {proj_size}"
+            )
+        self.mode, gates = mode, _CELLS[mode].gates
         self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, float(dropout)
         self.bidirectional, self.proj_size, self.cudnn = bidirectional, proj_size, cudnn
         for layer in range(num_layers):
             for suffix in self._suffixes(layer):
-                self._add_parameters(suffix, self._inputs(layer), device, dtype)
+                self._add_parameters(suffix, self._inputs(layer), gates, device, dtype)
         self.reset_parameters()
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + bool(self.bidirectional)]
 
     def _inputs(self, layer: int) -> int:
-        return self.hidden_size * len(self._suffixes(layer)) if layer else self.input_size
+        outputs = self.proj_size or self.hidden_size
+        return outputs * len(self._suffixes(layer)) if layer else self.input_size
+
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        suffixes = (each for layer in range(self.num_layers) for each in self._suffixes(layer))
+        return [[name + suffix for name in self._shapes(0, 0)] for suffix in suffixes]
+
+    @property
+    def _flat_weights_names(self) -> list[str]:
+        return [name for names in self._all_weights for name in names]
+
+    @property
+    def _flat_weights(self) -> list[Tensor | None]:
+        return [getattr(self, name, None) for name in self._flat_weights_names]
 
     @property
     def all_weights(self) -> list[list[Tensor]]:
         """The parameters of each direction of each layer."""
-        names = _PARAMETERS[: 4 if self.bias else 2]
-        suffixes = (each for layer in range(self.num_layers) for each in self._suffixes(layer))
-        return [[getattr(self, name + suffix) for name in names] for suffix in suffixes]
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
 
     def flatten_parameters(self) -> None:
         """A hint with nothing to do: each call packs the weights as its kernels want them."""
@@ -199,7 +225,7 @@ class RNNBase(_Recurrent):
         if not len(x) or not (is_batched or packed is None):
             raise ShapeError(f"{self._name}: expected steps of vectors, got shape {list(x.shape)}")
         count = self.num_layers * len(self._suffixes(0))
-        states = self._checked_states(hx, (count, *x.shape[1:-1], self.hidden_size), x)
+        states = self._checked_states(hx, (count, *x.shape[1:-1]), x)
         if not is_batched:
             x, *states = (each.unsqueeze(1) for each in (x, *states))
         x, states = self._through_layers(x, states, lengths)
@@ -222,10 +248,11 @@ class RNNBase(_Recurrent):
             for suffix in self._suffixes(layer)
             for parameter in self._checked_parameters(suffix, x, self._inputs(layer))
         ]
+        each = len(parameters) // (layers * directions)
         run = (
             self._cudnn_layers(x, lengths)
             if self.cudnn
-            else partial(portable_layers, lengths=lengths)
+            else partial(portable_layers, lengths=lengths, per_direction=each)
         )
         if not (self.dropout and self.training):
             x, *states = run(cell, directions, x, states, parameters)
@@ -235,13 +262,13 @@ class RNNBase(_Recurrent):
             x = dropout(x, self.dropout) if start else x
             own = [state.narrow(0, start, directions) for state in states]
             x, *last = run(
-                cell, directions, x, own, parameters[4 * start : 4 * (start + directions)]
+                cell, directions, x, own, parameters[each * start : each * (start + directions)]
             )
             final.append(last)
-        return x, [cat(each) for each in zip(*final)]
+        return x, [cat(state) for state in zip(*final)]
 
     def _cudnn_layers(self, x: Tensor, lengths: Tensor | None) -> Callable[..., list[Tensor]]:
-        if not x.is_cuda:
+        if x.device._kind != "cuda":
             raise RuntimeError(
                 f"{self._name}: cudnn=True expects tensors on cuda, got {x.device}; "
                 "move the layer and its input, or set its cudnn to False"
@@ -250,6 +277,10 @@ class RNNBase(_Recurrent):
             raise NotImplementedError(
                 f"{self._name}: cudnn=True expects a tensor, got a PackedSequence, whose lengths "
                 "cuDNN would need on the host; use cudnn=False"
+            )
+        if self.proj_size:
+            raise NotImplementedError(
+                f"{self._name}: cudnn=True expects proj_size=0, got {self.proj_size}"
             )
         from gradloom.tensor.ops.layers.cudnn import cudnn_layers
 
@@ -303,8 +334,17 @@ class RNNCellBase(_Recurrent):
     The batch axis may be left out, and the state starts at zero by default.
     """
 
-    def _create(self, device: Any, dtype: DType | None) -> None:
-        self._add_parameters("", self.input_size, device, dtype)
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        num_chunks: int,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        self._add_parameters("", input_size, num_chunks, device, dtype)
         if not self.bias:
             self.register_parameter("bias_ih", None)
             self.register_parameter("bias_hh", None)
@@ -313,7 +353,7 @@ class RNNCellBase(_Recurrent):
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         self._check_input(input, 2)
         shape = (*input.shape[:-1], self.hidden_size)
-        states = self._checked_states(hx, shape, input)
+        states = self._checked_states(hx, shape[:-1], input)
         x, *states = (each if input.ndim == 2 else each.unsqueeze(0) for each in (input, *states))
         parameters = self._checked_parameters("", x, self.input_size)
         _, last = recurrent_layer(_CELLS[self.mode], x.unsqueeze(0), states, parameters)
@@ -332,14 +372,16 @@ class RNNCell(RNNCellBase):
         device: Any = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__(_plain_mode("RNNCell", nonlinearity), input_size, hidden_size, bias)
+        _plain_mode("RNNCell", nonlinearity)
+        super().__init__(input_size, hidden_size, bias, 1, device, dtype)
         self.nonlinearity = nonlinearity
-        self._create(device, dtype)
+
+    @property
+    def mode(self) -> str:  # type: ignore[override]
+        return _plain_mode("RNNCell", self.nonlinearity)
 
 
 class _GatedCell(RNNCellBase):
-    mode: str
-
     def __init__(
         self,
         input_size: int,
@@ -348,8 +390,7 @@ class _GatedCell(RNNCellBase):
         device: Any = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__(self.mode, input_size, hidden_size, bias)
-        self._create(device, dtype)
+        super().__init__(input_size, hidden_size, bias, _CELLS[self.mode].gates, device, dtype)
 
 
 class LSTMCell(_GatedCell):

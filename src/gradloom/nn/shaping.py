@@ -8,8 +8,12 @@ from typing import Any
 from gradloom.nn.activations import FunctionLayer
 from gradloom.nn.module import Module
 from gradloom.tensor.core import Tensor
+from gradloom.tensor.ops.layers.windows import Sizes
 
-__all__ = ["Flatten", "Identity", "PixelShuffle", "PixelUnshuffle", "Unflatten"]
+__all__ = [
+    "ChannelShuffle", "Flatten", "Fold", "Identity", "PixelShuffle", "PixelUnshuffle", "Unflatten",
+    "Unfold",
+]  # fmt: skip
 
 
 class Identity(Module):
@@ -41,7 +45,7 @@ class Unflatten(Module):
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
-        self.dim, self.unflattened_size = dim, tuple(unflattened_size)
+        self.dim, self.unflattened_size = dim, unflattened_size
 
     def forward(self, input: Tensor) -> Tensor:
         return input.unflatten(self.dim, self.unflattened_size)
@@ -50,15 +54,52 @@ class Unflatten(Module):
         return f"dim={self.dim}, unflattened_size={self.unflattened_size}"
 
 
-class PixelShuffle(FunctionLayer):
+class PixelShuffle(FunctionLayer, function="pixel_shuffle"):
     """[..., C * r * r, H, W] to [..., C, H * r, W * r], for the factor `r`."""
 
     def __init__(self, upscale_factor: int) -> None:
-        super().__init__("pixel_shuffle", upscale_factor=upscale_factor)
+        super().__init__()
+        self.upscale_factor = upscale_factor
 
 
-class PixelUnshuffle(FunctionLayer):
+class PixelUnshuffle(FunctionLayer, function="pixel_unshuffle"):
     """[..., C, H * r, W * r] to [..., C * r * r, H, W], for the factor `r`."""
 
     def __init__(self, downscale_factor: int) -> None:
-        super().__init__("pixel_unshuffle", downscale_factor=downscale_factor)
+        super().__init__()
+        self.downscale_factor = downscale_factor
+
+
+class ChannelShuffle(FunctionLayer, function="channel_shuffle"):
+    """Interleaves the `groups` runs of channels of [N, C, ...]."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+
+class Unfold(FunctionLayer, function="unfold"):
+    """The sliding windows of an image, as columns: `F.unfold`."""
+
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.dilation, self.padding = kernel_size, dilation, padding
+        self.stride = stride
+
+
+class Fold(FunctionLayer, function="fold"):
+    """Columns added back into an image: `F.fold`."""
+
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        super().__init__()
+        self.output_size, self.kernel_size, self.dilation = output_size, kernel_size, dilation
+        self.padding, self.stride = padding, stride

@@ -32,6 +32,18 @@ Activation = str | Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}
 
 
+def activation_named(activation: str) -> Callable[[Tensor], Tensor]:
+    if activation not in _ACTIVATIONS:
+        raise ValueError(
+            f"Transformer: expected the activation 'relu', 'gelu' or a function, got {activation!r}"
+        )
+    return _ACTIVATIONS[activation]
+
+
+def copies_of(module: Module, N: int) -> ModuleList:
+    return ModuleList(deepcopy(module) for _ in range(N))
+
+
 class _Layer(Module):
     """Residual branches: one for each of `_attentions`, and then a feed-forward network."""
 
@@ -52,11 +64,6 @@ class _Layer(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        if not callable(activation) and activation not in _ACTIVATIONS:
-            raise ValueError(
-                f"{type(self).__name__}: expected the activation 'relu', 'gelu' or a function, "
-                f"got {activation!r}"
-            )
         options: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attentions:
             attention = MultiheadAttention(
@@ -66,29 +73,39 @@ class _Layer(Module):
         self.linear1 = Linear(d_model, dim_feedforward, **options)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **options)
-        for number in range(1, len(self._attentions) + 2):
+        branches = range(1, len(self._attentions) + 2)
+        for number in branches:
             setattr(self, f"norm{number}", LayerNorm(d_model, layer_norm_eps, **options))
+        for number in branches:
             setattr(self, f"dropout{number}", Dropout(dropout))
         self.norm_first = norm_first
-        self.activation = activation if callable(activation) else _ACTIVATIONS[activation]
+        self.activation = activation if callable(activation) else activation_named(activation)
 
     def _residual(
-        self, number: int, branch: Callable[..., Tensor], x: Tensor, *args: Any
+        self, norm: Module, branch: Callable[..., Tensor], x: Tensor, *args: Any, **options: Any
     ) -> Tensor:
-        norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")
         if self.norm_first:
-            return x + dropout(branch(norm(x), *args))
-        return norm(x + dropout(branch(x, *args)))
+            return x + branch(norm(x), *args, **options)
+        return norm(x + branch(x, *args, **options))
 
-    def _attend(
-        self, x: Tensor, memory: Tensor | None, mask: Any, padding: Any, causal: bool
+    # Subclasses override the branches under these names.
+    def _sa_block(
+        self, x: Tensor, attn_mask: Any, key_padding_mask: Any, is_causal: bool = False
     ) -> Tensor:
-        attention, source = (self.self_attn, x) if memory is None else (self.multihead_attn, memory)
-        options = {"attn_mask": mask, "key_padding_mask": padding, "is_causal": causal}
-        return attention(x, source, source, need_weights=False, **options)[0]
+        return self.dropout1(
+            _attended(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal)
+        )
 
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+    def _ff_block(self, x: Tensor) -> Tensor:
+        dropout = self.dropout2 if len(self._attentions) == 1 else self.dropout3
+        return dropout(self.linear2(self.dropout(self.activation(self.linear1(x)))))
+
+
+def _attended(
+    attention: Module, x: Tensor, source: Tensor, mask: Any, padding: Any, causal: bool
+) -> Tensor:
+    options = {"attn_mask": mask, "key_padding_mask": padding, "is_causal": causal}
+    return attention(x, source, source, need_weights=False, **options)[0]
 
 
 class TransformerEncoderLayer(_Layer):
@@ -106,8 +123,9 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        x = self._residual(1, self._attend, src, None, src_mask, src_key_padding_mask, is_causal)
-        return self._residual(2, self._feed_forward, x)
+        masks = src_mask, src_key_padding_mask
+        x = self._residual(self.norm1, self._sa_block, src, *masks, is_causal=is_causal)
+        return self._residual(self.norm2, self._ff_block, x)
 
 
 class TransformerDecoderLayer(_Layer):
@@ -127,18 +145,24 @@ class TransformerDecoderLayer(_Layer):
         memory_is_causal: bool = False,
     ) -> Tensor:
         x = self._residual(
-            1, self._attend, tgt, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal
+            self.norm1, self._sa_block, tgt, tgt_mask, tgt_key_padding_mask, tgt_is_causal
         )
         masks = memory_mask, memory_key_padding_mask, memory_is_causal
-        x = self._residual(2, self._attend, x, memory, *masks)
-        return self._residual(3, self._feed_forward, x)
+        x = self._residual(self.norm2, self._mha_block, x, memory, *masks)
+        return self._residual(self.norm3, self._ff_block, x)
+
+    def _mha_block(
+        self, x: Tensor, mem: Tensor, attn_mask: Any, key_padding_mask: Any, is_causal: bool = False
+    ) -> Tensor:
+        masks = attn_mask, key_padding_mask, is_causal
+        return self.dropout2(_attended(self.multihead_attn, x, mem, *masks))
 
 
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
         check_count(type(self).__name__, "layers", num_layers)
-        self.layers = ModuleList(deepcopy(layer) for _ in range(num_layers))
+        self.layers = copies_of(layer, num_layers)
         self.num_layers, self.norm = num_layers, norm
 
     def _through_layers(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -159,6 +183,7 @@ class TransformerEncoder(_Stack):
         mask_check: bool = True,
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
 
     def forward(
         self,
@@ -242,6 +267,9 @@ class Transformer(Module):
             custom_decoder, TransformerDecoder, TransformerDecoderLayer, num_decoder_layers
         )
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
         for parameter in self.parameters():
             if parameter.ndim > 1:
                 init.xavier_uniform_(parameter)

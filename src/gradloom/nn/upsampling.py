@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from gradloom.nn.module import Module
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.ops.layers.interpolation import interpolate
+from gradloom.tensor.ops.layers.interpolation import Factors, interpolate
 from gradloom.tensor.ops.layers.windows import Sizes
 
 __all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
-
-Factors = float | Sequence[float]
 
 
 class Upsample(Module):
@@ -27,7 +23,10 @@ class Upsample(Module):
     ) -> None:
         super().__init__()
         self.size, self.mode, self.align_corners = size, mode, align_corners
+        if isinstance(scale_factor, tuple):
+            scale_factor = tuple(map(float, scale_factor))
         self.scale_factor = float(scale_factor) if isinstance(scale_factor, int) else scale_factor
+        self.name = type(self).__name__
         self.recompute_scale_factor = recompute_scale_factor
 
     def forward(self, input: Tensor) -> Tensor:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
 
 from gradloom.graph.device import CPU, Device
-from gradloom.graph.dtypes import int64
+from gradloom.graph.dtypes import float16, float32, float64, int64
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.compile.trace import guarded_read, must_replay
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
@@ -54,6 +55,7 @@ class PackedSequence:
     padded: Tensor
     lengths: Tensor
     is_sorted: bool
+    _fields = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
 
     def __init__(
         self,
@@ -119,17 +121,37 @@ class PackedSequence:
         return None if self.is_sorted else _integers(np.argsort(self._order()), self.padded.device)
 
     def __iter__(self) -> Any:
-        return iter((self.data, self.batch_sizes, self.sorted_indices, self.unsorted_indices))
+        return iter(self._asdict().values())
 
-    def __getitem__(self, index: int) -> Any:
-        return tuple(self)[index]
+    def __len__(self) -> int:
+        return len(self._fields)
 
-    def _replace(self, *, data: Tensor) -> PackedSequence:
-        return PackedSequence(data, self.batch_sizes, self.sorted_indices)
+    def __getitem__(self, index: int | slice) -> Any:
+        return (
+            tuple(self)[index] if isinstance(index, slice) else getattr(self, self._fields[index])
+        )
+
+    def _asdict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._fields}
+
+    def _replace(self, **fields: Any) -> PackedSequence:
+        return PackedSequence(**self._asdict() | fields)
 
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
         padded = self.padded.to(*args, **kwargs)
         return self._of(padded, self.lengths.to(padded.device), self.is_sorted)
+
+    cpu, cuda = partialmethod(to, "cpu"), partialmethod(to, "cuda")
+    half, float, double = (
+        partialmethod(to, float16),
+        partialmethod(to, float32),
+        partialmethod(to, float64),
+    )
+    long = partialmethod(to, int64)
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.padded.is_cuda
 
 
 def _require(values: Tensor, low: int, high: int, message: str) -> None:

@@ -17,15 +17,17 @@ from gradloom.tensor.dispatch import lock
 from gradloom.tensor.ops import elementary
 from gradloom.tensor.ops.elementary import sigmoid, tanh
 from gradloom.tensor.ops.pointwise import Elementwise, elementwise
+from gradloom.tensor.ops.sampling import rand_like
 from gradloom.tensor.ops.writes import write
 
 __all__ = [
-    "celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
-    "leaky_relu", "logsigmoid", "mish", "prelu", "relu", "relu6", "selu", "sigmoid", "silu",
-    "softplus", "softshrink", "softsign", "tanh", "tanhshrink", "threshold",
+    "celu", "celu_", "elu", "elu_", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish",
+    "hardtanh", "hardtanh_", "leaky_relu", "leaky_relu_", "logsigmoid", "mish", "prelu", "relu",
+    "relu6", "relu_", "rrelu", "rrelu_", "selu", "selu_", "sigmoid", "silu", "softplus",
+    "softshrink", "softsign", "tanh", "tanhshrink", "threshold", "threshold_",
 ]  # fmt: skip
 
-_FLOAT = ("float",)
+_FLOAT, _NUMERIC = ("float",), ("int", "float")
 
 
 def stored(
@@ -149,7 +151,7 @@ def _exponential_linear(x: Expr, gain: Expr, depth: Expr, rate: Expr) -> Expr:
 
 
 _elu = _activation("elu", _exponential_linear)
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -159,7 +161,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`1.0507 * elu(x, 1.6733)`, which keeps a mean of 0 and a variance of 1."""
-    return _elu(input, inplace, _SELU_SCALE, _SELU_SCALE * _SELU_ALPHA, 1)
+    return _elu(input, inplace, SELU_SCALE, SELU_SCALE * SELU_ALPHA, 1)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -211,21 +213,29 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return stored("mish", _mish, input, inplace)
 
 
-def _clipped(x: Expr, low: Any, high: Any) -> Expr:
+def clipped(x: Expr, low: Any, high: Any) -> Expr:
     """A clamp whose gradient is 0 at the bounds too."""
     return s.where(x <= low, low, s.where(x >= high, high, x))
 
 
 def _hard_gate(x: Expr) -> Expr:
-    return (_clipped(x, -3, 3) + 3) / 6
+    return (clipped(x, -3, 3) + 3) / 6
 
 
-_hardtanh = _activation("hardtanh", _clipped)
+_hardtanh = partial(stored, "hardtanh", Elementwise("hardtanh", clipped, kinds=_NUMERIC))
 _hardsigmoid = _activation("hardsigmoid", _hard_gate)
 _hardswish = _activation("hardswish", lambda x: x * _hard_gate(x))
-_threshold = _activation("threshold", lambda x, edge, value: s.where(x <= edge, value, x))
+_threshold = Elementwise(
+    "threshold", lambda x, edge, value: s.where(x <= edge, value, x), kinds=_NUMERIC
+)
 _softsign = Elementwise("softsign", lambda x: x / (1 + abs(x)), "float")
 _glu = Elementwise("glu", lambda a, b: a * s.sigmoid(b), kinds=_FLOAT)
+
+
+def _in_kind(op: str, x: Tensor, *numbers: Any) -> Sequence[Any]:
+    """Beside a tensor of integers they are cut to integers, so that it keeps its type."""
+    require_tensor(op, x)
+    return numbers if x.is_floating_point() else [int(number) for number in numbers]
 
 
 def hardtanh(
@@ -234,7 +244,7 @@ def hardtanh(
     """`x` limited to [`min_val`, `max_val`]."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: expected min_val <= max_val, got {min_val} and {max_val}")
-    return _hardtanh(input, inplace, min_val, max_val)
+    return _hardtanh(input, inplace, *_in_kind("hardtanh", input, min_val, max_val))
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -254,7 +264,8 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`x` where it is above `threshold`, and `value` elsewhere."""
-    return _threshold(input, inplace, threshold, value)
+    numbers = _in_kind("threshold", input, threshold, value)
+    return stored("threshold", _threshold, input, inplace, *numbers)
 
 
 def softsign(input: Tensor) -> Tensor:
@@ -293,3 +304,61 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 def tanhshrink(input: Tensor) -> Tensor:
     """`x - tanh(x)`."""
     return _tanhshrink(input, False)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with slopes drawn from [`lower`, `upper`) in training, and else their mean."""
+    require_tensor("rrelu", input)
+    if lower > upper:
+        raise ValueError(f"rrelu: expected lower <= upper, got {lower} and {upper}")
+    share = rand_like(input) if training else 0.5
+    return _leaky_relu(input, inplace, lower + (upper - lower) * share)
+
+
+def relu_(input: Tensor) -> Tensor:
+    """`relu` in place."""
+    return relu(input, True)
+
+
+def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`leaky_relu` in place."""
+    return leaky_relu(input, negative_slope, True)
+
+
+def rrelu_(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
+) -> Tensor:
+    """`rrelu` in place."""
+    return rrelu(input, lower, upper, training, True)
+
+
+def elu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`elu` in place."""
+    return elu(input, alpha, True)
+
+
+def selu_(input: Tensor) -> Tensor:
+    """`selu` in place."""
+    return selu(input, True)
+
+
+def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`celu` in place."""
+    return celu(input, alpha, True)
+
+
+def hardtanh_(input: Tensor, min_val: float = -1.0, max_val: float = 1.0) -> Tensor:
+    """`hardtanh` in place."""
+    return hardtanh(input, min_val, max_val, True)
+
+
+def threshold_(input: Tensor, threshold: float, value: float) -> Tensor:
+    """`threshold` in place."""
+    numbers = _in_kind("threshold_", input, threshold, value)
+    return stored("threshold_", _threshold, input, True, *numbers)

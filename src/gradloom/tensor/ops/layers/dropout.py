@@ -7,12 +7,17 @@ from gradloom.graph.dtypes import float32
 from gradloom.graph.expr import Expr
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
-from gradloom.tensor.ops.layers.activations import stored
+from gradloom.tensor.ops.layers.activations import SELU_ALPHA, SELU_SCALE, stored
 from gradloom.tensor.ops.pointwise import elementwise
 from gradloom.tensor.ops.random import keeps
 from gradloom.tensor.ops.sampling import random_operands
 
-__all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
+__all__ = [
+    "alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout",
+]  # fmt: skip
+
+# How far below zero SELU levels off.
+_SATURATION = SELU_SCALE * SELU_ALPHA
 
 
 @elementwise(kinds=["float"], exempt=[1, 2])
@@ -20,7 +25,15 @@ def _dropout(x: Expr, position: Expr, counter: Expr, p: Expr, scale: Expr) -> Ex
     return x * s.where(keeps(position, counter, s.cast(p, float32)), scale, 0)
 
 
-def _dropped(op: str, x: Tensor, p: float, training: bool, inplace: bool, shared: int) -> Tensor:
+@elementwise(kinds=["float"], exempt=[1, 2])
+def _alpha_dropout(x: Expr, position: Expr, counter: Expr, p: Expr, scale: Expr) -> Expr:
+    kept = s.where(keeps(position, counter, s.cast(p, float32)), x, -_SATURATION)
+    return (kept + _SATURATION * p) * scale
+
+
+def _dropped(
+    op: str, x: Tensor, p: float, training: bool, inplace: bool, shared: int, alpha: bool = False
+) -> Tensor:
     """The last `shared` dimensions are kept or dropped together."""
     require_tensor(op, x)
     if not 0 <= p <= 1:
@@ -28,10 +41,11 @@ def _dropped(op: str, x: Tensor, p: float, training: bool, inplace: bool, shared
     if not training or not p:
         return x
     shape = x._spec.shape[: x.ndim - shared] + (1,) * shared
-    scale = 1 / (1 - p) if p < 1 else 0
+    divisor = ((1 - p) * (1 + p * _SATURATION**2)) ** 0.5 if alpha else 1 - p
     if not x.is_floating_point():
         raise DTypeError(f"{op}: expected a floating type, got {x.dtype}")
-    return stored(op, _dropout, x, inplace, *random_operands(x.device, shape), p, scale)
+    operands = *random_operands(x.device, shape), p, 1 / divisor if p < 1 else 0
+    return stored(op, _alpha_dropout if alpha else _dropout, x, inplace, *operands)
 
 
 def _spatial(op: str, x: Tensor, *ranks: int) -> None:
@@ -57,8 +71,8 @@ def dropout1d(
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """Dropout of whole channels of (N, C, H, W). Fewer dimensions are (N, C, L) or (N, C)."""
-    _spatial("dropout2d", input, 2, 3, 4)
+    """Dropout of whole channels of (N, C, H, W). Other ranks start with (N, C) too."""
+    _spatial("dropout2d", input, 2, 3, 4, 5)
     return _dropped("dropout2d", input, p, training, inplace, input.ndim - 2)
 
 
@@ -68,3 +82,18 @@ def dropout3d(
     """Dropout of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
     _spatial("dropout3d", input, 4, 5)
     return _dropped("dropout3d", input, p, training, inplace, 3)
+
+
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """Dropout to SELU's lowest value, rescaled to keep a mean of 0 and a variance of 1."""
+    return _dropped("alpha_dropout", input, p, training, inplace, 0, alpha=True)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    _spatial("feature_alpha_dropout", input, 2, 3, 4, 5)
+    return _dropped("feature_alpha_dropout", input, p, training, inplace, input.ndim - 2, True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from math import log, pi
 from typing import Any
 
 from gradloom.graph import scalar as s
@@ -13,18 +14,14 @@ from gradloom.graph.spec import ShapeError, broadcast_shapes
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.layers.fused import mapped, require_floats
+from gradloom.tensor.ops.logic import refuse_any
 from gradloom.tensor.ops.lookup import CheckRange
 from gradloom.tensor.ops.pointwise import Elementwise, common_type
 
 __all__ = [
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-    "huber_loss",
-    "kl_div",
-    "l1_loss",
-    "mse_loss",
-    "smooth_l1_loss",
-]
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "gaussian_nll_loss", "huber_loss",
+    "kl_div", "l1_loss", "mse_loss", "poisson_nll_loss", "smooth_l1_loss",
+]  # fmt: skip
 
 REDUCTIONS: tuple[str, ...] = ("none", "mean", "sum")
 
@@ -51,16 +48,16 @@ def loss_type(dtype: DType) -> DType:
     return dtype if mode.autocast is None else dtype.compute
 
 
-def _widened(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, DType]:
+def widened(op: str, input: Tensor, *others: Tensor) -> tuple[Tensor, DType]:
     """`input` in the type of the arithmetic, and the type of the loss."""
-    require_tensor(op, input, target)
-    dtype = common_type([input._spec, target._spec])
+    require_tensor(op, input, *others)
+    dtype = common_type([x._spec for x in (input, *others)])
     if not dtype.is_floating_point:
         require_floats(op, input=input)
     return input.to(dtype.compute), loss_type(dtype)
 
 
-def _reduced(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
+def reduce_losses(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
     if reduction != "none":
         losses = losses.mean() if reduction == "mean" else losses.sum()
     return losses.to(dtype)
@@ -89,14 +86,14 @@ def _distance(
 ) -> Tensor:
     """A weighted mean divides by the sum of the weights, unless it goes `by_count`."""
     op = formula.name
-    wide, dtype = _widened(op, input, target)
+    wide, dtype = widened(op, input, target)
     if input._spec.shape != target._spec.shape:
         shapes = f"input of {list(input.shape)} and target of {list(target.shape)}"
         message = f"{op}: {shapes} differ in shape and are broadcast, which is probably a mistake"
         warnings.warn(message, stacklevel=3)
     losses = formula(wide, target, *numbers)
     if weight is None:
-        return _reduced(losses, reduction, dtype)
+        return reduce_losses(losses, reduction, dtype)
     require_tensor(op, weight)
     if weight._spec.shape != input._spec.shape:
         raise ShapeError(
@@ -104,7 +101,7 @@ def _distance(
         )
     if reduction == "mean" and not by_count:
         return ((losses * weight).sum() / weight.sum(dtype=losses.dtype)).to(dtype)
-    return _reduced(losses * weight, reduction, dtype)
+    return reduce_losses(losses * weight, reduction, dtype)
 
 
 def _huber(x: Expr, y: Expr, delta: Expr) -> Expr:
@@ -232,13 +229,13 @@ def binary_cross_entropy(
     """
     op = "binary_cross_entropy"
     reduction = chosen_reduction(op, reduction, size_average, reduce)
-    wide, dtype = _widened(op, input, target)
+    wide, dtype = widened(op, input, target)
     _require_equal_shapes(op, input, target)
     _require_broadcast(op, input, weight=weight)
     _require_probabilities(op, "input", input)
     _require_probabilities(op, "target", target)
     losses = _binary_loss(wide, target)
-    return _reduced(losses if weight is None else losses * weight, reduction, dtype)
+    return reduce_losses(losses if weight is None else losses * weight, reduction, dtype)
 
 
 def binary_cross_entropy_with_logits(
@@ -253,11 +250,11 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(input)`, stably. `pos_weight` scales the positive term."""
     op = "binary_cross_entropy_with_logits"
     reduction = chosen_reduction(op, reduction, size_average, reduce)
-    wide, dtype = _widened(op, input, target)
+    wide, dtype = widened(op, input, target)
     _require_equal_shapes(op, input, target)
     _require_broadcast(op, input, weight=weight, pos_weight=pos_weight)
     losses = _logit_loss(wide, target, *([] if pos_weight is None else [pos_weight]))
-    return _reduced(losses if weight is None else losses * weight, reduction, dtype)
+    return reduce_losses(losses if weight is None else losses * weight, reduction, dtype)
 
 
 _divergence = Elementwise("kl_div", lambda x, y: s.where(y == 0, 0, y * s.log(y)) - y * x)
@@ -278,8 +275,68 @@ def kl_div(
     """
     allowed = (*REDUCTIONS, "batchmean")
     reduction = chosen_reduction("kl_div", reduction, size_average, reduce, allowed)
-    wide, dtype = _widened("kl_div", input, target)
+    wide, dtype = widened("kl_div", input, target)
     losses = (_log_divergence if log_target else _divergence)(wide, target)
     if reduction == "batchmean":
         return (losses.sum() / (len(input) if input.ndim else 1)).to(dtype)
-    return _reduced(losses, reduction, dtype)
+    return reduce_losses(losses, reduction, dtype)
+
+
+def _poisson(x: Expr, y: Expr, eps: Expr, log_input: bool, full: bool) -> Expr:
+    loss = s.exp(x) - y * x if log_input else x - y * s.log(x + eps)
+    return loss + s.where(y <= 1, 0, y * s.log(y) - y + 0.5 * s.log(2 * pi * y)) if full else loss
+
+
+def _gaussian(x: Expr, y: Expr, given: Expr, eps: Expr, constant: Expr) -> Expr:
+    # The floor passes the gradient on, so that a variance below it can still grow.
+    variance = with_derivative(s.at_least(given, eps), (given, lambda d: d))
+    return 0.5 * (s.log(variance) + (x - y) * (x - y) / variance) + constant
+
+
+_poisson_loss = Elementwise("poisson_nll_loss", _poisson)
+_gaussian_loss = Elementwise("gaussian_nll_loss", _gaussian)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`rate - target * log(rate)`, for a rate of `exp(input)` or, without `log_input`, `input`.
+
+    `full` adds Stirling's approximation of `log(target!)`.
+    """
+    reduction = chosen_reduction("poisson_nll_loss", reduction, size_average, reduce)
+    wide, dtype = widened("poisson_nll_loss", input, target)
+    losses = _poisson_loss(wide, target, eps, log_input=bool(log_input), full=bool(full))
+    return reduce_losses(losses, reduction, dtype)
+
+
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """`(log(var) + (input - target) ** 2 / var) / 2`, where `var` counts as at least `eps`.
+
+    `var` broadcasts to `input`, or lacks its last dimension. `full` adds `log(2 pi) / 2`.
+    """
+    op = "gaussian_nll_loss"
+    reduction = chosen_reduction(op, reduction)
+    wide, dtype = widened(op, input, target, *([var] if isinstance(var, Tensor) else []))
+    if not isinstance(var, Tensor):
+        var = wide.new_full((), var)
+    elif input.ndim and var.shape == input.shape[:-1]:
+        var = var.unsqueeze(-1)
+    _require_broadcast(op, input, var=var)
+    refuse_any(op, var < 0, ValueError, f"{op}: expected variances of at least 0, got one below")
+    losses = _gaussian_loss(wide, target, var, eps, log(2 * pi) / 2 * bool(full))
+    return reduce_losses(losses, reduction, dtype)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from gradloom.graph.scalar import clamp
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.tensor.core import Tensor, require_tensor
+from gradloom.tensor.dispatch import to_host
 from gradloom.tensor.ops.gathering import LONG_AXIS, counting, resized, take_slices
 from gradloom.tensor.ops.indexing import basic_index
 from gradloom.tensor.ops.joining import cat
@@ -95,6 +96,8 @@ def pad(
     if any(size + min(a, 0) + min(b, 0) < 0 for size, (a, b) in zip(input.shape, pairs)):
         raise ShapeError(f"pad: {amounts} crops more than a shape of {list(input.shape)} holds")
     if mode == "constant":
+        if isinstance(value, Tensor):
+            value = to_host("pad", value).item()
         return _PadWithConstant(pairs, as_number("pad", value or 0)).apply(input)
     if mode not in _SOURCES:
         raise ValueError(f"pad: expected a mode among {['constant', *_SOURCES]}, got {mode!r}")

@@ -1,11 +1,11 @@
-"""Trading an image's channels for its resolution."""
+"""Reordering an image's channels, and trading them for its resolution."""
 
 from __future__ import annotations
 
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import Tensor, require_tensor
 
-__all__ = ["pixel_shuffle", "pixel_unshuffle"]
+__all__ = ["channel_shuffle", "native_channel_shuffle", "pixel_shuffle", "pixel_unshuffle"]
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
@@ -33,3 +33,18 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     *outer, height, width = input.shape
     blocks = input.reshape(*outer, height // r, r, width // r, r)
     return blocks.movedim((-3, -1), (-4, -3)).flatten(-5, -3).clone()
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleave the `groups` runs of channels of [N, C, ...]."""
+    require_tensor("channel_shuffle", input)
+    if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
+        raise ShapeError(
+            "channel_shuffle: expected [N, C, L, ...] and a positive count of groups that divides "
+            f"C, got shape {list(input.shape)} and {groups} groups"
+        )
+    runs = input.unflatten(1, (groups, input.shape[1] // groups))
+    return runs.transpose(1, 2).flatten(1, 2).clone()
+
+
+native_channel_shuffle = channel_shuffle

@@ -45,16 +45,30 @@ def _step(cell: RecurrentCell, state: int) -> Elementwise:
     return Elementwise(cell.name, formula)
 
 
-def _unrolled(cell: RecurrentCell, reverse: bool, *inputs: Any) -> list[Tensor]:
-    """The definition of `_Recurrence`."""
+def _unrolled(
+    cell: RecurrentCell, reverse: bool, *inputs: Any, narrowing: Tensor | None = None
+) -> list[Tensor]:
+    """The definition of `_Recurrence`. An LSTM's `narrowing` weight projects each step's `h`."""
     projected, weight, bias, lengths, *initial = inputs
-    spec = projected._spec.like((projected.shape[1], weight.shape[1]), projected.dtype.compute)
-    states = [filled(spec, 0) if x is None else x.to(spec.dtype) for x in initial[: cell.states]]
-    matrix, outputs, order = weight.to(spec.dtype).mT, [], -1 if reverse else 1
+    dtype, widths = projected.dtype.compute, (weight.shape[1], len(weight) // cell.gates)
+    states = [
+        filled(projected._spec.like((projected.shape[1], width), dtype), 0)
+        if x is None
+        else x.to(dtype)
+        for x, width in zip(initial[: cell.states], widths)
+    ]
+    matrix, outputs, order = weight.to(dtype).mT, [], -1 if reverse else 1
     for time, x in list(enumerate(projected.unbind()))[::order]:
         recalled = product(cell.name, states[0], matrix, bias)
-        operands = *x.chunk(cell.gates, 1), *recalled.chunk(cell.gates, 1), *states
+        # An LSTM's formulas do not read the old `h`, which may be narrower than its gates.
+        operands = (
+            *x.chunk(cell.gates, 1),
+            *recalled.chunk(cell.gates, 1),
+            *states[-1:] * cell.states,
+        )
         after = [_step(cell, state)(*operands) for state in range(cell.states)]
+        if narrowing is not None:
+            after[0] = product(cell.name, after[0], narrowing.to(dtype).mT)
         if lengths is not None:
             after = [where(lengths.unsqueeze(1) > time, *pair) for pair in zip(after, states)]
         states = after
@@ -135,16 +149,21 @@ def recurrent_layer(
 ) -> tuple[Tensor, list[Tensor]]:
     """The outputs `[steps, batch, hidden]` and the last states `[batch, hidden]`.
 
-    `parameters` are `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`, and there is at least one
-    step. The caller checks shapes. Past its length, a sequence's outputs repeat its state.
+    `parameters` are `weight_ih`, `weight_hh`, `bias_ih`, `bias_hh` and perhaps `weight_hr`, and
+    there is at least one step. The caller checks shapes. Past its length, a sequence's outputs
+    repeat its state.
     """
-    input, weight_ih, weight_hh, bias_ih, bias_hh = autocast(input, *parameters)
+    input, weight_ih, weight_hh, bias_ih, bias_hh, *weight_hr = autocast(input, *parameters)
     if cell.additive and bias_hh is not None:
         bias_ih, bias_hh = bias_hh if bias_ih is None else bias_ih + bias_hh, None
     h0, c0 = (*(initial or ()), None, None)[:2]
     projected = linear(input, weight_ih, bias_ih)
-    op = _Recurrence(cell, reverse, projected._spec, weight_hh.shape[1])
-    results = op.apply(projected, weight_hh, bias_hh, lengths, h0, c0)[: op.output_count]
+    inputs = projected, weight_hh, bias_hh, lengths, h0, c0
+    if weight_hr:
+        results = _unrolled(cell, reverse, *inputs, narrowing=weight_hr[0])
+    else:
+        op = _Recurrence(cell, reverse, projected._spec, weight_hh.shape[1])
+        results = op.apply(*inputs)[: op.output_count]
     output, *last = (x.to(input.dtype) for x in results)
     return output, last
 
@@ -156,14 +175,16 @@ def portable_layers(
     states: Sequence[Tensor],
     parameters: Sequence[Any],
     lengths: Tensor | None = None,
+    per_direction: int = 4,
 ) -> list[Tensor]:
     """The outputs of a stack of layers, and then its last states.
 
-    `parameters` are the four of each direction of each layer. A state has a row for each of those.
+    `parameters` are those of each direction of each layer. A state has a row for each of those.
     """
     initial, final, outputs = zip(*(state.unbind() for state in states)), [], []
-    for number in range(len(parameters) // 4):
-        own, reverse = parameters[4 * number : 4 * number + 4], bool(number % directions)
+    for number in range(len(parameters) // per_direction):
+        own = parameters[per_direction * number :][:per_direction]
+        reverse = bool(number % directions)
         output, last = recurrent_layer(cell, x, next(initial, None), own, lengths, reverse)
         outputs.append(output)
         final.append(last)

@@ -37,14 +37,14 @@ class Taps:
         taps, results = taps[order], results[order]
         elements = self.sources[taps, results]
         turns = np.arange(len(elements)) - np.searchsorted(elements, elements)
-        shape = turns.max() + 1, self.size
+        shape = turns.max(initial=0) + 1, self.size
         sources, weights = np.zeros(shape, int), np.zeros(shape)
         sources[turns, elements], weights[turns, elements] = results, self.weights[taps, results]
         return Taps(sources, weights, self.sources.shape[1])
 
 
 def resample(label: str, x: Tensor, tables: Sequence[Taps | None]) -> Tensor:
-    """Apply a table to each trailing axis of a floating `x`. None leaves an axis as it is."""
+    """Apply a table to each trailing axis of a floating or int32 `x`. None skips an axis."""
     steps = [(axis, table) for axis, table in enumerate(tables, x.ndim - len(tables)) if table]
     if not steps:
         return x.clone()

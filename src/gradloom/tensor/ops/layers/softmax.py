@@ -6,8 +6,10 @@ import warnings
 
 from gradloom.graph.dtypes import DType
 from gradloom.tensor.core import Tensor, require_tensor
+from gradloom.tensor.ops.creation import empty_like, zeros_like
+from gradloom.tensor.ops.layers.fused import require_floats
 
-__all__ = ["log_softmax", "softmax", "softmin"]
+__all__ = ["gumbel_softmax", "log_softmax", "softmax", "softmin"]
 
 
 def _chosen_dim(op: str, input: Tensor, dim: int | None, stacklevel: int) -> int:
@@ -40,3 +42,18 @@ def log_softmax(
     """`input - log(exp(input).sum(dim))`, without overflow."""
     dim = _chosen_dim("log_softmax", input, dim, _stacklevel)
     return input.log_softmax(dim, dtype)
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float | Tensor = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """`softmax((logits + Gumbel noise) / tau)`: a draw of a class that has a gradient.
+
+    With `hard` the result is one-hot, and keeps the soft gradient. `eps` is not needed.
+    """
+    require_floats("gumbel_softmax", logits=logits)
+    noise = -empty_like(logits, dtype=logits.dtype.compute).exponential_().log()
+    soft = ((logits + noise) / tau).softmax(dim).to(logits.dtype)
+    if not hard:
+        return soft
+    return zeros_like(soft).scatter(dim, soft.argmax(dim, True), 1.0) + (soft - soft.detach())
