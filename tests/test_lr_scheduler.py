@@ -29,6 +29,12 @@ SCHEDULES = {
     "sequential": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1, 1, 4), s.ConstantLR(o), s.CosineAnnealingLR(o, 9)], [4, 11]
     ),
+    "polynomial": lambda s, o: s.PolynomialLR(o, 12, 2.0),
+    "multiplicative": lambda s, o: s.MultiplicativeLR(o, lambda n: 1 - 1 / (n + 3)),
+    "cyclic": lambda s, o: s.CyclicLR(o, 0.1, [1.0, 2.0], 3, 2, "triangular2"),
+    "scaled cycles": lambda s, o: s.CyclicLR(o, 0.1, 1.0, 4, mode="exp_range", gamma=0.9),
+    "chained": lambda s, o: s.ChainedScheduler([s.ConstantLR(o), s.ExponentialLR(o, 0.9)]),
+    "swa": lambda s, o: (gl if s is lr_scheduler else torch).optim.swa_utils.SWALR(o, 0.3, 12),
     "plateau": lambda s, o: s.ReduceLROnPlateau(o, patience=1, cooldown=2, min_lr=[1e-3, 0]),
     "plateau of a score": lambda s, o: s.ReduceLROnPlateau(o, "max", 0.5, 0, 0.5, "abs"),
 }
@@ -53,15 +59,20 @@ def run(scheduler, steps):
 @pytest.mark.parametrize("optimizer", ["SGD", "Adam"])
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_matches_pytorch_across_a_resume(name, optimizer):
-    theirs, first, second = (
+    theirs, first, second, third = (
         SCHEDULES[name](library.optim.lr_scheduler, optimizer_of(library, optimizer))
-        for library in (torch, gl, gl)
+        for library in (torch, gl, gl, gl)
     )
     rows = run(first, range(8))
     second.optimizer.load_state_dict(first.optimizer.state_dict())
     second.load_state_dict(json.loads(json.dumps(first.state_dict())))
     rows += run(second, range(8, 20))
-    np.testing.assert_allclose(rows, run(theirs, range(20)), rtol=1e-12, atol=1e-15)
+    expected = run(theirs, range(8))
+    third.optimizer.load_state_dict(theirs.optimizer.state_dict())
+    third.load_state_dict(theirs.state_dict())
+    expected += run(theirs, range(8, 20))
+    np.testing.assert_allclose(rows, expected, rtol=1e-12, atol=1e-15)
+    np.testing.assert_allclose(run(third, range(8, 20)), expected[8:], rtol=1e-12, atol=1e-15)
 
 
 def test_schedules_compound_and_restarts_take_fractions():

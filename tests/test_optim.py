@@ -28,6 +28,13 @@ CONFIGURATIONS = [
     ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
     ("Adagrad", {"lr": 0.1, "lr_decay": 0.1, "initial_accumulator_value": 0.5}),
     ("Adadelta", {"rho": 0.8, "weight_decay": 0.1, "eps": 1e-3}),
+    ("Adamax", {"lr": 0.05, "weight_decay": 0.1, "maximize": True}),
+    ("NAdam", {"lr": 0.05, "momentum_decay": 0.5, "weight_decay": 0.1}),
+    ("RAdam", {"lr": 0.05, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"lr": 0.05, "betas": (0.5, 0.9)}),
+    ("ASGD", {"lr": 0.05, "lambd": 0.5, "t0": 2, "weight_decay": 0.1}),
+    ("Rprop", {"lr": 0.1, "step_sizes": (0.03, 0.2)}),
+    ("Adafactor", {"lr": 0.5, "weight_decay": 0.1, "d": 1.1}),
     ("Muon", {"lr": 0.05}),
     ("Muon", {"nesterov": False, "ns_steps": 3, "adjust_lr_fn": "match_rms_adamw"}),
 ]
@@ -80,6 +87,8 @@ def test_contract(name, options, dtype, wrap, monkeypatch, tmp_path):
     # PyTorch's Muon rounds to bfloat16 on the way, which would hide any small fault.
     monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
     tolerance = {"float32": 2e-5, "float64": 1e-11}[dtype]
+    # It also keeps a parameter's scalars in the default type.
+    monkeypatch.setattr(torch, "get_default_dtype", lambda: getattr(torch, dtype))
     ours, theirs = Problem(gl, name, options, dtype, wrap), Problem(torch, name, options, dtype)
     halfway = ours.run(range(4))
     gl.save(ours.optimizer.state_dict(), tmp_path / "state")
@@ -349,9 +358,9 @@ def test_what_a_replay_would_skip_is_refused():
         (lambda p: optim.SGD([p], nesterov=True), ValueError, "nesterov"),
         (lambda p: optim.SGD([{"params": p, "lr": -1}]), ValueError, "lr"),
         (lambda p: optim.Adam([p], lr=float("nan")), ValueError, "lr"),
-        (lambda p: optim.Adam([p], lr=p), TypeError, "lr"),
+        (lambda p: optim.Adam([p], lr=p.repeat(2)), TypeError, "lr"),
         (lambda p: optim.AdamW([p], betas=(0.9, 1)), ValueError, "AdamW: expected beta2"),
-        (lambda p: optim.Adam([p], differentiable=True), NotImplementedError, "differentiable"),
+        (lambda p: optim.Rprop([p], etas=(1, 2)), ValueError, "etas"),
         (lambda p: optim.Adadelta([p], rho=2), ValueError, "rho"),
         (lambda p: optim.Muon([p]), ValueError, "matrices"),
         (lambda p: optim.LBFGS([p], line_search_fn="armijo"), ValueError, "strong_wolfe"),

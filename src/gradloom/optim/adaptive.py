@@ -7,6 +7,7 @@ from typing import Any
 from gradloom.graph.scalar import sqrt
 from gradloom.optim.fused import FusedOptimizer, Rule, State, descent_gradient, moving_average
 from gradloom.optim.optimizer import Options, Params, defaults_of, require_range
+from gradloom.tensor.core import Tensor
 
 
 def _common(options: Options) -> Options:
@@ -46,7 +47,7 @@ class RMSprop(FusedOptimizer):
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-2,
+        lr: float | Tensor = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
         weight_decay: float = 0,
@@ -84,7 +85,7 @@ class Adagrad(FusedOptimizer):
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-2,
+        lr: float | Tensor = 1e-2,
         lr_decay: float = 0,
         weight_decay: float = 0,
         initial_accumulator_value: float = 0,
@@ -124,7 +125,7 @@ class Adadelta(FusedOptimizer):
     def __init__(
         self,
         params: Params,
-        lr: float = 1.0,
+        lr: float | Tensor = 1.0,
         rho: float = 0.9,
         eps: float = 1e-6,
         weight_decay: float = 0,

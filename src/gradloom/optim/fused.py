@@ -8,24 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType, bool_, float16, float32
-from gradloom.graph.expr import Expr, argument
+from gradloom.graph.expr import Expr, argument, substitute
 from gradloom.graph.scalar import cast, where
-from gradloom.graph.spec import ShapeError, dense
+from gradloom.graph.spec import ShapeError, Spec, dense
 from gradloom.kernels.pointwise import lower_map
-from gradloom.optim.optimizer import Optimizer, Options, Params
-from gradloom.tensor.compile.trace import guard, varying_numbers
+from gradloom.optim.optimizer import Optimizer, Options, ParamGroup
+from gradloom.tensor.compile.trace import guard, guard_identity, varying_numbers
+from gradloom.tensor.compile.unwatched import has_used_items
 from gradloom.tensor.core import Tensor, wrap
 from gradloom.tensor.dispatch import cell_of, constant, device_fault, from_host, update
-from gradloom.tensor.mode import eagerly, enable_grad, no_grad
-from gradloom.tensor.ops.pointwise import typed
+from gradloom.tensor.mode import eagerly, enable_grad, is_grad_enabled, no_grad, switched
+from gradloom.tensor.ops.pointwise import Elementwise, typed
 from gradloom.tensor.ops.writes import converted, filled
 
 State = dict[str, Any]
@@ -43,59 +44,95 @@ def _advance(gates: tuple[DType, ...]) -> tuple[Expr]:
     return (_gated(argument(0) + argument(1), argument(0), zip(gates, map(argument, count(2)))),)
 
 
+@lru_cache
+def _assign(gates: tuple[DType, ...]) -> tuple[Expr]:
+    return (_gated(argument(1), argument(0), zip(gates, map(argument, count(2)))),)
+
+
 class Rule:
     """`function(weight, grad, state, **settings)` returns one new weight and updates `state`.
 
-    `state` names what is kept for each element, with its first value. With `counts_steps` the
-    function also finds "step" there, which counts from 1. A setting that is a bool or None shapes
-    the kernel; any other is a number that the kernel loads.
+    `state` names what is kept for each element, with its first value, and `scalars` what is kept
+    once for a parameter. With `counts_steps` the function also finds "step" there, which counts
+    from 1. A setting that is a bool or None shapes the kernel; any other is a number or a tensor
+    that the kernel loads.
     """
 
     def __init__(
         self,
         function: Callable[..., Any],
-        state: dict[str, float],
+        state: dict[str, Any],
         counts_steps: bool = False,
+        scalars: dict[str, Any] | None = None,
         **settings: Any,
     ) -> None:
-        self.state, self.counts_steps = state, counts_steps
-        flags, self.numbers = [], dict[str, float]()
+        self.state, self.counts_steps, self.scalars = state, counts_steps, scalars or {}
+        flags, self.numbers, self.tensors = [], dict[str, float](), dict[str, Tensor]()
         for name, value in settings.items():
             if value is None or type(value) is bool:
                 flags.append((name, value))
             elif isinstance(value, Tensor):
-                raise TypeError(
-                    f"optimizer: expected a number for {name}, got a Tensor; "
-                    "a new number takes effect in a compiled step too"
-                )
+                self.tensors[name] = value
             else:
                 self.numbers[name] = float(value)
-        self.structure = function, tuple(state), counts_steps, tuple(flags), tuple(self.numbers)
+        loaded = *self.numbers, *self.tensors
+        kept = tuple(state), tuple(self.scalars)
+        self.structure = function, kept, counts_steps, tuple(flags), loaded
+
+
+class Update(NamedTuple):
+    """One parameter's step, as an optimizer's `_extras` sees it."""
+
+    weight: Tensor
+    grad: Tensor
+    state: State
+    numbers: dict[str, Tensor]
+    options: Options
+    gates: list[Tensor]
+
+    def advance(self, name: str, shape: tuple[int, ...], rule: Callable[..., Tensor]) -> Tensor:
+        """Replace the state `name`, at first zeros, by `rule` of it, unless a gate is shut."""
+        spec = dense(self.weight.device, self.weight.dtype, tuple(shape))
+        old = _state_tensor("optimizer", spec, self.state, name, 0.0)
+        formulas = _assign(tuple(gate.dtype for gate in self.gates))
+        update(name, lower_map, formulas, [old, new := rule(old), *self.gates], [old])
+        return new
 
 
 @lru_cache(maxsize=256)
 def _formulas(
     structure: tuple[Any, ...], dtype: DType, extras: tuple[str, ...], gates: tuple[DType, ...]
 ) -> tuple[Expr, ...]:
-    """One for each target: the parameter, its state and, for a half type, its master copy.
+    """One for each target: the parameter, its state, a half type's master copy, and the scalars.
 
     The operands are the targets, the gradient, the step, the extras, the numbers and the gates.
     """
-    function, names, counts_steps, flags, numbers = structure
+    function, (names, scalars), counts_steps, flags, numbers = structure
     has_master = dtype.compute is not dtype
-    old = [argument(n) for n in range(1 + len(names) + has_master)]
+    names = *names, *["master"] * has_master, *scalars
+    old = [argument(n) for n in range(1 + len(names))]
     others = map(argument, range(len(old), 64))
     grad, state = next(others), dict(zip(names, old[1:]))
     if counts_steps:
         state["step"] = cast(next(others), dtype.compute)
     settings = dict(zip((*extras, *numbers), others))
-    # A master that no longer rounds to its parameter is stale: the parameter has been written.
-    weight = where(cast(old[-1], dtype) == old[0], old[-1], old[0]) if has_master else old[0]
-    weight = function(weight, grad, state, **dict(flags), **settings)
-    new = [weight, *(state[name] for name in names), *[weight] * has_master]
+    weight = old[0]
+    if has_master:
+        # A master that no longer rounds to its parameter is stale: the parameter has been written.
+        weight = where(cast(state["master"], dtype) == weight, state["master"], weight)
+    weight = state["master"] = function(weight, grad, state, **dict(flags), **settings)
+    new = [weight, *(state[name] for name in names)]
     loaded = list(zip(gates, others))
     new = [_gated(after, before, loaded) for after, before in zip(new, old)]
     return tuple(typed(each, dtype, dtype.compute if n else dtype) for n, each in enumerate(new))
+
+
+@lru_cache(maxsize=256)
+def _with_gradient(op: str, formula: Expr, gates: range) -> Elementwise:
+    def applied(*operands: Expr) -> Expr:
+        return substitute([formula], {argument(n): x for n, x in enumerate(operands)})[0]
+
+    return Elementwise(op, applied, exempt=gates)
 
 
 def _element(vector: Tensor, place: int) -> Tensor:
@@ -135,49 +172,59 @@ class _StepCounts:
         update("count_steps", lower_map, formulas, [self.steps, increment, *gates], [self.steps])
 
 
-def _state_tensor(op: str, parameter: Tensor, state: State, name: str, first: float) -> Tensor:
+def _state_tensor(op: str, like: Spec, state: State, name: str, first: Any) -> Tensor:
     """`state[name]`: created if it is missing, and converted if the parameter has been."""
-    value, (device, dtype, shape, _) = state.get(name), parameter._spec
+    value, (device, dtype, shape, _) = state.get(name), like
     if value is not None and value._spec[:3] == (device, dtype.compute, shape):
         return value
-    spec = parameter._spec.packed(dtype.compute)
+    spec = like.packed(dtype.compute)
     with eagerly(), no_grad():
         if value is None:
-            state[name] = filled(spec, first)
+            state[name] = filled(spec, float(first))
         else:
-            _require_shape(op, name, value, parameter)
+            _require_shape(op, name, value := _as_real(value), shape)
             state[name] = converted(op, value.to(device=device), spec)
     return state[name]
 
 
-def _require_shape(op: str, name: str, value: Tensor, parameter: Tensor) -> None:
-    if value.shape != parameter.shape:
+def _require_shape(op: str, name: str, value: Tensor, shape: tuple[int, ...]) -> None:
+    if value.shape != shape:
         raise ShapeError(
-            f"{op}: expected state {name!r} of its parameter's shape {list(parameter.shape)}, "
+            f"{op}: expected state {name!r} of its parameter's shape {list(shape)}, "
             f"got {list(value.shape)}"
         )
+
+
+def _as_real(x: Tensor) -> Tensor:
+    """A complex number is optimized as a pair of real ones."""
+    if not x._spec.dtype.is_complex:
+        return x
+    from gradloom.tensor.ops.complex import view_as_real
+
+    return view_as_real(x)
 
 
 class FusedOptimizer(Optimizer):
     """An optimizer that states its `Rule`."""
 
-    def __init__(self, params: Params, defaults: Options) -> None:
-        super().__init__(params, defaults)
-        self._counts: dict[tuple[Any, ...], _StepCounts] = {}
-        self._gate: Tensor | None = None
-        self._float16_scale: Tensor | None = None
-        # Set by `parallel.shard_optimizer`: the rows of each parameter that this rank updates.
-        self._partition: Any = None
+    # The entries of a parameter's state that do not have its shape.
+    _small_state: tuple[str, ...] = ("step",)
+    _gate: Tensor | None = None
+    _float16_scale: Tensor | None = None
+    # Set by `parallel.shard_optimizer`: the rows of each parameter that this rank updates.
+    _partition: Any = None
+
+    @cached_property
+    def _counts(self) -> dict[tuple[Any, ...], _StepCounts]:
+        return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_counts": {}}
+        return {**super().__getstate__(), "_counts": {}}
 
     def _rule(self, options: Options) -> Rule:
         raise NotImplementedError
 
-    def _extras(
-        self, grad: Tensor, state: State, numbers: dict[str, Tensor], options: Options
-    ) -> dict[str, Tensor]:
+    def _extras(self, update: Update) -> dict[str, Tensor]:
         """Further settings of the rule, for work that is not elementwise."""
         return {}
 
@@ -185,6 +232,7 @@ class FusedOptimizer(Optimizer):
         return type(self)._extras is FusedOptimizer._extras
 
     def _own_part(self, tensor: Tensor) -> Tensor:
+        tensor = _as_real(tensor)
         return tensor if self._partition is None else self._partition.part(tensor)
 
     def _structure(self, options: Options) -> Any:
@@ -193,8 +241,11 @@ class FusedOptimizer(Optimizer):
 
     def _check_state(self, op: str, parameter: Tensor, state: State) -> None:
         for name, value in state.items():
-            if name != "step" and isinstance(value, Tensor):
-                _require_shape(op, name, value, self._own_part(parameter))
+            if name not in self._small_state and isinstance(value, Tensor):
+                _require_shape(op, name, _as_real(value), self._own_part(parameter).shape)
+
+    def _state_type(self, parameter: Tensor, saved: DType) -> DType:
+        return super()._state_type(parameter, saved).compute
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters that have a gradient. `closure` recomputes and returns the loss."""
@@ -202,8 +253,10 @@ class FusedOptimizer(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        for group in self.param_groups:
-            self._step_group(group)
+        guard(self, "the optimizer's defaults", lambda o: o.defaults.get("differentiable"))
+        with switched(grad_enabled=bool(self.defaults.get("differentiable")), autocast=None):
+            for group in self.param_groups:
+                self._step_group(group)
         guard(self, "the sharding of the optimizer", lambda optimizer: optimizer._partition)
         if self._partition is not None:
             self._partition.exchange(self._parameters())
@@ -224,19 +277,27 @@ class FusedOptimizer(Optimizer):
     def _step_group(self, group: Options) -> None:
         rule, parameters = self._rule(group), group["params"]
         guard(group, "an option of the optimizer", self._structure)
+        self._guard_options(group)
         batches: dict[tuple[Device, DType], list[int]] = {}
         for place, parameter in enumerate(parameters):
             if parameter.grad is not None:
-                device, dtype, _, _ = parameter._spec
+                device, dtype, _, _ = _as_real(parameter)._spec
                 batches.setdefault((device, dtype.compute), []).append(place)
         for batch, places in batches.items():
             key = (*batch, rule.structure, *map(id, parameters))
             if key not in self._counts:
                 self._counts[key] = _StepCounts(len(parameters), batch[0])
             numbers = varying_numbers(lambda: self._rule(group).numbers.values(), *batch[::-1])
-            self._step_batch(
-                self._counts[key], places, group, rule, dict(zip(rule.numbers, numbers))
-            )
+            loaded = dict(zip(rule.numbers, numbers))
+            for name, value in rule.tensors.items():
+                loaded[name] = value.reshape(()).to(*batch)
+            self._step_batch(self._counts[key], places, group, rule, loaded)
+
+    def _guard_options(self, group: Options) -> None:
+        guard_identity(group, "a tensor option", lambda g: list(self._rule(g).tensors.values()))
+        # A replay reads its numbers first, and only a `ParamGroup` says when the call sets one.
+        if type(group) is not ParamGroup and has_used_items(group, group.keys() - {"params"}):
+            guard(group, "an option that the function uses", lambda g: self._rule(g).numbers)
 
     def _step_batch(
         self,
@@ -251,26 +312,40 @@ class FusedOptimizer(Optimizer):
         scaler_gate = None if self._gate is None else self._gate.to(device=device)
         gates = [gate for gate in (scaler_gate, device_fault(device)) if gate is not None]
         gate_types = tuple([gate.dtype for gate in gates])
-        shared = [*numbers.values(), *gates]
+        shared, is_elementwise = [*numbers.values(), *gates], self._is_elementwise()
         if rule.counts_steps:
             for place in places:
                 counts.adopt_step(place, self.state[parameters[place]])
             counts.advance(places, gates)
         for place in places:
             parameter = parameters[place]
-            grad, state, dtype = parameter.grad, self.state[parameter], parameter._spec.dtype
+            grad, state = parameter.grad, self.state[parameter]
             if grad._spec.shape != parameter._spec.shape:
-                _require_shape(op, "grad", grad, parameter)
+                _require_shape(op, "grad", grad, parameter.shape)
+            parameter, grad = self._own_part(parameter), self._own_part(grad)
+            dtype = (spec := parameter._spec).dtype
             if self._float16_scale is not None and dtype is float16:
                 grad = grad.detach().to(float32) / self._float16_scale.to(device=grad.device)
-            parameter, grad = self._own_part(parameter), self._own_part(grad)
             kept = rule.state if dtype.compute is dtype else {**rule.state, "master": 0.0}
-            targets = [parameter, *[_state_tensor(op, parameter, state, *k) for k in kept.items()]]
+            targets = [parameter, *[_state_tensor(op, spec, state, *k) for k in kept.items()]]
+            scalars = [_state_tensor(op, spec.like(()), state, *k) for k in rule.scalars.items()]
             step = [_element(counts.steps, place)] if rule.counts_steps else []
-            extras = self._extras(grad, state, numbers, options)
+            extras = {}
+            if not is_elementwise:
+                extras = self._extras(Update(parameter, grad, state, numbers, options, gates))
             formulas = _formulas(rule.structure, dtype, tuple(extras), gate_types)
-            operands = [*targets, grad, *step, *extras.values(), *shared]
-            update(op, lower_map, formulas, operands, targets)
+            operands = [*targets, *scalars, grad, *step, *extras.values(), *shared]
+            if is_grad_enabled():
+                exempt = range(len(operands) - len(gates), len(operands))
+                values = [_with_gradient(op, each, exempt)(*operands) for each in formulas]
+                for target, value in zip(targets, values):
+                    target.copy_(value)
+            else:
+                update(op, lower_map, formulas[: len(targets)], operands, targets)
+            if scalars:
+                # Their formulas read no elements, so any scalar can hold those places.
+                operands = [step[0] if x.ndim else x for x in operands]
+                update(op, lower_map, formulas[len(targets) :], operands, scalars)
 
 
 def descent_gradient(weight: Any, grad: Any, maximize: bool, weight_decay: Any) -> Any:

@@ -7,10 +7,9 @@ from typing import Any
 
 from gradloom.graph.spec import ShapeError
 from gradloom.nn.parameter import refuse_shard
-from gradloom.optim.fused import FusedOptimizer, Rule, State, moving_average
+from gradloom.optim.fused import FusedOptimizer, Rule, State, Update, moving_average
 from gradloom.optim.optimizer import Options, Params, defaults_of, require_range
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.mode import switched
 from gradloom.tensor.ops.pointwise import Elementwise
 
 _SHAPE_FACTORS = {
@@ -56,7 +55,7 @@ class Muon(FusedOptimizer):
     def __init__(
         self,
         params: Params,
-        lr: float = 1e-3,
+        lr: float | Tensor = 1e-3,
         weight_decay: float = 0.1,
         momentum: float = 0.95,
         nesterov: bool = True,
@@ -95,13 +94,11 @@ class Muon(FusedOptimizer):
         names = "nesterov", "eps", "ns_steps", "adjust_lr_fn"
         return *options["ns_coefficients"], *(options[name] for name in names)
 
-    def _extras(
-        self, grad: Tensor, state: State, numbers: dict[str, Tensor], options: Options
-    ) -> dict[str, Tensor]:
+    def _extras(self, update: Update) -> dict[str, Tensor]:
+        _, grad, state, numbers, options, _ = update
         factor = _SHAPE_FACTORS[options["adjust_lr_fn"] or "original"](*grad.shape)
         iteration = options["ns_coefficients"], options["ns_steps"], options["eps"]
-        with switched(grad_enabled=False, autocast=None):
-            heading = _headings(
-                state["momentum_buffer"], grad, numbers["rate"], nesterov=bool(options["nesterov"])
-            )
-            return {"direction": _orthogonalised(heading, *iteration) * factor}
+        heading = _headings(
+            state["momentum_buffer"], grad, numbers["rate"], nesterov=bool(options["nesterov"])
+        )
+        return {"direction": _orthogonalised(heading, *iteration) * factor}

@@ -95,7 +95,7 @@ class GradScaler:
             with eagerly():
                 self._finite[optimizer] = filled(dense(self._scale.device, bool_, ()), True)
         scale_in_place("unscale_", wide, 1 / self._scale)
-        self._finite[optimizer].copy_(total_norm(parameters, inf) < inf)
+        self._finite[optimizer].copy_(total_norm(parameters, grads, inf) < inf)
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the optimizer's gradients by the scale now, so that they can be clipped."""
@@ -114,8 +114,9 @@ class GradScaler:
             raise RuntimeError("GradScaler.step: a closure's gradients would not be unscaled")
         if (stage := self._guarded_stages().get(optimizer)) == "step":
             raise RuntimeError("GradScaler.step: expected update() after step()")
-        # A `step` of the user's own may do anything, so only the host can skip it.
-        gates = type(optimizer).step is FusedOptimizer.step
+        # A `step` or a hook of the user's own may do anything, so only the host can skip it.
+        step = getattr(optimizer.step, "__func__", None)
+        gates = step is FusedOptimizer.step and not any(optimizer._step_hooks())
         if not gates:
             refuse_replay(f"GradScaler cannot skip {type(optimizer).__name__}.step() in a replay")
         if stage is None:
@@ -149,6 +150,34 @@ class GradScaler:
 
     def get_scale(self) -> float:
         return self._scale.item() if self._enabled else 1.0
+
+    def get_growth_factor(self) -> float:
+        return self._policy[0]
+
+    def set_growth_factor(self, new_factor: float) -> None:
+        self._change(0, new_factor)
+
+    def get_backoff_factor(self) -> float:
+        return self._policy[1]
+
+    def set_backoff_factor(self, new_factor: float) -> None:
+        self._change(1, new_factor)
+
+    def get_growth_interval(self) -> int:
+        return self._policy[2]
+
+    def set_growth_interval(self, new_interval: int) -> None:
+        self._change(2, new_interval)
+
+    def _change(self, place: int, value: Any) -> None:
+        refuse_replay("a replay would not change GradScaler's options; do it outside")
+        self._set(1, *self._policy[:place], value, *self._policy[place + 1 :])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_finite": dict(self._finite) if self._stages else {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _finite=WeakKeyDictionary(state["_finite"]))
 
     def is_enabled(self) -> bool:
         return self._enabled

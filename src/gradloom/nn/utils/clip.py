@@ -55,19 +55,19 @@ def _combined(op: str, formula: Expr, tensors: list[Tensor], device: Device) -> 
     return reduce_formula("grad_norm", op, cast_to(dtype), [parts], (0,), False)
 
 
-def total_norm(parameters: list[Tensor], power: float) -> Tensor:
-    """The norm of all their gradients as one vector, on the device of the first.
+def total_norm(parameters: list[Tensor], grads: list[Tensor], power: float) -> Tensor:
+    """The norm of `grads`, one for each parameter, as one vector, on the device of the first.
 
     A sharded parameter counts with the shards on all the ranks, and any other counts once.
     """
     if not parameters:
         return filled(dense(CPU, float32, ()), 0)
     op, home = "max" if power == inf else "add", parameters[0].device
-    dtype = reduce(promote_types, {each.dtype.compute for each in parameters})
+    grads = [each.abs() if each.dtype.is_complex else each for each in grads]
+    dtype = reduce(promote_types, {each.dtype.compute for each in grads})
     by_group: dict[Any, dict[Device, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
-    for each in parameters:
-        shard, grad = shard_of(each), each.grad
-        assert grad is not None
+    for each, grad in zip(parameters, grads):
+        shard = shard_of(each)
         by_group[shard and shard.group][each.device] += [grad] * bool(each.numel())
 
     def joined(totals: list[Tensor]) -> Tensor:
@@ -89,7 +89,7 @@ def scale_in_place(label: str, grads: list[Tensor], factor: Tensor) -> None:
     """Multiply each of `grads` by the 0-d `factor`."""
     factors = {device: factor.to(device=device) for device in {grad.device for grad in grads}}
     for grad in grads:
-        if grad._spec.is_dense:
+        if grad._spec.is_dense and not grad.dtype.is_complex:
             map_in_place(label, _PRODUCT, [grad, factors[grad.device]], grad)
         else:
             grad.mul_(factors[grad.device])
@@ -108,16 +108,49 @@ def clip_grad_norm_(
     Returns the norm from before, in at least float32. Sharded parameters count in whole, so every
     rank of their group must make the call.
     """
-    if not (power := float(norm_type)) > 0:
-        raise ValueError(f"clip_grad_norm_: expected a positive norm_type, got {norm_type}")
     if not isinstance(max_norm, Tensor) and not max_norm >= 0:
         raise ValueError(f"clip_grad_norm_: expected a max_norm of at least 0, got {max_norm}")
     listed = _with_gradients("clip_grad_norm_", parameters)
-    grads, norm = gradients_of(listed), total_norm(listed, power)
-    if error_if_nonfinite and not isfinite(value := norm.item()):
-        raise RuntimeError(f"clip_grad_norm_: expected a finite gradient norm, got {value}")
+    grads = gradients_of(listed)
+    norm = _checked_norm("clip_grad_norm_", listed, grads, norm_type, error_if_nonfinite)
     scale_in_place("clip_grad_norm_", grads, _shrinkage(norm, max_norm))
     return norm
+
+
+def _checked_norm(
+    op: str, owners: list[Tensor], tensors: list[Tensor], norm_type: Any, must_be_finite: bool
+) -> Tensor:
+    if not (power := float(norm_type)) > 0:
+        raise ValueError(f"{op}: expected a positive norm_type, got {norm_type}")
+    norm = total_norm(owners, tensors, power)
+    if must_be_finite and not isfinite(value := norm.item()):
+        raise RuntimeError(f"{op}: expected a finite gradient norm, got {value}")
+    return norm
+
+
+@no_grad()
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of all of `tensors` as one vector, in at least float32."""
+    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    require_tensor("get_total_norm", *listed)
+    return _checked_norm("get_total_norm", listed, listed, norm_type, error_if_nonfinite)
+
+
+@no_grad()
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: Any,
+    total_norm: Tensor,
+    foreach: bool | None = None,
+) -> None:
+    """The second half of `clip_grad_norm_`, for a norm that is already known."""
+    grads = gradients_of(_with_gradients("clip_grads_with_norm_", parameters))
+    scale_in_place("clip_grad_norm_", grads, _shrinkage(total_norm, max_norm))
 
 
 @no_grad()

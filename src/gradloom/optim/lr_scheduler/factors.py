@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import copy
-import types
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from gradloom.optim.lr_scheduler.base import LRScheduler, half_cosine
+from gradloom.optim.lr_scheduler.base import (
+    LRScheduler,
+    attributes_of,
+    half_cosine,
+    restore_attributes,
+)
 from gradloom.optim.optimizer import Optimizer
 
 
@@ -30,7 +34,7 @@ class _FactorLR(LRScheduler):
     def _scaled(self, rates: list[float], factor: float) -> list[float]:
         return [self.eta_min + (rate - self.eta_min) * factor for rate in rates]
 
-    def _absolute_rates(self) -> list[float]:
+    def _get_closed_form_lr(self) -> list[float]:
         return self._scaled(self.base_lrs, self._factor(self.last_epoch))
 
     def get_lr(self) -> list[float]:
@@ -69,6 +73,25 @@ class MultiStepLR(_FactorLR):
 
     def _factor(self, epoch: int) -> float:
         return self.gamma ** bisect_right(self.milestones, epoch)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        # PyTorch saves how often each is listed, in a dict.
+        self.milestones = sorted(map(float, Counter(self.milestones).elements()))
+
+
+class PolynomialLR(_FactorLR):
+    """The factor `(1 - epoch / total_iters) ** power`, which ends at 0."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self._require(total_iters > 0, "positive total_iters", total_iters)
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return (1 - min(epoch, self.total_iters) / self.total_iters) ** self.power
 
 
 class ExponentialLR(_FactorLR):
@@ -165,9 +188,7 @@ class WarmupCosineLR(_FactorLR):
         return self.min_factor + (1 - self.min_factor) * half_cosine(min(progress, 1))
 
 
-class LambdaLR(LRScheduler):
-    """`lr = base * lr_lambda(epoch)`, with one function for all groups or one for each."""
-
+class _FunctionLR(LRScheduler):
     _unsaved = ("optimizer", "lr_lambdas")
 
     def __init__(
@@ -180,21 +201,29 @@ class LambdaLR(LRScheduler):
         self.lr_lambdas = self._per_group("lr_lambda", lr_lambda)
         super().__init__(optimizer, last_epoch)
 
-    def get_lr(self) -> list[float]:
-        return [base * each(self.last_epoch) for base, each in zip(self.base_lrs, self.lr_lambdas)]
-
     def state_dict(self) -> dict[str, Any]:
         """Functions are not saved; the attributes of callable objects are."""
-        attributes = [
-            None
-            if isinstance(each, types.FunctionType | types.MethodType)
-            else copy.deepcopy(getattr(each, "__dict__", None))
-            for each in self.lr_lambdas
-        ]
-        return {**super().state_dict(), "lr_lambdas": attributes}
+        return {**super().state_dict(), "lr_lambdas": list(map(attributes_of, self.lr_lambdas))}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         for each, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"]):
-            if attributes:
-                vars(each).update(copy.deepcopy(attributes))
+            restore_attributes(each, attributes)
+
+
+class LambdaLR(_FunctionLR):
+    """`lr = base * lr_lambda(epoch)`, with one function for all groups or one for each."""
+
+    def get_lr(self) -> list[float]:
+        return [base * each(self.last_epoch) for base, each in zip(self.base_lrs, self.lr_lambdas)]
+
+
+class MultiplicativeLR(_FunctionLR):
+    """Each step multiplies the rate by `lr_lambda(epoch)`."""
+
+    _can_jump = False
+
+    def get_lr(self) -> list[float]:
+        if self._is_initial or not self.last_epoch:
+            return self._rates()
+        return [rate * each(self.last_epoch) for rate, each in zip(self._rates(), self.lr_lambdas)]
