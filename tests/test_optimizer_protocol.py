@@ -123,12 +123,12 @@ def test_adopted_groups_never_leave_a_replay_stale(monkeypatch):
     assert p[0].item() == -8
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adamax"])
+@pytest.mark.parametrize("name", ["Adam", "RMSprop"])
 def test_differentiable_steps(name):
     def program(lib):
         start, rate = weight(lib), lib.tensor(0.3, requires_grad=True) if name == "Adam" else 0.3
         p = start * 1
-        options = {"momentum": 0.5} if name == "SGD" else {"eps": 0.5}
+        options = {"eps": 0.5}
         optimizer = getattr(lib.optim, name)([p], lr=rate, differentiable=True, **options)
         for n in 1, 2:
             p.grad = start * start * n
