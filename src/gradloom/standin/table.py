@@ -12,11 +12,18 @@ from typing import Any
 _ = "gradloom.standin."
 _COMPILER = (_ + "marks:COMPILER",)
 _CUDA = (_ + "accelerator", _ + "accelerator:TENSOR_TYPES")
-_DATA = ("gradloom.utils.data",)
+_DATA = (_ + "data_names:DATA",)
 _NN = ("gradloom.nn",)
 
 _TABLE: dict[str, tuple[Any, ...]] = {
-    "": ("gradloom", _ + "arrays", _ + "storage", _ + "library:OPS", _ + "toplevel:NAMES"),
+    "": (
+        "gradloom",
+        _ + "arrays",
+        _ + "storage",
+        _ + "library:OPS",
+        _ + "toplevel:NAMES",
+        _ + "serialization:TOP_LEVEL",
+    ),
     "version": (_ + "toplevel:VERSION",),
     "torch_version": (_ + "toplevel",),
     "types": (_ + "toplevel:TYPES",),
@@ -52,7 +59,15 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "distributed": (_ + "marks:DISTRIBUTED",),
     # Data and files
     "utils.data": _DATA,
-    "utils.data.*": _DATA,
+    **{f"utils.data.{name}": _DATA for name in ("dataset", "distributed", "sampler")},
+    "utils.data.dataloader": (*_DATA, _ + "data_names:LOADER"),
+    "utils.data._utils": (),
+    "utils.data._utils.collate": (_ + "data_names:COLLATE",),
+    "utils.data._utils.pin_memory": (_ + "data_names:PIN_MEMORY",),
+    "utils.data._utils.worker": (_ + "data_names:WORKER",),
+    "serialization": (_ + "serialization",),
+    "hub": (_ + "hub:HUB",),
+    "utils.model_zoo": (_ + "hub:MODEL_ZOO",),
     # Devices
     "cuda": _CUDA,
     "cuda.memory": _CUDA,

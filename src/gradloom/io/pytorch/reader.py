@@ -78,8 +78,7 @@ class Reader:
         self._budget = Budget(self._bounded.end - self._bounded.start)
         self._storages: dict[str, Tensor] = {}
         self._is_swapped = False
-        # Set while the caller's code runs, whose errors are not the file's.
-        self.is_outside = False
+        self._is_outside = False
         self.allowed = allowed = AllowList(self._budget, trusted or {})
         for dtype in TENSOR_TYPES:
             allowed.allow(f"torch.{dtype.name}", dtype)
@@ -103,12 +102,12 @@ class Reader:
             allowed.allow_function(f"torch._utils._rebuild_{suffix}", maker)
 
     def load(self) -> Any:
-        return self._read(self.unpickle)
+        return self.read(self.unpickle)
 
     def names(self) -> set[str]:
         """Those of the classes and functions that the file needs."""
         survey = Survey(self._budget, {})
-        self._read(lambda stream: survey.load(stream, lambda key: None))
+        self.read(lambda stream: survey.load(stream, lambda key: None))
         return survey.names
 
     def unpickle(self, stream: Any) -> Any:
@@ -121,7 +120,7 @@ class Reader:
     def set_state(self, tensor: Tensor, state: Any) -> None:
         set_attributes(tensor, state, self._budget)
 
-    def _read(self, unpickle: Callable[[Any], Any]) -> Any:
+    def read(self, unpickle: Callable[[Any], Any]) -> Any:
         start = self.file.read(512)
         self.file.seek(self._bounded.start)
         try:
@@ -133,7 +132,7 @@ class Reader:
         except RefusedError as error:
             raise RefusedError(f"cannot load {self.name!r}: {error}") from None
         except (*_DAMAGE, pickle.UnpicklingError) as error:
-            if self.is_outside:
+            if self._is_outside:
                 raise
             cause = "its pickle is malformed" if isinstance(error, LookupError) else shown(error)
             raise FileFormatError(
@@ -232,31 +231,32 @@ class Reader:
             data.data[start : start + wanted] = chunk
         return data
 
-    def _outside(self, function: Callable[..., Any], *args: Any) -> Any:
-        before, self.is_outside = self.is_outside, True
+    def outside(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call code whose errors are no sign of a damaged file."""
+        before, self._is_outside = self._is_outside, True
         result = function(*args)
-        self.is_outside = before
+        self._is_outside = before
         return result
 
     def persistent_load(self, saved: Any) -> Any:
         """A storage or, in the older form, a model's class, which comes with its source."""
-        before, self.is_outside = self.is_outside, False
+        before, self._is_outside = self._is_outside, False
         value = saved[1] if expect(saved, tuple)[0] == "module" else self._storage(*saved[1:])
-        self.is_outside = before
+        self._is_outside = before
         return value
 
     def _storage(self, dtype: Any, key: Any, location: Any, count: Any, part: Any = None) -> Tensor:
         nbytes = sizes([count])[0] * expect(dtype, DType).itemsize
         # An empty storage may stand for tensors of several types.
         if expect(key, str) not in self._storages or not count:
-            device = self._outside(self._device_for, expect(location, str))
+            device = self.outside(self._device_for, expect(location, str))
             if device is META:
                 storage = empty(dense(META, dtype, (count,)))
             else:
                 array = self._elements(key, nbytes)
                 array = array != 0 if dtype is bool_ else array.view(dtype.numpy)
                 array = array.byteswap() if self._is_swapped else array
-                storage = self._outside(from_host, array, dtype, device)
+                storage = self.outside(from_host, array, dtype, device)
             self._storages[key] = self._placed(storage, location)
         storage = self._storages[key]
         if storage.dtype is not dtype:
@@ -264,7 +264,7 @@ class Reader:
         return storage if part is None else self._tensor(storage, part[1], (part[2],), (1,))
 
     def _placed(self, storage: Tensor, location: str) -> Tensor:
-        placed = self._outside(self._place, storage, location) if self._place else None
+        placed = self.outside(self._place, storage, location) if self._place else None
         return storage if placed is None else placed
 
     def _tensor(
@@ -307,7 +307,7 @@ class Reader:
     def _device_tensor(self, data: Any, dtype: Any, location: Any, requires_grad: Any) -> Tensor:
         """From a device that has no storages, such as a TPU."""
         self._budget.spend(8 * expect(data, Tensor, np.ndarray).nbytes)
-        device = self._outside(self._device_for, str(expect(location, str, Device)))
+        device = self.outside(self._device_for, str(expect(location, str, Device)))
         if isinstance(data, np.ndarray):
             data = from_host(data.astype(expect(dtype, DType).numpy), dtype, device)
         return self._finished(data.detach().to(device, expect(dtype, DType)), requires_grad)
