@@ -82,7 +82,7 @@ def output(model, x):
 
 
 def objects():
-    tagged = torch.ones(2).as_subclass(Tagged)
+    (tagged := torch.ones(2)).__class__ = Tagged
     tagged.unit = "m"
     plain = collections.defaultdict(list, a=[1]), np.array([None]), Path("x"), Colour.RED
     return [argparse.Namespace(rate=0.5, kind=nn.ReLU, call=torch.sigmoid), tagged, *plain]
@@ -102,6 +102,7 @@ def read_models():
     def verdict(name):
         try:
             model, x, expected = torch.load(f"{OTHER} {name}.pt", weights_only=False)
+            x.requires_grad_()
             torch.testing.assert_close(found := output(model, x), expected, atol=1e-4, rtol=1e-4)
             found.sum().backward()
             return repr(model) == repr(models()[name][0]) or repr(model)
