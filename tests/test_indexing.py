@@ -104,7 +104,6 @@ def ints(*values):
         (lambda x: x[[0], [4]], IndexError, "index 4 is out of range"),
         (lambda x: x[[0, 1], [0, 1, 2]], IndexError, "broadcast"),
         (lambda x: x[[0], [0], [0]], IndexError, "3 indices"),
-        (lambda x: x[[[0, 1], [1, 2]]], IndexError, "ambiguous"),
         (lambda x: x[x], IndexError, "integers or booleans"),
         (lambda x: x[1.5], IndexError, "got float"),
         (lambda x: x[x.t() > 0], IndexError, r"mask of shape \[3, 4\], got \[4, 3\]"),

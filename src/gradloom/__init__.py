@@ -32,6 +32,7 @@ from gradloom.io import load, save
 from gradloom.standin import stand_in
 from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.trace import CompileError
+from gradloom.tensor.conventions import publish as _publish
 from gradloom.tensor.core import Size, Tensor
 from gradloom.tensor.lazy.switch import *
 from gradloom.tensor.mode import (
@@ -88,6 +89,9 @@ from gradloom.tensor.ops.switches import *
 from gradloom.tensor.ops.views import *
 from gradloom.tensor.ops.writes import *
 from gradloom.tensor.transforms.vmap import vmap
+
+# `tensor` and its kin take any data, and no subclass has a say in them.
+_publish(globals(), "as_tensor", "asarray", "is_tensor", "tensor", "typename")
 
 __version__ = "0.1.0"
 long, int, float, double, half = int64, int32, float32, float64, float16

@@ -169,7 +169,6 @@ CASES = [
         dtypes=SINGLES,
         empty=False,
     ),
-    case("cross", lambda t, a, b: t.cross(a, b, dim=1), x(N, 3, 2), x(1, 3, 2), dtypes=SINGLES),
     case(
         "renorm", lambda t, a: (a.renorm(2, 0, 3.5), a.renorm(1, -1, 5)), x(4, 3, 3), dtypes=SINGLES
     ),

@@ -1,5 +1,6 @@
 """Layers and losses as functions."""
 
+from gradloom.tensor.conventions import publish as _publish
 from gradloom.tensor.ops.layers.activations import *
 from gradloom.tensor.ops.layers.attention import *
 from gradloom.tensor.ops.layers.bilinear import *
@@ -23,6 +24,8 @@ from gradloom.tensor.ops.layers.rotary import *
 from gradloom.tensor.ops.layers.similarity import *
 from gradloom.tensor.ops.layers.softmax import *
 from gradloom.tensor.ops.matmul import linear
+
+_publish(globals())
 
 # fmt: off
 __all__ = [

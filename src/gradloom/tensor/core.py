@@ -78,7 +78,7 @@ class Tensor(TensorMethods):
 
     __slots__ = (
         *("__dict__", "__weakref__", "_cell", "_spec", "_offset", "_origin"),
-        *("_node", "_slot", "_grad", "_base", "_base_node"),
+        *("_node", "_slot", "_grad", "_base", "_base_node", "_frozen_leaf", "_retained_by"),
     )
     _cell: Cell
     _spec: Spec
@@ -96,6 +96,8 @@ class Tensor(TensorMethods):
         # Set only on some: the node of a leaf while it is frozen, and the hooks of `retain_grad`.
         _frozen_leaf: GradNode
         _retained_by: dict[Any, Any]
+
+        __torch_function__: Any
 
     # So that NumPy leaves `array + tensor` to us.
     __array_priority__ = 1000
@@ -204,8 +206,11 @@ def wrap(cell: Cell, spec: Spec, offset: int = 0, kind: type[Tensor] = Tensor) -
 
 def method(member: Member, *names: str) -> Member:
     """Attach a function or a property to `Tensor`, under its own name unless `names` are given."""
+    # That module is built on this one.
+    from gradloom.tensor.subclasses import attach
+
     for name in names or (member.__name__,):  # type: ignore[union-attr]
-        setattr(Tensor, name, member)
+        attach(name, member)
     return member
 
 

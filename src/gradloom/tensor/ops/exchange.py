@@ -79,7 +79,8 @@ def tensor(
     In a list, a tensor of one element counts as a number.
     """
     if isinstance(data, Tensor):
-        return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
+        copied = Tensor.detach(data).to(device=device, dtype=dtype, copy=True)
+        return copied.requires_grad_(requires_grad)
     device, kinds, unread = device_named(device), _kinds_in(data), dict[Any, Tensor]()
     if Tensor in kinds:
         can_read = device is not META and mode.trace is None and not mode.transforms

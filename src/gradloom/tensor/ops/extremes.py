@@ -9,7 +9,7 @@ from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import int64
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import Shape, Spec
-from gradloom.tensor.core import Tensor, axis_of
+from gradloom.tensor.core import Tensor, axis_of, method
 from gradloom.tensor.dispatch import positions
 from gradloom.tensor.ops.arithmetic import maximum, minimum
 from gradloom.tensor.ops.pointwise import Elementwise
@@ -18,7 +18,6 @@ from gradloom.tensor.ops.reductions import (
     Reduce,
     reduce_formula,
     reduced_axes,
-    reduction,
 )
 from gradloom.tensor.ops.writes import cast_to
 from gradloom.tensor.primitive import ComposedOp, Grads, Needs
@@ -112,13 +111,13 @@ def _located(label: str, op: str, x: Tensor, dim: int | None, keepdim: bool) -> 
     return Extremes(*_LocatedExtreme(label, op, x._spec, axes, keepdim).apply(x))
 
 
-@reduction
+@method
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The largest element over `dim`. Ties share the gradient."""
     return _extreme("amax", "max", input, dim, keepdim)
 
 
-@reduction
+@method
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The smallest element over `dim`. Ties share the gradient."""
     return _extreme("amin", "min", input, dim, keepdim)
@@ -129,19 +128,19 @@ class Range(NamedTuple):
     max: Tensor
 
 
-@reduction
+@method
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Range:
     """`amin` and `amax` along `dim`."""
     return Range(*(_extreme("aminmax", op, input, dim, keepdim) for op in ("min", "max")))
 
 
-@reduction
+@method
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element along `dim`, or in the flattened tensor."""
     return _located("argmax", "max", input, dim, keepdim).indices
 
 
-@reduction
+@method
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest element along `dim`, or in the flattened tensor."""
     return _located("argmin", "min", input, dim, keepdim).indices
@@ -157,7 +156,7 @@ def _overloaded(op: str, pairwise: Any, x: Tensor, dim: Any, keepdim: bool) -> A
 def max(input: Tensor, dim: Tensor | None = None, keepdim: bool = False) -> Tensor: ...
 @overload
 def max(input: Tensor, dim: int, keepdim: bool = False) -> Extremes: ...
-@reduction
+@method
 def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     """The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`."""
     return _overloaded("max", maximum, input, dim, keepdim)
@@ -167,7 +166,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
 def min(input: Tensor, dim: Tensor | None = None, keepdim: bool = False) -> Tensor: ...
 @overload
 def min(input: Tensor, dim: int, keepdim: bool = False) -> Extremes: ...
-@reduction
+@method
 def min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
     """The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`."""
     return _overloaded("min", minimum, input, dim, keepdim)

@@ -29,6 +29,7 @@ from gradloom.tensor.ops.masks import true_places
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.views import part_of, position_in
 from gradloom.tensor.ops.writes import batched_as, write
+from gradloom.tensor.overriding import hand_over, overriders
 
 __all__ = ["index_put"]
 
@@ -227,6 +228,8 @@ def __getitem__(self: Tensor, index: Any) -> Tensor:
     index = _as_tuple(index)
     if _BASIC.issuperset(map(type, index)):
         return basic_index(self, index)
+    if subclassed := overriders(index):
+        return hand_over(Tensor.__getitem__, subclassed, (self, index), {})
     view, selectors = _parse(self, index, reads_scalars=not must_replay())
     if not selectors:
         return view

@@ -119,6 +119,7 @@ def _nextafter(a: Expr, b: Expr, dtype: DType) -> Expr:
     moved = s.bitcast(s.where((a < b) == (a > 0), bits + step, bits - step), dtype.compute)
     # Among the subnormal numbers of float16, a step of the bits of a float32 is too short.
     moved = s.where(abs(a) <= info.tiny, s.where(a < b, a + least, a - least), moved)
+    moved = s.where(a == 0, moved, s.copysign(moved, a))
     moved = s.where(abs(a) == inf, s.copysign(info.max, a), moved)
     value = s.where(a == b, b, s.where(s.isnan(a) | s.isnan(b), a + b, moved))
     return with_derivative(value, (a, lambda d: s.where(a == b, 0, d)))

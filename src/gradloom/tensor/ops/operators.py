@@ -11,6 +11,7 @@ from gradloom.tensor.core import Tensor, method
 from gradloom.tensor.ops.exchange import tensor
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.writes import in_place
+from gradloom.tensor.overriding import hand_over, overriders
 
 NUMERIC = ("int", "float")
 _OPERANDS = (Tensor, int, float, np.generic)
@@ -79,9 +80,13 @@ def as_operator(
 
     def calling(op: Callable[..., Tensor], doc: str | None) -> Callable[[Tensor, Any], Tensor]:
         def call(self: Tensor, other: Any) -> Tensor:
-            if type(other) is not Tensor and (other := operand(self, other)) is None:
-                return NotImplemented
-            return op(self, other)
+            if type(other) is Tensor:
+                return op(self, other)
+            if (known := operand(self, other)) is not None:
+                return op(self, known)
+            found = overriders([other]) if op is function else []
+            told = getattr(Tensor, function.__name__)
+            return hand_over(told, found, (self, other), {}) if found else NotImplemented
 
         call.__doc__ = doc
         return call

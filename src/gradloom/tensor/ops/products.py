@@ -14,7 +14,7 @@ from gradloom.tensor.ops.views import integers
 from gradloom.tensor.ops.writes import in_place
 
 __all__ = [
-    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "chain_matmul", "cross", "dot", "inner",
+    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "chain_matmul", "dot", "inner",
     "kron", "mm", "mv", "outer", "tensordot", "vdot",
 ]  # fmt: skip
 
@@ -34,6 +34,12 @@ def _factors(op: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> tuple[Ten
     a, b = autocast(a, b)
     check_factors(op, a, b, -2)
     return a, b
+
+
+@method
+def __rmatmul__(self: Tensor, other: Any) -> Tensor:
+    """`matmul(other, self)`."""
+    return matmul(other, self) if isinstance(other, Tensor) else NotImplemented
 
 
 @method
@@ -181,16 +187,3 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     a = input.view([*chain(*((size, 1) for size in outers))])
     b = other.view([*chain(*((1, size) for size in inners))])
     return (a * b).reshape([m * n for m, n in zip(outers, inners)])
-
-
-@method
-def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
-    """The cross product along `dim`, which by default is the first of size 3."""
-    if dim is None:
-        dim = input.shape.index(3) if 3 in input.shape else -1
-    if input.ndim != other.ndim or (input.size(dim), other.size(dim)) != (3, 3):
-        raise ShapeError(
-            f"cross: expected equal ranks and a size of 3 in dimension {dim}, "
-            f"got {list(input.shape)} and {list(other.shape)}"
-        )
-    return (input * other.roll(-1, dim) - input.roll(-1, dim) * other).roll(-1, dim)

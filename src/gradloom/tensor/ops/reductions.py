@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache, wraps
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 from gradloom.graph.dtypes import DType, bool_, int64, uint8
 from gradloom.graph.expr import Expr
@@ -13,7 +13,7 @@ from gradloom.graph.scalar import cast
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast, broadcast_shapes, reshaped
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.tensor.batching import aligned, live_levels
-from gradloom.tensor.core import DTypeError, Tensor, axis_of, method, require_tensor
+from gradloom.tensor.core import DTypeError, Tensor, axis_of, method
 from gradloom.tensor.dispatch import launch
 from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.conversion import checked_type
@@ -25,24 +25,6 @@ from gradloom.tensor.primitive import Grads, LinearOp, Needs, Primitive, record
 __all__ = ["all", "any", "count_nonzero", "mean", "nanmean", "nansum", "prod", "sum"]
 
 Dims = int | Sequence[int] | None
-Function = TypeVar("Function", bound=Callable[..., Any])
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
-
-
-def reduction(function: Function) -> Function:
-    """Make `function` a method that checks for a tensor, and takes `axis` and `keepdims` too."""
-
-    @wraps(function)
-    def call(input: Tensor, *args: Any, **options: Any) -> Any:
-        if not isinstance(input, Tensor):
-            require_tensor(function.__name__, input)
-        if options:
-            options = {_NUMPY_NAMES.get(name, name): value for name, value in options.items()}
-            if options.get("dtype") is not None:
-                options["dtype"] = checked_type(function.__name__, options["dtype"])
-        return function(input, *args, **options)
-
-    return method(call)  # type: ignore[return-value]
 
 
 def reduced_axes(op: str, dim: Dims, rank: int) -> Shape:
@@ -55,6 +37,10 @@ def reduced_axes(op: str, dim: Dims, rank: int) -> Shape:
     if len(set(axes)) < len(axes):
         raise ShapeError(f"{op}: expected each dimension at most once, got {list(dims)}")
     return tuple(axes) if rank else ()
+
+
+def _given(op: str, dtype: Any) -> DType | None:
+    return None if dtype is None else checked_type(op, dtype)
 
 
 def kept_shape(shape: Shape, axes: Shape) -> Shape:
@@ -142,29 +128,29 @@ class _Spread(ViewOp):
 _sum, _spread = lru_cache(maxsize=4096)(_Sum), lru_cache(maxsize=4096)(_Spread)
 
 
-@reduction
+@method
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The sum over `dim`, added up in at least float32. Integers and booleans give int64."""
     spec = input._spec
-    dtype = dtype or (spec.dtype if spec.dtype.is_floating_point else int64)
+    dtype = _given("sum", dtype) or (spec.dtype if spec.dtype.is_floating_point else int64)
     return _sum(spec, reduced_axes("sum", dim, len(spec.shape)), dtype, bool(keepdim)).apply(input)
 
 
-@reduction
+@method
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The average over `dim`, added up in at least float32."""
-    dtype = dtype or input.dtype
+    dtype = _given("mean", dtype) or input.dtype
     if not dtype.is_floating_point:
         raise DTypeError(f"mean: expected a floating type, got {dtype}")
     count = math.prod(input._spec.shape[axis] for axis in reduced_axes("mean", dim, input.ndim))
     return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
 
 
-@reduction
+@method
 def nansum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -172,12 +158,12 @@ def nansum(
     return sum(input.masked_fill(input.isnan(), 0), dim, keepdim, dtype=dtype)
 
 
-@reduction
+@method
 def nanmean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """`mean` of the elements that are not NaN."""
-    dtype = dtype or input.dtype
+    dtype = _given("nanmean", dtype) or input.dtype
     if not dtype.is_floating_point:
         raise DTypeError(f"nanmean: expected a floating type, got {dtype}")
     total = nansum(input, dim, keepdim, dtype=dtype.compute)
@@ -213,7 +199,7 @@ class _Product(Reduce):
         return self.total(tangents[0] * self._slopes(filled(self.spec, 1), x))
 
 
-@reduction
+@method
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -221,7 +207,7 @@ def prod(
     axes = reduced_axes(
         "prod", None if dim is None else axis_of("prod", dim, input.ndim), input.ndim
     )
-    dtype = dtype or (input.dtype if input.is_floating_point() else int64)
+    dtype = _given("prod", dtype) or (input.dtype if input.is_floating_point() else int64)
     return _Product("prod", "mul", cast_to(dtype), axes, keepdim, input._spec).apply(input)
 
 
@@ -246,19 +232,19 @@ def _truth(label: str, op: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     return out.to(uint8) if x.dtype is uint8 else out
 
 
-@reduction
+@method
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element over `dim` is not zero."""
     return _truth("any", "max", input, dim, keepdim)
 
 
-@reduction
+@method
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether no element over `dim` is zero."""
     return _truth("all", "min", input, dim, keepdim)
 
 
-@reduction
+@method
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements over `dim` are not zero."""
     axes = reduced_axes("count_nonzero", dim, input.ndim)

@@ -9,9 +9,8 @@ from typing import Any
 from gradloom.graph.dtypes import DType, int64
 from gradloom.graph.spec import Spec
 from gradloom.kernels.scan import lower_scan
-from gradloom.tensor.core import DTypeError, Tensor, axis_of
+from gradloom.tensor.core import DTypeError, Tensor, axis_of, method
 from gradloom.tensor.ops.joining import cat
-from gradloom.tensor.ops.reductions import reduction
 from gradloom.tensor.ops.writes import filled, in_place
 from gradloom.tensor.primitive import Grads, LinearOp, Needs, Primitive
 
@@ -82,21 +81,21 @@ def _operand(x: Tensor, dtype: DType | None) -> Tensor:
     return x if x.ndim else x.view(1)
 
 
-@reduction
+@method
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`out[i] = input[0] + ... + input[i]` along `dim`. Integers and booleans give int64."""
     axis, x = axis_of("cumsum", dim, input.ndim), _operand(input, dtype)
     return _RunningSum(x._spec, axis, False).apply(x).view(input.shape)
 
 
-@reduction
+@method
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`out[i] = input[0] * ... * input[i]` along `dim`. Integers and booleans give int64."""
     axis, x = axis_of("cumprod", dim, input.ndim), _operand(input, dtype)
     return _RunningProduct(x._spec, axis).apply(x).view(input.shape)
 
 
-@reduction
+@method
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))` along `dim`, without overflow."""
     if not input.is_floating_point():

@@ -8,9 +8,8 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import Spec
 from gradloom.kernels.softmax import lower_softmax, lower_softmax_backward
-from gradloom.tensor.core import DTypeError, Tensor, axis_of, require_tensor
+from gradloom.tensor.core import DTypeError, Tensor, axis_of, method, require_tensor
 from gradloom.tensor.mode import mode
-from gradloom.tensor.ops.reductions import reduction
 from gradloom.tensor.primitive import Grads, Needs, Primitive
 
 __all__ = ["log_softmax", "softmax"]
@@ -59,13 +58,13 @@ def _softmax(op: str, x: Tensor, dim: int, dtype: DType | None, logarithm: bool)
     return _Softmax(op, x._spec, axis, logarithm).apply(x)
 
 
-@reduction
+@method
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`exp(input) / exp(input).sum(dim)`, without overflow. `input` is cast to `dtype` first."""
     return _softmax("softmax", input, dim, dtype, logarithm=False)
 
 
-@reduction
+@method
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`input - log(exp(input).sum(dim))`, without overflow. `input` is cast to `dtype` first."""
     return _softmax("log_softmax", input, dim, dtype, logarithm=True)

@@ -11,10 +11,10 @@ from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import DType, float32
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import Shape, ShapeError
-from gradloom.tensor.core import DTypeError, Tensor
+from gradloom.tensor.core import DTypeError, Tensor, method
 from gradloom.tensor.ops.operators import published
 from gradloom.tensor.ops.pointwise import Elementwise, elementwise
-from gradloom.tensor.ops.reductions import Dims, Reduce, reduce_formula, reduced_axes, reduction
+from gradloom.tensor.ops.reductions import Dims, Reduce, reduce_formula, reduced_axes
 from gradloom.tensor.ops.writes import cast_to
 from gradloom.tensor.primitive import ComposedOp, Grads, Needs, record
 
@@ -81,7 +81,7 @@ def _moments(
     return _result(spread, axes, keepdim, x.dtype), _result(mean, axes, keepdim, x.dtype)
 
 
-@reduction
+@method
 def var(
     input: Tensor,
     dim: Any = None,
@@ -94,7 +94,7 @@ def var(
     return _moments("var", input, dim, unbiased, keepdim, correction)[0]
 
 
-@reduction
+@method
 def std(
     input: Tensor,
     dim: Any = None,
@@ -107,7 +107,7 @@ def std(
     return _moments("std", input, dim, unbiased, keepdim, correction)[0]
 
 
-@reduction
+@method
 def var_mean(
     input: Tensor,
     dim: Any = None,
@@ -120,7 +120,7 @@ def var_mean(
     return _moments("var_mean", input, dim, unbiased, keepdim, correction)
 
 
-@reduction
+@method
 def std_mean(
     input: Tensor,
     dim: Any = None,
@@ -139,7 +139,7 @@ def _power(x: Expr, p: Expr) -> Expr:
     return s.where(x == 0, s.where(p < 0, inf, 0.0), abs(s.where(x == 0, 1, x)) ** p)
 
 
-@reduction
+@method
 def norm(
     input: Tensor,
     p: Any = "fro",
@@ -149,6 +149,12 @@ def norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """`sum(|input| ** p) ** (1 / p)` over `dim`. "fro" is 2; 0 counts; `inf` takes the largest."""
+    if p == "nuc":
+        # `linalg` is built on this module.
+        from gradloom.tensor.ops.linalg.norms import matrix_norm
+
+        dims = tuple(range(input.ndim)) if dim is None else dim
+        return matrix_norm(input, p, dims, keepdim, dtype=dtype)
     x = input if dtype is None else input.to(dtype)
     axes, wide = _floating_axes("norm", x, dim), x.dtype.compute
     if p in ("fro", None, 2):
@@ -211,7 +217,7 @@ class _LogSumExp(ComposedOp):
         return _weighted(x, out, tangents[0]).sum(self.axes, keepdim=True)
 
 
-@reduction
+@method
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     x = input if input.is_floating_point() else input.to(float32)

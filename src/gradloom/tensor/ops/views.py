@@ -12,10 +12,12 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.graph.formats import contiguous_format, memory_format
 from gradloom.graph.spec import Shape, ShapeError, Spec, broadcast, reshaped
-from gradloom.tensor.core import Tensor, axis_of, method
+from gradloom.tensor.core import Tensor, axis_of, method, wrap
+from gradloom.tensor.dispatch import cell_of
 from gradloom.tensor.ops.limits import MAX_COUNT
 from gradloom.tensor.ops.reinterpret import reinterpreted
 from gradloom.tensor.ops.writes import ViewOp, converted, filled, write
+from gradloom.tensor.overriding import disable_torch_function
 from gradloom.tensor.primitive import ComposedOp, Grads, LinearOp, Needs
 
 __all__ = [
@@ -146,6 +148,24 @@ def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -
     if memory_format is not contiguous_format:
         return self.to(memory_format=memory_format)
     return self if self._spec.is_contiguous else converted("contiguous", self, self._spec.like())
+
+
+@method
+def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:
+    """A view of everything, with its history, as an object of `cls`."""
+    if not (isinstance(cls, type) and issubclass(cls, Tensor)):
+        raise TypeError(f"as_subclass: expected a subclass of Tensor, got {cls!r}")
+    return _Reshape(self._spec.shape, self._spec).apply(self, cls)
+
+
+def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
+    """A leaf of `cls` that shares the elements of `data`."""
+    leaf = wrap(cell_of(data), data._spec, data._offset, cls)
+    with disable_torch_function():
+        return leaf.requires_grad_(require_grad)
+
+
+method(staticmethod(_make_subclass), "_make_subclass")
 
 
 @method
@@ -290,9 +310,9 @@ _expand = lru_cache(maxsize=4096)(_Expand)
 
 
 @method
-def expand(self: Tensor, *sizes: Any) -> Tensor:
+def expand(self: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     """A view that repeats dimensions of size 1 up to `sizes`, without copying. -1 keeps a size."""
-    return _expand(self._spec, integers("expand", sizes)).apply(self)
+    return _expand(self._spec, integers("expand", sizes if size is None else (size,))).apply(self)
 
 
 @method

@@ -102,9 +102,9 @@ def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tenso
     return converted("clone", input, laid_out("clone", input._spec, memory_format))
 
 
-def make_view(x: Tensor, spec: Spec, offset: int) -> Tensor:
+def make_view(x: Tensor, spec: Spec, offset: int, kind: type[Tensor] = Tensor) -> Tensor:
     """An alias of `x` that follows later writes to it, in values and in history."""
-    view = wrap(cell_of(x), spec, offset)
+    view = wrap(cell_of(x), spec, offset, kind)
     base = x if x._base is None else x._base
     if mode.grad_enabled or base._node is None:
         view._base, view._base_node = base, base._node
@@ -119,8 +119,8 @@ class ViewOp(Primitive):
     spec: Spec
     shift = 0
 
-    def apply(self, x: Tensor) -> Tensor:
-        view = make_view(x, self.spec, x._offset + self.shift)
+    def apply(self, x: Tensor, kind: type[Tensor] = Tensor) -> Tensor:
+        view = make_view(x, self.spec, x._offset + self.shift, kind)
         if x._node is not None or x._base is not None:
             record(self, view, (x,), ())
         return view
