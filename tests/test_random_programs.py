@@ -15,8 +15,15 @@ import gradloom as gl
 
 GPU_SEEDS, DEFAULT_SEEDS, ALL_SEEDS = 10, 25, 600
 # By seed, a gradient whose terms, of size about 1, cancel to zero: softmax sums to a constant (102)
-# and ignores a shift (110), and a norm of one element ignores its weight (173).
-CANCELLING = {102: "grad 1", 110: "grad 2", 173: "grad 1"}
+# and ignores a shift (110, 128), and a norm of one element ignores its weight (173) and its input.
+CANCELLING = {
+    102: "grad 1",
+    110: "grad 2",
+    128: "grad 2",
+    166: "grad 3",
+    173: "grad 1",
+    245: "grad 3",
+}
 
 
 def backward(lib, results):

@@ -97,7 +97,7 @@ __version__ = "0.1.0"
 long, int, float, double, half = int64, int32, float32, float64, float16
 _LAZY = (
     *("amp", "backends", "cuda", "data", "distributions", "fft", "func", "linalg", "matlab"),
-    *("models", "nn", "optim", "parallel", "sparse", "special", "train", "utils", "vulkan"),
+    *("models", "nn", "optim", "overrides", "parallel", "sparse", "special", "train", "utils", "vulkan"),
 )
 
 if _typing.TYPE_CHECKING:

@@ -5,22 +5,46 @@ This holds for the whole process, from the first `import torch`.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import gradloom as gl
+from gradloom import nn
 from gradloom.graph.device import Device
+from gradloom.nn import containers
 from gradloom.standin import accelerator, arrays, storage
 from gradloom.tensor.core import method
+
+# These once had no underscore at the end, and PyTorch still answers to that.
+_INITIALISERS = (
+    *("uniform", "normal", "constant", "eye", "dirac", "xavier_uniform", "xavier_normal"),
+    *("kaiming_uniform", "kaiming_normal", "orthogonal", "sparse"),
+)
 
 
 def follow() -> None:
     Device._aliases["cuda"] = accelerator.device_for_cuda
-    for module in (arrays, storage):
-        for name, member in module.METHODS.items():
-            method(member, name)
+    for name, member in (arrays.METHODS | storage.METHODS).items():
+        method(member, name)
+    for name in _INITIALISERS:
+        setattr(nn.init, name, getattr(nn.init, f"{name}_"))
+    for owner, name, value in (
+        (containers._List, "_slices_keep_class", True),
+        (nn.Module, "_assign_keeps_ties", False),
+        (gl.optim.Optimizer, "_adopts_groups", True),
+        (nn.Module, "__copy__", _sharing_members),
+    ):
+        setattr(owner, name, value)
     # Libraries parse these.
-    gl.dtype.__repr__ = lambda self: f"torch.{self.name}"  # type: ignore[method-assign]
-    for kind in (gl.Size, gl.memory_format, gl.layout, type(gl.FloatTensor)):
-        kind.__repr__ = _renamed(kind.__repr__)  # type: ignore[method-assign, assignment]
+    for kind in (gl.dtype, gl.Size, gl.memory_format, gl.layout, type(gl.FloatTensor)):
+        kind.__repr__ = _renamed(kind.__repr__)  # type: ignore[method-assign]
 
 
-def _renamed(show: object) -> object:
-    return lambda self: show(self).replace("gradloom.", "torch.", 1)  # type: ignore[operator]
+def _sharing_members(module: nn.Module) -> nn.Module:
+    twin = object.__new__(type(module))
+    vars(twin).update(vars(module))
+    return twin
+
+
+def _renamed(show: Callable[[Any], str]) -> Any:
+    return lambda self: show(self).replace("gradloom.", "torch.", 1)

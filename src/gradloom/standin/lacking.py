@@ -31,8 +31,9 @@ class Lacking(type):
     __call__ = __iter__ = __int__ = __float__ = __index__ = _refuse
 
     def __bool__(cls) -> bool:
-        # It may stand for a flag, and a guess could send the program the wrong way.
-        return cls._refuse() if _is_root(cls) and cls.__name__.islower() else True
+        # A guess at a setting could send the program the wrong way.
+        is_setting = {"backends", "config"} & {*cls.__module__.split(".")}
+        return cls._refuse() if is_setting and _is_root(cls) else True
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_") or not _is_root(cls):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gradloom as gl
+from gradloom import overrides
 from gradloom.nn.compiled_module import is_compiled
 
 
@@ -144,4 +145,6 @@ NATIVE = {
     "_TensorMeta": type(gl.Tensor),
     **_all("TensorBase _TensorBase", gl.Tensor),
     "Generator": gl.Generator,
+    **_all("DisableTorchFunction DisableTorchFunctionSubclass", overrides.disable_torch_function),
+    "_disabled_torch_function_impl": overrides.plain_torch_function,
 }

@@ -41,6 +41,11 @@ def _names_in(source: Any) -> dict[str, Any]:
     return {name: each for name, each in found.items() if not isinstance(each, ModuleType)}
 
 
+def offered(module: str) -> dict[str, Any]:
+    found = (_names_in(source) for source in _sources(module) or ())
+    return {name: value for names in found for name, value in names.items()}
+
+
 def fill(module: ModuleType) -> None:
     name = module.__name__
     if name == "torch":
@@ -48,9 +53,7 @@ def fill(module: ModuleType) -> None:
     if name in SAME:
         sys.modules[name] = importlib.import_module(*MODULES[name])
         return
-    names: dict[str, Any] = {}
-    for source in _sources(name) or ():
-        names |= _names_in(source)
+    names = offered(name)
     # Importing a submodule sets its name here, so one that a function is named after goes first.
     for leaf in names:
         if not _is_open(name) and exists(f"{name}.{leaf}"):

@@ -75,6 +75,8 @@ VERSION = {
 }
 NAMES = {
     "__version__": VERSION["__version__"],
+    "_assert": gl._assert,
+    "_assert_async": gl._assert_async,
     "_check": check,
     "_check_with": lambda error, condition, message=None: check(condition, message, error),
     "_check_tensor_all": lambda condition, message=None: check(condition.all(), message),
@@ -99,8 +101,15 @@ NAMES = {
     "Stream": accelerator.Stream,
 }
 TYPES = {
-    **{"_int": int, "_float": float, "_bool": bool, "_str": str, "Number": int | float | bool},
-    **{"_device": gl.device, "_dtype": gl.dtype, "_layout": gl.layout, "Tensor": gl.Tensor},
+    "_int": int,
+    "_float": float,
+    "_bool": bool,
+    "_str": str,
+    "Number": int | float | bool,
+    "_device": gl.device,
+    "_dtype": gl.dtype,
+    "_layout": gl.layout,
+    "Tensor": gl.Tensor,
     "_size": gl.Size | list[int] | tuple[int, ...],
     "Device": gl.device | str | int | None,
 }
