@@ -31,6 +31,7 @@ _SUBMODULES = """
     train
     utils.checkpoint
     utils.data
+    utils.tensorboard
     vulkan
 """
 MODULES = ["gradloom", *(f"gradloom.{name}" for name in _SUBMODULES.split())]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 _ = "gradloom.standin."
+_BOARD = "gradloom.utils.tensorboard"
 _COMPILER = (_ + "marks:COMPILER",)
 _CUDA = (_ + "accelerator", _ + "accelerator:TENSOR_TYPES")
 _DATA = (_ + "data_names:DATA",)
@@ -71,6 +72,8 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "utils.data._utils.collate": (_ + "data_names:COLLATE",),
     "utils.data._utils.pin_memory": (_ + "data_names:PIN_MEMORY",),
     "utils.data._utils.worker": (_ + "data_names:WORKER",),
+    **dict.fromkeys(("utils.tensorboard", "utils.tensorboard.writer"), (_BOARD,)),
+    "utils.tensorboard.summary": (_BOARD + ".summary",),
     "serialization": (_ + "serialization",),
     "hub": (_ + "hub:HUB",),
     "utils.model_zoo": (_ + "hub:MODEL_ZOO",),
