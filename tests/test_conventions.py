@@ -3,6 +3,8 @@
 import inspect
 import itertools
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -206,3 +208,60 @@ def test_compiled_call_with_out_and_other_names():
     for _ in range(4):
         step(gl.ones(2, 3))
     assert total.tolist() == [8, 8, 8]
+
+
+def foreach_operands(name, tensors):
+    """Each form that the function takes after its first list."""
+    if name in ("addcmul", "addcdiv"):
+        return [(tensors, tensors, *last) for last in ((), (0.5,), ([2, 3],), (tensors[0],))]
+    if name == "lerp":
+        return [(tensors, last) for last in (0.25, [0.25, 0.5], tensors)]
+    if name in ("add", "sub", "mul", "div", "pow", "maximum", "minimum", "clamp_min", "clamp_max"):
+        return [(0.5,), ([0.25, 2],), (tensors,)]
+    return {"copy": [(tensors,)], "norm": [(), (1,)], "powsum": [(), (3,)]}.get(name, [()])
+
+
+@pytest.mark.parametrize("name", [name for name in dir(torch) if name.startswith("_foreach_")])
+def test_foreach(name):
+    def run(t):
+        others = [t.tensor([0.75, 0.5]), t.tensor([[0.25]])]
+        for operands in foreach_operands(name[9:].rstrip("_"), others):
+            tensors = [t.tensor([0.25, 0.625]), t.tensor([[0.5]])]
+            given = (tensors[1:], others[1:]) if name == "_foreach_mm" else (tensors, *operands)
+            result = getattr(t, name)(*given)
+            yield type(result), [x.tolist() for x in (*tensors, *(result or ()))]
+
+    for (kind, values), (their_kind, theirs) in zip(run(gl), run(torch), strict=True):
+        assert kind is their_kind
+        for a, b in zip(values, theirs, strict=True):
+            np.testing.assert_allclose(a, b, rtol=2e-6)
+
+
+def test_foreach_keywords_and_lengths():
+    a, b = gl.ones(2), gl.full((1,), 2.0)
+    gl._foreach_add_([a, b], other=[a, b], alpha=2)
+    gl._foreach_addcmul_([a], [a], [a], value=-1)
+    with pytest.raises(RuntimeError, match="one length"):
+        gl._foreach_mul_([a, b], [0])
+    assert [x.tolist() for x in (a, *gl._foreach_pow(2, [b]))] == [[-6, -6], [64]]
+
+
+EINOPS = """
+assert "torch" not in sys.modules
+x = gl.arange(6.0).view(2, 3).requires_grad_()
+packed, shapes = einops.pack([x, einops.reduce(x, "a b -> a", "mean")], "a *")
+y = einops.repeat(einops.rearrange(einops.unpack(packed, shapes, "a *")[0], "a b -> b a"), "b a -> b a 2")
+einops.einsum(y, y, "b a c, b a c ->").backward()
+assert gl.equal(x.grad, 4 * x)
+"""
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import einops, gradloom as gl",
+        "import gradloom as gl; assert 'einops' not in sys.modules; import einops",
+    ],
+)
+def test_einops(start):
+    subprocess.run([sys.executable, "-c", f"import sys; {start}{EINOPS}"], check=True)

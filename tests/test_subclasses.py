@@ -127,3 +127,29 @@ def test_compiled_results_keep_the_subclass():
     for kind in (Tagged, gl.Tensor, Tagged, Tagged, gl.Tensor):
         result = step(gl.zeros(1).as_subclass(kind))
         assert (type(result), result.item()) == (kind, 2)
+
+
+def test_modes_see_each_call_once():
+    def run(t):
+        seen, known = [], {t.Tensor.view: "a view"}
+
+        class Logging(t.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                seen.append((known.get(func, func.__name__), func is t.Tensor.exp))
+                return func(*args, **kwargs or {})
+
+        class Skipping(t.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                return args[0] if func is t.nn.functional.gelu else func(*args, **kwargs or {})
+
+        def step():
+            x = t.ones(2).view(1, 2).exp() * 0
+            return t.nn.functional.gelu(weight + x).var(1)[0]
+
+        weight = t.nn.Parameter(t.arange(2.0))
+        before = step()
+        with Logging(), Skipping():
+            results = step(), step()
+        return seen, [each.item() for each in results], (step() == before).item()
+
+    assert run(gl) == run(torch)

@@ -9,6 +9,7 @@ if _typing.TYPE_CHECKING:
 
 # These attach methods to `Tensor`, or a hook to Python.
 import gradloom.tensor.autograd.methods
+import gradloom.tensor.einops_backend
 import gradloom.tensor.interrupts
 import gradloom.tensor.ops.operators  # noqa: F401
 from gradloom import autograd
@@ -59,6 +60,7 @@ from gradloom.tensor.ops.extremes import *
 from gradloom.tensor.ops.facts import *
 from gradloom.tensor.ops.facts import _assert as _assert
 from gradloom.tensor.ops.facts import _assert_async as _assert_async
+from gradloom.tensor.ops.foreach import *
 from gradloom.tensor.ops.gathering import *
 from gradloom.tensor.ops.indexing import *
 from gradloom.tensor.ops.joining import *

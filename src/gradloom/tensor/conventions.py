@@ -22,7 +22,7 @@ import numpy as np
 from gradloom.graph.dtypes import can_cast
 from gradloom.tensor.core import DTypeError, Size, Tensor, kind_of, require_tensor
 from gradloom.tensor.mode import mode
-from gradloom.tensor.overriding import hand_over, overriders, overrides
+from gradloom.tensor.overriding import hand_over, open_modes, overriders, overrides
 
 Function = Callable[..., Any]
 Keywords = dict[str, Any]
@@ -56,6 +56,8 @@ _NUMBERS = {"int", "float", "bool", "None", "str"}
 _LISTS = {"Sequence", "tuple", "list", "Dims", "Shape", "Sizes", "OutputSize"}
 _HOMES_OF_OPS = "gradloom.tensor.ops", "gradloom.tensor.core", "gradloom.tensor.autograd.methods"
 _SEQUENCES = list, tuple
+# What each op has learnt. A `TorchFunctionMode` clears it, so as to see every call.
+learnt: list[Ordinary] = []
 
 
 def leaves(*values: Any) -> Iterator[Any]:
@@ -66,7 +68,7 @@ def leaves(*values: Any) -> Iterator[Any]:
 
 def conventional(function: Function, takes_out: bool = True) -> Function:
     """`function`, with the conventions."""
-    ordinary: Ordinary = defaultdict(set)
+    learnt.append(ordinary := Ordinary(set))
     # Reading a signature is slow, and most ops are never called.
     known: list[_Signature] = []
 
@@ -152,7 +154,7 @@ class _Signature:
                 if self.annotations[place] == {"Tensor"}:
                     require_tensor(self.name, arg)
             raise
-        if is_as_given:
+        if is_as_given and not open_modes:
             for place, arg in (*enumerate(given), *named.items()):
                 self._learn(place, arg)
         return result if out is None else _stored(self.name, result, out)

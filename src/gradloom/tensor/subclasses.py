@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from types import FunctionType
 from typing import Any
 
@@ -16,6 +16,7 @@ from gradloom.tensor.conventions import conventional, leaves
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.overriding import (
     hand_over,
+    open_modes,
     overriders,
     overrides,
     plain_torch_function,
@@ -65,6 +66,8 @@ class _Plain(Tensor):
 
 
 _conventional = cache(conventional)
+# The methods that look for no `__torch_function__` on a plain tensor.
+bare_methods: dict[str, Callable[..., Any]] = {}
 
 
 def attach(name: str, member: Any) -> None:
@@ -82,15 +85,28 @@ def attach(name: str, member: Any) -> None:
         )
         if name in _WRITING or (has_arguments and not is_special and name not in _BARE):
             member = _conventional(member, takes_out=False)
+        else:
+            bare_methods[name] = member
     elif name in _VIEWS:
-        view = property(lambda self: _call(member.__get__, (self,), {}), member.fset)
+        view = property(partial(_read, member.__get__), member.fset)
         setattr(_Overridable, name, view)
     setattr(Tensor, name, member)
 
 
-def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _read(getter: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    return hand_over(getter, found, (x,), {}) if (found := overriders([x])) else getter(x)
+
+
+def call_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if name in _OPERATORS and isinstance(args[-1], Tensor | int | float):
+        name = _OPERATORS[name]
+    func = getattr(Tensor, name)
     found = overriders(leaves(*args, *kwargs.values()))
-    return hand_over(func, found, args, kwargs) if found else func(*args, **kwargs)
+    return (
+        hand_over(func, found, args, kwargs)
+        if found
+        else bare_methods.get(name, func)(*args, **kwargs)
+    )
 
 
 def _overridable(name: str, member: Callable[..., Any]) -> Callable[..., Any]:
@@ -100,9 +116,7 @@ def _overridable(name: str, member: Callable[..., Any]) -> Callable[..., Any]:
         if name in _REFLECTED and isinstance(args[1], Tensor):
             # Python asks the subclass first in `plain + subclass`.
             told, args = _REFLECTED[name], args[::-1]
-        if told in _OPERATORS and isinstance(args[-1], Tensor | int | float):
-            told = _OPERATORS[told]
-        return _call(getattr(Tensor, told), args, kwargs)
+        return call_method(told, args, kwargs)
 
     return call
 
@@ -110,7 +124,7 @@ def _overridable(name: str, member: Callable[..., Any]) -> Callable[..., Any]:
 def _giving_way(plain: Callable[..., Any], overridable: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(plain)
     def call(self: Tensor, other: Any) -> Any:
-        is_taken = isinstance(other, _Overridable) or isinstance(self, _Overridable)
+        is_taken = isinstance(other, _Overridable) or isinstance(self, _Overridable) or open_modes
         return overridable(self, other) if is_taken else plain(self, other)
 
     return call
