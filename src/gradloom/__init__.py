@@ -28,6 +28,10 @@ from gradloom.graph.dtypes import (
     uint8,
 )
 from gradloom.graph.dtypes import bool_ as bool
+from gradloom.graph.dtypes import complex64 as cfloat
+from gradloom.graph.dtypes import complex64, complex128
+from gradloom.graph.dtypes import complex128 as cdouble
+from gradloom.graph.dtypes import int8, int16
 from gradloom.graph.dtypes import int16 as short
 from gradloom.io import load, save
 from gradloom.standin import stand_in
@@ -48,6 +52,7 @@ from gradloom.tensor.ops.arithmetic import *
 from gradloom.tensor.ops.arrangements import *
 from gradloom.tensor.ops.calculus import *
 from gradloom.tensor.ops.categorical import *
+from gradloom.tensor.ops.complex import *
 from gradloom.tensor.ops.conversion import *
 from gradloom.tensor.ops.creation import *
 from gradloom.tensor.ops.devices import *

@@ -69,13 +69,18 @@ uint32 = DType("uint32", "int", 4)
 # A buffer of this type has no memory: loading an element gives its own offset.
 position = DType("position", "int", 8, int64)
 
-TENSOR_TYPES = (float64, float32, float16, bfloat16, int64, int32, int16, int8, uint8, bool_)
+TENSOR_TYPES = (
+    *(float64, float32, float16, bfloat16, int64, int32, int16, int8, uint8, bool_),
+    *(complex64, complex128),
+)
 _WIDENING = (
     *(bool_, uint8, int8, int16, int32, uint32, position, int64),
     *(float16, bfloat16, float32, float64, complex64, complex128),
 )
 # The pairs of which neither holds the other.
 _MIXED = {(float16, bfloat16): float32, (uint8, int8): int16, (float64, complex64): complex128}
+# The complex types that the program has used. While there is none, no op looks for one.
+complex_types: set[DType] = set()
 _BY_NAME = {dtype.name: dtype for dtype in _WIDENING}
 _RANK = {dtype: rank for rank, dtype in enumerate(_WIDENING)}
 

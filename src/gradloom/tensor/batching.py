@@ -6,7 +6,7 @@ stride for each `vmap` around it. So views, copies on write and autograd need no
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NoReturn
 
@@ -42,6 +42,9 @@ class BatchOffset:
 
     def __add__(self, shift: int) -> BatchOffset:
         return BatchOffset(self.start + shift, self.strides)
+
+    def mapped(self, scale: Callable[[int], int]) -> BatchOffset:
+        return BatchOffset(scale(self.start), {at: scale(n) for at, n in self.strides.items()})
 
     def __sub__(self, other: BatchOffset) -> int:
         if type(other) is not BatchOffset or other.strides != self.strides:

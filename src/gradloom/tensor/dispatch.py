@@ -13,7 +13,7 @@ from gradloom.backends import backends
 from gradloom.backends.meta import NO_VALUES
 from gradloom.compiler.plan import compile_op
 from gradloom.graph.device import CPU, META, Device
-from gradloom.graph.dtypes import DType, int32, position
+from gradloom.graph.dtypes import DType, complex_types, int32, position
 from gradloom.graph.expr import argument
 from gradloom.graph.locks import fork_safe_lock
 from gradloom.graph.nodes import Buffer
@@ -21,6 +21,7 @@ from gradloom.graph.spec import Shape, Spec, dense
 from gradloom.kernels.host import lower_host_call, lower_transfer
 from gradloom.kernels.launch import Lowering
 from gradloom.kernels.pointwise import lower_map
+from gradloom.tensor import pairs
 from gradloom.tensor.core import Cell, Tensor, wrap
 from gradloom.tensor.mode import mode
 from gradloom.tensor.sharing import (
@@ -55,6 +56,8 @@ def new_cell(buffer: Buffer) -> Cell:
 
 def empty(spec: Spec) -> Tensor:
     """An uninitialised tensor of a dense `spec`."""
+    if spec.dtype.is_complex:
+        return pairs.seen_as(spec, empty(pairs.spec_of_pairs(spec)))
     if mode.graph is not None:
         tensor = mode.graph.empty(spec)
     else:
@@ -87,6 +90,8 @@ def launch(
 
     `attributes` are hashable. None stands for an absent input or an output that is not wanted.
     """
+    if complex_types and pairs.any_complex(inputs, specs):
+        return pairs.launch(label, op, attributes, inputs, specs)
     if shared_cells and any(map(is_shared, inputs)):
         if _runs_in_place(inputs):
             return _launch_now(label, op, attributes, inputs, specs)
@@ -148,6 +153,9 @@ def update(
     targets: Sequence[Tensor],
 ) -> None:
     """As `launch`, but store in `targets`, behind autograd's back. They may be inputs too."""
+    if complex_types and pairs.any_complex((*inputs, *targets)):
+        pairs.update(label, op, attributes, inputs, targets)
+        return
     if shared_cells and any(map(is_shared, (*inputs, *targets))):
         _update_shared(label, op, attributes, inputs, targets)
         return
@@ -380,6 +388,9 @@ def host_update(
 def from_host(array: np.ndarray, dtype: DType, device: Device) -> Tensor:
     """A contiguous copy of `array`, whose NumPy type is that of `dtype`."""
     spec = dense(device, dtype, array.shape)
+    if dtype.is_complex:
+        both = np.ascontiguousarray(array).reshape(-1).view(dtype.to_real().numpy)
+        return pairs.seen_as(spec, from_host(both, dtype.to_real(), device))
     if mode.graph is not None:
         mode.graph.before_upload(spec)
     buffer = Buffer(device, dtype, array.size, backends[device].upload(array))
@@ -408,7 +419,9 @@ def uploaded_numbers(numbers: Sequence[Any], dtype: DType, device: Device) -> An
 def constant(number: float, dtype: DType, device: Device) -> Tensor:
     """A read-only scalar. Kernels load it, so a new one compiles and plans nothing."""
     if mode.graph is None:
-        return _uploaded_constant(number, number == 0 and repr(number), dtype, device)
+        return _uploaded_constant(
+            number, (number == 0 or dtype.is_complex) and repr(number), dtype, device
+        )
     # One of its own, or a graph's structure would depend on which numbers happen to be equal.
     return literal(number, dtype, device)
 
@@ -417,6 +430,11 @@ def literal(number: float, dtype: DType, device: Device) -> Tensor:
     """A new constant, which is uploaded when it is needed."""
     if device not in backends:
         backends[device]
+    if dtype.is_complex:
+        both = uploaded_numbers([number.real, number.imag], dtype.to_real(), device)
+        cell = _ConstantCell(Buffer(device, dtype.to_real(), 2, both))
+        complex_types.add(dtype)
+        return wrap(cell, dense(device, dtype, ()))
     buffer = Buffer(device, dtype, 1)
     buffer.literal = float(number) if dtype.is_floating_point else _as_integer(number, dtype)
     return wrap(_ConstantCell(buffer), dense(device, dtype, ()))

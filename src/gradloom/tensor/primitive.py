@@ -171,7 +171,7 @@ def record(op: Primitive, output: Any, inputs: Sequence[Any], saved: Any = None)
     if not (tracked and mode.grad_enabled):
         return output
     if isinstance(output, Tensor):
-        if not (spec := output._spec).dtype.is_floating_point:
+        if not (spec := output._spec).dtype.is_inexact:
             return output
         node = output._node = GradNode(op, edges, (spec,))
         output._slot = 0
@@ -179,7 +179,7 @@ def record(op: Primitive, output: Any, inputs: Sequence[Any], saved: Any = None)
         node = GradNode(op, edges, [None if y is None else y._spec for y in output])
         node.several = True
         for slot, y in enumerate(output):
-            if y is not None and y._spec.dtype.is_floating_point:
+            if y is not None and y._spec.dtype.is_inexact:
                 y._node, y._slot = node, slot
     if saved is None:
         saved = op.save(edges, output, inputs)

@@ -131,9 +131,11 @@ _integer_power = Elementwise("pow", _whole_power, kinds=NUMERIC)
 
 
 def is_floating(*operands: Any) -> bool:
-    """Whether these tensors and numbers promote to a floating type."""
+    """Whether these tensors and numbers promote to a floating or complex type."""
     return any(
-        x.is_floating_point() if isinstance(x, Tensor) else type(as_number("promote", x)) is float
+        x.dtype.is_inexact
+        if isinstance(x, Tensor)
+        else not isinstance(as_number("promote", x), int)
         for x in operands
     )
 
@@ -143,7 +145,7 @@ def pow(input: Any, exponent: Any) -> Tensor:
     """`input ** exponent`. Either may be a number."""
     if not isinstance(exponent, Tensor):
         exponent = as_number("pow", exponent)
-        if exponent < 0 and not is_floating(input, exponent):
+        if not is_floating(input, exponent) and exponent < 0:
             raise ValueError(f"pow: integers cannot take the negative integer power {exponent}")
         if exponent in _fixed_powers:
             return _fixed_powers[exponent].binary(input, exponent)

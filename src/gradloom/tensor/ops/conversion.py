@@ -35,16 +35,23 @@ __all__ = [
     "set_default_dtype", "sparse_coo", "sparse_csr", "strided",
 ]  # fmt: skip
 
-_PYTHON_TYPES = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
+_PYTHON_TYPES = {
+    bool: dtypes.bool_,
+    int: dtypes.int64,
+    float: dtypes.float64,
+    complex: dtypes.complex128,
+}
 is_floating_point, numel = Tensor.is_floating_point, Tensor.numel
 
 
 def checked_type(op: str, dtype: Any) -> DType:
     """`dtype` as a tensor type. Python's `bool`, `int` and `float` name the widest of a kind."""
     if isinstance(dtype, DType) and dtype in TENSOR_TYPES:
+        if dtype.is_complex:
+            dtypes.complex_types.add(dtype)
         return dtype
     if isinstance(dtype, type) and dtype in _PYTHON_TYPES:
-        return _PYTHON_TYPES[dtype]
+        return checked_type(op, _PYTHON_TYPES[dtype])
     raise DTypeError(f"{op}: expected a dtype such as gl.float32, got {dtype!r}")
 
 
@@ -101,7 +108,11 @@ def to(
     dtype = spec.dtype if dtype is None else checked_type("to", dtype)
     if device is not None and (device := device_named(device)) is not spec.device:
         # The GPU may lack float64, and would send it back to be converted.
-        source = to(self, dtype) if spec.device is CPU and spec.dtype is dtypes.float64 else self
+        source = (
+            to(self, dtype)
+            if spec.device is CPU and spec.dtype.to_real() is dtypes.float64
+            else self
+        )
         return to(_Transfer(spec.device, device).apply(source), dtype, memory_format=memory_format)
     if memory_format not in (None, preserve_format):
         wanted = laid_out("to", spec, memory_format)
@@ -121,7 +132,20 @@ def _converter(name: str, dtype: DType) -> None:
 
 
 for _name, _dtype in zip(
-    ("double", "float", "half", "bfloat16", "long", "int", "short", "char", "byte", "bool"),
+    (
+        "double",
+        "float",
+        "half",
+        "bfloat16",
+        "long",
+        "int",
+        "short",
+        "char",
+        "byte",
+        "bool",
+        "cfloat",
+        "cdouble",
+    ),
     TENSOR_TYPES,
 ):
     _converter(_name, _dtype)

@@ -21,7 +21,7 @@ from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.conversion import checked_type, device_named, set_default_dtype
 from gradloom.tensor.ops.devices import set_default_device
 from gradloom.tensor.ops.exchange import tensor
-from gradloom.tensor.ops.pointwise import apply_formula, as_number, common_type
+from gradloom.tensor.ops.pointwise import apply_formula, as_number, common_type, joined
 from gradloom.tensor.ops.views import integers
 from gradloom.tensor.ops.writes import batched_as, filled
 
@@ -29,7 +29,7 @@ __all__ = [
     "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor",
     "HalfTensor", "IntTensor", "LongTensor", "ShortTensor", "arange", "e", "empty", "empty_like",
     "empty_strided", "eye", "full", "full_like", "inf", "linspace", "logspace", "nan", "ones",
-    "ones_like", "pi", "scalar_tensor", "set_default_tensor_type", "zeros", "zeros_like",
+    "ones_like", "pi", "range", "scalar_tensor", "set_default_tensor_type", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _MOST_BYTES = 1 << 62
@@ -183,9 +183,25 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Te
     return finished(_sequence("arange", formula, spec, wide, start, step), options)
 
 
+def range(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Tensor:
+    """As `arange`, but with `end` included, and by default of a floating type."""
+    start, end, step = (_number("range", each) for each in (start, end, step))
+    count = math.floor((end - start) / step) + 1 if step else 0
+    options["dtype"] = options.get("dtype") or mode.dtype
+    return arange(start, start + (count - 0.5) * step, step, **options)
+
+
 def _spaced(op: str, start: Any, end: Any, steps: int, base: Any, options: Any) -> Tensor:
-    spec, start, end = new_spec(op, (steps,), options), _number(op, start), _number(op, end)
-    at, (first, last, step, gaps) = s.cast(argument(0), float64), map(argument, range(1, 5))
+    start, end = _number(op, start), _number(op, end)
+    spec = new_spec(op, (steps,), options, common_type([float, type(start), type(end)]))
+    if spec.dtype.is_complex:
+        real = {"dtype": spec.dtype.to_real(), "device": spec.device}
+        re, im = (
+            linspace(start.real, end.real, steps, **real),
+            linspace(start.imag, end.imag, steps, **real),
+        )
+        return finished(joined(re, im) if base is None else base ** joined(re, im), options)
+    at, (first, last, step, gaps) = s.cast(argument(0), float64), map(argument, (1, 2, 3, 4))
     # From the nearer end, so that both ends are exact.
     formula = s.where(2 * at <= gaps, first + at * step, last - (gaps - at) * step)
     numbers = [start, end, (end - start) / max(steps - 1, 1), steps - 1]

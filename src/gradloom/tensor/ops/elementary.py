@@ -14,7 +14,7 @@ from gradloom.graph.expr import Expr
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.ops.conversion import finfo
 from gradloom.tensor.ops.operators import NUMERIC, binary, published, unary
-from gradloom.tensor.ops.pointwise import Elementwise, elementwise
+from gradloom.tensor.ops.pointwise import Elementwise, elementwise, joined
 
 __all__ = [
     "acos",
@@ -189,7 +189,7 @@ def _cosh(x: Expr) -> Expr:
     return with_derivative(value, (x, lambda d: d * _sinh(x)))
 
 
-def _asinh(x: Expr) -> Expr:
+def real_asinh(x: Expr) -> Expr:
     size, root = abs(x), s.sqrt(s.fma(x, x, 1))
     value = s.where(size > _LARGE, s.log(size) + math.log(2), s.log1p(size + x * x / (1 + root)))
     return with_derivative(s.copysign(value, x), (x, lambda d: d / root))
@@ -208,7 +208,7 @@ def _atanh(x: Expr) -> Expr:
 sinh = unary("sinh", _sinh, "The hyperbolic sine.", "float")
 cosh = unary("cosh", _cosh, "The hyperbolic cosine.", "float")
 tanh = unary("tanh", s.tanh, "The hyperbolic tangent.", "float")
-asinh = unary("asinh", _asinh, "The inverse hyperbolic sine.", "float")
+asinh = unary("asinh", real_asinh, "The inverse hyperbolic sine.", "float")
 acosh = unary("acosh", _acosh, "The inverse hyperbolic cosine.", "float")
 atanh = unary("atanh", _atanh, "The inverse hyperbolic tangent.", "float")
 
@@ -248,6 +248,9 @@ def _nan_to_num(x: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
 def nan_to_num(input: Tensor, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     """Replace NaN and the infinities, by default with 0 and the type's finite extremes."""
     require_tensor("nan_to_num", input)
+    if input.dtype.is_complex:
+        re, im = (nan_to_num(x, nan, posinf, neginf) for x in (input.real, input.imag))
+        return joined(re, im)
     if not input.is_floating_point():
         return input.clone()
     largest = finfo(input.dtype).max

@@ -37,7 +37,7 @@ def _kinds_in(data: Any, depth: int = 0) -> set[Any]:
     if type(data) in _NUMBERS:
         return {type(data)}
     if isinstance(data, str | bytes) or not isinstance(data, Sequence):
-        is_number = isinstance(data, int | float) and not isinstance(data, np.generic)
+        is_number = isinstance(data, int | float | complex) and not isinstance(data, np.generic)
         return {type(as_number("tensor", data)) if is_number else np.asarray(data).dtype}
     if depth == _MAX_DEPTH:
         raise ShapeError(f"tensor: expected at most {_MAX_DEPTH} levels of lists, got more")
@@ -96,6 +96,8 @@ def tensor(
     dtype = checked_type("tensor", dtype)
     if complex in kinds and not dtype.is_complex:
         raise DTypeError(f"tensor: expected real numbers for {dtype}, got a complex one")
+    if array.dtype.kind == "c" and not dtype.is_complex:
+        array = array.real
     if dtype.kind == "int" and array.dtype != dtype.numpy and kinds <= _NUMBERS:
         # From the numbers themselves, so that one out of range raises and does not wrap.
         array = np.array(data, dtype.numpy)

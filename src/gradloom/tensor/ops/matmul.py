@@ -74,6 +74,7 @@ class _Matmul(Primitive):
     def _gradient(self, place: int, grad: Tensor, other: Tensor, multiply: Any) -> Tensor:
         """It is made in its operand's layout, so that a weight's needs no copy."""
         flip, by_columns = self.flips[1 - place], self.column_major[place]
+        other = other.conj() if other._spec.dtype.is_complex else other
         if place == 0 and by_columns:
             found = multiply(self.backward_label, other, grad, None, flip, True)
         elif place == 0:
@@ -177,6 +178,12 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 method(matmul, "__matmul__")
+
+
+@method
+def __rmatmul__(self: Tensor, other: Tensor) -> Tensor:
+    """`matmul(other, self)`."""
+    return matmul(other, self) if isinstance(other, Tensor) else NotImplemented
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -14,7 +14,7 @@ from gradloom.tensor.ops.writes import in_place
 from gradloom.tensor.overriding import hand_over, overriders
 
 NUMERIC = ("int", "float")
-_OPERANDS = (Tensor, int, float, np.generic)
+_OPERANDS = (Tensor, int, float, complex, np.generic)
 Op = TypeVar("Op", bound=Callable[..., Tensor])
 
 

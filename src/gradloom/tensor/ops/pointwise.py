@@ -10,9 +10,18 @@ from weakref import WeakSet
 
 import numpy as np
 
+from gradloom.graph import complex as complex_formulas
 from gradloom.graph.derivative import derivative, without_derivatives
 from gradloom.graph.device import CPU
-from gradloom.graph.dtypes import DType, bool_, can_cast, float64, int64, promote_types
+from gradloom.graph.dtypes import (
+    DType,
+    bool_,
+    can_cast,
+    complex_types,
+    float64,
+    int64,
+    promote_types,
+)
 from gradloom.graph.expr import (
     Expr,
     argument,
@@ -31,13 +40,15 @@ from gradloom.tensor.dispatch import constant, launch
 from gradloom.tensor.mode import Mode, mode
 from gradloom.tensor.primitive import Grads, Needs, Primitive, record
 
-_NUMBER_TYPES = {bool, int, float}
+_NUMBER_TYPES = {bool, int, float, complex}
+# By name, the elementwise ops that take complex numbers, and any other formula that they then use.
+on_complex: dict[str, Callable[..., Any] | None] = {}
 # Their caches depend on the default type.
 _elementwise_ops: WeakSet[Elementwise] = WeakSet()
 
 
 def as_number(op: str, value: Any) -> Any:
-    """A Python or NumPy scalar as a bool, int or float."""
+    """A Python or NumPy scalar as a bool, int, float or complex."""
     if type(value) in _NUMBER_TYPES:
         return value
     if isinstance(value, np.generic) and type(number := value.item()) in _NUMBER_TYPES:
@@ -162,8 +173,10 @@ class Elementwise:
             moved = list(forms)
             for n in strays:
                 # The GPU may lack float64.
-                narrows = forms[n].dtype is float64 and number_type.is_floating_point
-                moved[n] = dense(device, number_type if narrows else forms[n].dtype, ())
+                dtype, narrower = forms[n].dtype, number_type.to_real()
+                if dtype.to_real() is float64 and narrower.is_floating_point:
+                    dtype = narrower.to_complex() if dtype.is_complex else narrower
+                moved[n] = dense(device, dtype, ())
             inner, number_type = self.prepared(*moved, **options)
             return _AfterMoving(inner, {n: moved[n] for n in strays}), number_type
         spec = result_spec(self.name, specs, formula.attribute)
@@ -173,10 +186,15 @@ class Elementwise:
 
     def _type(self, *forms: Any, **options: Any) -> tuple[Expr, DType]:
         dtype = common_type([form for n, form in enumerate(forms) if n not in self.exempt])
-        if dtype.kind not in self.kinds:
+        formula = self.formula
+        if dtype.is_complex:
+            if self.name not in on_complex:
+                raise complex_formulas.refusal(self.name, dtype)
+            formula = on_complex[self.name] or formula
+        elif dtype.kind not in self.kinds:
             expected = " or ".join(self.kinds)
             raise DTypeError(f"{self.name}: expected a tensor of {expected} type, got {dtype}")
-        if self.result == "float" and not dtype.is_floating_point:
+        if self.result == "float" and not dtype.is_inexact:
             dtype = mode.dtype
         # Numbers keep their precision beside half types, except in a comparison.
         number_type = dtype if self.result == "bool" and dtype.is_floating_point else dtype.compute
@@ -187,7 +205,10 @@ class Elementwise:
             for n, form in enumerate(forms)
         ]
         result = bool_ if self.result == "bool" else dtype
-        return typed(self.formula(*arguments, **options), dtype, result), number_type
+        if dtype.is_complex:
+            result = result.to_real() if self.name in ("abs", "angle") else result
+            number_type = number_type if complex in forms else number_type.to_real()
+        return typed(formula(*arguments, **options), dtype, result), number_type
 
 
 def _is_host_scalar(form: Spec | type) -> bool:
@@ -246,14 +267,23 @@ class Map(Primitive):
         for place in range(count):
             if needs[place]:
                 if (reads := self._reads.get(place)) is None:
-                    reads = self._reads[place] = _slope(self.formula, count, place)[1]
+                    reads = self._reads[place] = self._slope(place)[1]
                 for n in reads:
                     saved = saved or [None] * (count + 1)
                     saved[n] = inputs[n] if n < count else output
         return saved
 
-    def _slope_op(self, label: str, place: int, change: Spec, dtype: DType) -> Map | None:
-        slope, reads = _slope(self.formula, len(self.operands), place)
+    def _slope(self, place: int, forward: bool = False) -> tuple[Expr | None, tuple[int, ...]]:
+        if not any(each.dtype.is_complex for each in (self.spec, *self.operands)):
+            return _slope(self.formula, len(self.operands), place)
+        types = tuple(each.dtype for each in self.operands)
+        found = complex_formulas.slopes(self.label, self.formula, types, place)
+        return found.forward if forward else found.backward, found.reads
+
+    def _slope_op(
+        self, label: str, place: int, change: Spec, dtype: DType, forward: bool = False
+    ) -> Map | None:
+        slope, reads = self._slope(place, forward)
         if slope is None:
             return None
         specs = [change, *((*self.operands, self.spec)[n] for n in reads)]
@@ -284,7 +314,7 @@ class Map(Primitive):
         terms, dtype = [], self.spec.dtype
         for place, tangent in enumerate(tangents):
             if tangent is not None:
-                op = self._slope_op(self.label, place, tangent._spec, dtype)
+                op = self._slope_op(self.label, place, tangent._spec, dtype, forward=True)
                 read = [saved[n] for n in self._reads[place]]
                 terms.append(tangent.to(dtype) if op is None else op.apply(tangent, *read))
         return sum(terms[1:], terms[0])
@@ -305,6 +335,17 @@ def apply_formula(label: str, formula: Expr, spec: Spec, operands: Sequence[Tens
 def run_formula(label: str, formula: Expr, spec: Spec, operands: Sequence[Tensor]) -> Tensor:
     """As `apply_formula`, without history."""
     return _map(label, formula, spec).run(*operands)
+
+
+def joined(re: Tensor, im: Tensor) -> Tensor:
+    """The complex numbers with these parts, which are of one type."""
+    return of_two_parts("complex", complex_formulas.pair(argument(0), argument(1)), re, im)
+
+
+def of_two_parts(label: str, formula: Expr, a: Tensor, b: Tensor) -> Tensor:
+    complex_types.add(dtype := a.dtype.to_complex())
+    spec = result_spec(label, [a._spec, b._spec], dtype)
+    return apply_formula(label, cast(formula, dtype), spec, [a, b])
 
 
 def _slope_type(operand: Spec, result: Spec) -> DType:

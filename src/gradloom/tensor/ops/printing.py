@@ -83,7 +83,19 @@ def _float_format(values: np.ndarray) -> tuple[Callable[[Any], str], int]:
     return lambda value: format(value, pattern).rjust(width), width
 
 
+def _complex_format(values: np.ndarray) -> tuple[Callable[[Any], str], int]:
+    (real, real_width), (imag, imag_width) = map(_float_format, (values.real, values.imag))
+
+    def show(value: complex) -> str:
+        second = imag(value.imag).lstrip()
+        return f"{real(value.real)}{'+' * (not second.startswith('-'))}{second}j"
+
+    return show, real_width + imag_width + 1
+
+
 def _format(values: np.ndarray, floating: bool) -> tuple[Callable[[Any], str], int]:
+    if values.dtype.kind == "c":
+        return _complex_format(values.astype(np.complex128))
     if floating:
         return _float_format(values.astype(np.float64))
     width = max(len(str(value)) for value in values.flatten().tolist() or [0])

@@ -31,6 +31,7 @@ from gradloom.tensor.ops.random import (
     unit_interval,
 )
 from gradloom.tensor.ops.writes import write
+from gradloom.tensor.pairs import as_complex, spec_of_pairs
 from gradloom.tensor.primitive import Primitive
 
 __all__ = [
@@ -107,6 +108,10 @@ def sample(
 def _continuous(
     op: str, distribution: Any, spec: Spec, generator: OptionalGenerator, *given: Any
 ) -> Tensor:
+    if spec.dtype.is_complex and distribution in (_uniform, _normal):
+        # The parts of a normal number share its variance.
+        given = given if distribution is _uniform else (given[0], given[1] * 0.5**0.5)
+        return as_complex(_continuous(op, distribution, spec_of_pairs(spec), generator, *given))
     if not spec.dtype.is_floating_point:
         raise DTypeError(f"{op}: expected a floating type, got {spec.dtype}")
     numbers = [constant(as_number(op, x), spec.dtype.compute, spec.device) for x in given]
