@@ -361,6 +361,7 @@ def test_counters_are_snapshots():
         (lambda: gl.arange(inf), ValueError, "to inf"),
         (lambda: gl.tensor([[1], [2, 3]]), ValueError, "equal length"),
         (lambda: gl.tensor("12"), TypeError, "expected numbers"),
+        (lambda: gl.tensor([1j], dtype=gl.float32), TypeError, "real numbers"),
         (lambda: gl.tensor([300], dtype=gl.uint8), OverflowError, "300"),
         (lambda: gl.from_numpy(np.ones(1, np.uint16)), TypeError, "uint16"),
         (lambda: gl.ones(2).item(), RuntimeError, "one element"),

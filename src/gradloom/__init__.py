@@ -91,6 +91,7 @@ from gradloom.tensor.ops.sets import *
 from gradloom.tensor.ops.softmax import *
 from gradloom.tensor.ops.sorting import *
 from gradloom.tensor.ops.special import *
+from gradloom.tensor.ops.spectrograms import *
 from gradloom.tensor.ops.statistics import *
 from gradloom.tensor.ops.switches import *
 from gradloom.tensor.ops.views import *

@@ -29,7 +29,7 @@ __all__ = [
     "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor",
     "HalfTensor", "IntTensor", "LongTensor", "ShortTensor", "arange", "e", "empty", "empty_like",
     "empty_strided", "eye", "full", "full_like", "inf", "linspace", "logspace", "nan", "ones",
-    "ones_like", "pi", "range", "scalar_tensor", "set_default_tensor_type", "zeros", "zeros_like",
+    "ones_like", "pi", "scalar_tensor", "set_default_tensor_type", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _MOST_BYTES = 1 << 62
@@ -181,14 +181,6 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Te
     wide = int64 if counted else float64
     formula = argument(1) + s.cast(argument(0), wide) * argument(2)
     return finished(_sequence("arange", formula, spec, wide, start, step), options)
-
-
-def range(start: Any = 0, end: Any = None, step: Any = 1, **options: Any) -> Tensor:
-    """As `arange`, but with `end` included, and by default of a floating type."""
-    start, end, step = (_number("range", each) for each in (start, end, step))
-    count = math.floor((end - start) / step) + 1 if step else 0
-    options["dtype"] = options.get("dtype") or mode.dtype
-    return arange(start, start + (count - 0.5) * step, step, **options)
 
 
 def _spaced(op: str, start: Any, end: Any, steps: int, base: Any, options: Any) -> Tensor:
