@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from gradloom.graph.complex import pair, refusal, split
+from gradloom.graph.derivative import without_derivatives
 from gradloom.graph.dtypes import DType, complex_types
 from gradloom.graph.expr import Expr, argument, arguments_used, substitute
 from gradloom.graph.scalar import cast
@@ -96,11 +97,16 @@ def _joined(label: str, spec: Spec, re: Tensor, im: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=1024)
+def _computable(label: str, formula: Expr, types: tuple[DType, ...]) -> list[Expr]:
+    return [without_derivatives(part) for part in split(label, formula, types)]
+
+
+@lru_cache(maxsize=1024)
 def _split_all(
     label: str, formulas: tuple[Expr, ...], types: tuple[DType, ...]
 ) -> tuple[tuple[Expr, ...], list[int], bool]:
     """The parts' formulas, which parts of the operands they read, and whether one serves both."""
-    found = [part for formula in formulas for part in split(label, formula, types)]
+    found = [part for formula in formulas for part in _computable(label, formula, types)]
     across = {argument(2 * n): argument(2 * n + 1) for n, x in enumerate(types) if x.is_complex}
     is_uniform = (
         len(formulas) == 1
@@ -205,7 +211,7 @@ def _reduce(label: str, attributes: Any, inputs: Sequence[Any], spec: Spec) -> l
     operands = [part for x in inputs for part in parts(x)]
     found = [
         dispatch.launch(label, lower_reduce, (each, combine, axes), operands, [_real(spec)])[0]
-        for each in split(label, formula, tuple(x.dtype for x in inputs))
+        for each in _computable(label, formula, tuple(x.dtype for x in inputs))
     ]
     return [_joined(label, spec, *found)] if spec.dtype.is_complex else found
 

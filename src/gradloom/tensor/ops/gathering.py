@@ -67,7 +67,7 @@ def as_element(op: str, value: Any, like: Tensor) -> Tensor:
         return constant(as_number(op, value), like.dtype, like.device)
     if value.ndim:
         raise ShapeError(f"{op}: expected a number or a 0-d tensor, got shape {list(value.shape)}")
-    return value.to(like.dtype)
+    return value.to(like.device, like.dtype)
 
 
 def resized(shape: Shape, axis: int, *sizes: int) -> Shape:

@@ -115,7 +115,7 @@ def _normalised(item: Any, x: Tensor, reads_scalars: bool) -> Any:
         return item
     if not isinstance(item, Tensor):
         return _from_host(item)
-    if item.dtype.is_floating_point:
+    if item.dtype.is_inexact:
         raise IndexError(f"index: expected a tensor of integers or booleans, got {item.dtype}")
     if levels_of(item) and item.dtype is not uint8:
         return item.to(x.device)

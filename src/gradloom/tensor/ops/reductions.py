@@ -134,7 +134,7 @@ def sum(
 ) -> Tensor:
     """The sum over `dim`, added up in at least float32. Integers and booleans give int64."""
     spec = input._spec
-    dtype = _given("sum", dtype) or (spec.dtype if spec.dtype.is_floating_point else int64)
+    dtype = _given("sum", dtype) or (spec.dtype if spec.dtype.is_inexact else int64)
     return _sum(spec, reduced_axes("sum", dim, len(spec.shape)), dtype, bool(keepdim)).apply(input)
 
 
@@ -144,7 +144,7 @@ def mean(
 ) -> Tensor:
     """The average over `dim`, added up in at least float32."""
     dtype = _given("mean", dtype) or input.dtype
-    if not dtype.is_floating_point:
+    if not dtype.is_inexact:
         raise DTypeError(f"mean: expected a floating type, got {dtype}")
     count = math.prod(input._spec.shape[axis] for axis in reduced_axes("mean", dim, input.ndim))
     return (sum(input, dim, keepdim, dtype=dtype.compute) / count).to(dtype)
@@ -164,7 +164,7 @@ def nanmean(
 ) -> Tensor:
     """`mean` of the elements that are not NaN."""
     dtype = _given("nanmean", dtype) or input.dtype
-    if not dtype.is_floating_point:
+    if not dtype.is_inexact:
         raise DTypeError(f"nanmean: expected a floating type, got {dtype}")
     total = nansum(input, dim, keepdim, dtype=dtype.compute)
     return (total / sum(~input.isnan(), dim, keepdim)).to(dtype)
@@ -207,7 +207,12 @@ def prod(
     axes = reduced_axes(
         "prod", None if dim is None else axis_of("prod", dim, input.ndim), input.ndim
     )
-    dtype = _given("prod", dtype) or (input.dtype if input.is_floating_point() else int64)
+    dtype = _given("prod", dtype) or (input.dtype if input.dtype.is_inexact else int64)
+    if dtype.is_complex:
+        rows = input.flatten() if len(axes) == input.ndim else input.movedim(axes, -1)
+        rows = cat([rows.new_ones(*rows.shape[:-1], 1), rows], -1)
+        total = rows.cumprod(-1, dtype=dtype)[..., -1].clone()
+        return total.view(kept_shape(input.shape, axes)) if keepdim else total
     return _Product("prod", "mul", cast_to(dtype), axes, keepdim, input._spec).apply(input)
 
 

@@ -77,7 +77,7 @@ def running_max(label: str, integers: Tensor, axis: int) -> Tensor:
 
 
 def _operand(x: Tensor, dtype: DType | None) -> Tensor:
-    x = x.to(dtype or (x.dtype if x.is_floating_point() else int64))
+    x = x.to(dtype or (x.dtype if x.dtype.is_inexact else int64))
     return x if x.ndim else x.view(1)
 
 
@@ -92,6 +92,10 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`out[i] = input[0] * ... * input[i]` along `dim`. Integers and booleans give int64."""
     axis, x = axis_of("cumprod", dim, input.ndim), _operand(input, dtype)
+    if x.dtype.is_complex:
+        for doublings in range(max(x.shape[axis] - 1, 1).bit_length()):
+            x = x * shifted(x, axis, -(2**doublings), 1)
+        return x.view(input.shape)
     return _RunningProduct(x._spec, axis).apply(x).view(input.shape)
 
 

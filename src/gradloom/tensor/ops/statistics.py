@@ -8,10 +8,11 @@ from math import inf, prod
 from typing import Any
 
 from gradloom.graph import scalar as s
-from gradloom.graph.dtypes import DType, float32
+from gradloom.graph.dtypes import DType
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.tensor.core import DTypeError, Tensor, method
+from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.operators import published
 from gradloom.tensor.ops.pointwise import Elementwise, elementwise
 from gradloom.tensor.ops.reductions import Dims, Reduce, reduce_formula, reduced_axes
@@ -72,6 +73,10 @@ def _moments(
         dim, unbiased = None, dim
     if unbiased is not None and correction is not None:
         raise TypeError(f"{op}: expected one of unbiased and correction, got both")
+    if x.dtype.is_complex:
+        how = dim, unbiased, keepdim, correction
+        spread = _moments("var", x.real, *how)[0] + _moments("var", x.imag, *how)[0]
+        return _root(spread) if op.startswith("std") else spread, x.mean(dim, keepdim)
     axes = _floating_axes(op, x, dim)
     correction = int(unbiased is None or unbiased) if correction is None else correction
     mean = x.mean(axes, True, dtype=x.dtype.compute)
@@ -156,6 +161,7 @@ def norm(
         dims = tuple(range(input.ndim)) if dim is None else dim
         return matrix_norm(input, p, dims, keepdim, dtype=dtype)
     x = input if dtype is None else input.to(dtype)
+    x = x.abs() if x.dtype.is_complex else x
     axes, wide = _floating_axes("norm", x, dim), x.dtype.compute
     if p in ("fro", None, 2):
         kept = _root(_sum_of_squares("norm", axes, x))
@@ -220,6 +226,6 @@ class _LogSumExp(ComposedOp):
 @method
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
-    x = input if input.is_floating_point() else input.to(float32)
+    x = input if input.dtype.is_inexact else input.to(mode.dtype)
     axes = reduced_axes("logsumexp", dim, x.ndim)
     return _result(_LogSumExp(axes).apply(x), axes, keepdim, x.dtype)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any
 
-from gradloom.graph.dtypes import DType, int64
+from gradloom.graph.device import CPU
+from gradloom.graph.dtypes import DType, can_cast, int64
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.formats import laid_out, memory_format
 from gradloom.graph.scalar import cast
@@ -36,6 +37,7 @@ from gradloom.tensor.dispatch import (
 )
 from gradloom.tensor.mode import mode, switched
 from gradloom.tensor.ops.pointwise import apply_formula, as_number
+from gradloom.tensor.pairs import as_pairs
 from gradloom.tensor.primitive import Grads, Hide, IdentityOp, Needs, Primitive, record
 
 __all__ = ["clone"]
@@ -126,11 +128,24 @@ class ViewOp(Primitive):
         return view
 
 
+def _placement(view: Tensor, base: Tensor) -> tuple[Spec, Spec, int]:
+    """The specs of `base` and `view`, and how far in that starts. If one is complex, as pairs."""
+    if view._spec.dtype is not base._spec.dtype:
+        view, base = (as_pairs(x) if x.dtype.is_complex else x for x in (view, base))
+    return base._spec, view._spec, view._offset - base._offset
+
+
+def _placed(op: Primitive, output: Tensor, *inputs: Tensor) -> Primitive:
+    """`op`, which was made from a `_placement`, for these tensors themselves."""
+    flags = [x._spec.dtype.is_complex for x in (output, *inputs)]
+    return op if len(set(flags)) == 1 else output._over_pairs(op, *flags)
+
+
 def _base_of(view: Tensor) -> Tensor | None:
     """The base of `view`, unless an assignment to the base's `.data` has parted the two."""
-    if (base := view._base) is not None and (span := view._spec.span):
-        within = 0 <= view._offset - base._offset <= base._spec.span - span
-        if not within or base._cell is not view._cell:
+    if (base := view._base) is not None and view._spec.span:
+        outer, inner, shift = _placement(view, base)
+        if not 0 <= shift <= outer.span - inner.span or base._cell is not view._cell:
             view._base = None
     return view._base
 
@@ -179,7 +194,7 @@ def _follow_base(view: Tensor) -> None:
         return
     view._node, view._base_node = None, base._node
     with switched(grad_enabled=True):
-        record(_StridedView(base._spec, view._spec, view._offset - base._offset), view, (base,))
+        record(_placed(_StridedView(*_placement(view, base)), view, base), view, (base,))
     _keep_retaining(view)
 
 
@@ -250,14 +265,16 @@ def _record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None
     if base is target:
         record(_Overwrite(op, derived), base, (base, value))
     else:
-        shift = target._offset - base._offset
-        record(_WriteToView(op, base._spec, target._spec, shift), base, (base, value))
+        history = _placed(_WriteToView(op, *_placement(target, base)), base, base, target)
+        record(history, base, (base, value))
     _keep_retaining(base)
 
 
 def write(op: str, target: Tensor, value: Tensor, derived: bool = False) -> Tensor:
     """Store `value`, broadcast and converted, in `target`. A `derived` one was made from it."""
     spec = target._spec
+    if value._spec.device is CPU and spec.device is not CPU and not value._spec.shape:
+        value = value.to(spec.device, spec.dtype)
     if value._spec.shape != spec.shape and (
         broadcast_shapes(op, [spec.shape, value._spec.shape]) != spec.shape
     ):
@@ -268,7 +285,9 @@ def write(op: str, target: Tensor, value: Tensor, derived: bool = False) -> Tens
         raise RuntimeError(f"{op}: the target has elements that share memory; clone() it first")
     if levels := levels_of(target, value) if live_levels else ():
         require_room(op, target, levels)
-    if spec.dtype.is_floating_point and tracks(target, value):
+    if spec.dtype.is_inexact and tracks(target, value):
+        if value._spec.dtype.is_complex != spec.dtype.is_complex:
+            value = value.to(spec.dtype)
         _record_write(op, target, value, derived)
     if levels:
         write(op, exposed(target, levels[0]), aligned(exposed(value, levels[0]), len(spec.shape)))
@@ -320,7 +339,7 @@ def in_place(function: Callable[..., Tensor], *names: str) -> Callable[..., Tens
         with lock:
             result = function(self, *args, **kwargs)
             new, old = result.dtype, self.dtype
-            if (new.kind, old.kind) in (("float", "int"), ("float", "bool"), ("int", "bool")):
+            if new is not old and not can_cast(new, old):
                 raise DTypeError(f"{name}: a result of {new} cannot be stored in {old}")
             return write(name, self, result, derived=True)
 
