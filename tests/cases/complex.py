@@ -12,7 +12,7 @@ def on_complex(name, call, *inputs, **options):
         given = [lib.complex(*t.unbind(-1)) if t.shape[-1:] == (2,) else t for t in tensors]
         found = call(lib, *given)
         results = found if isinstance(found, tuple) else [found]
-        return [lib.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in results]
+        return [lib.stack([y.real, y.imag]) if y.is_complex() else y for y in results]
 
     return case(f"complex_{name}", run, *inputs, dtypes=WIDE, **options)
 

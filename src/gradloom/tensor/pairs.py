@@ -49,7 +49,7 @@ def spec_of_pairs(spec: Spec) -> Spec:
 
 def rescaled_offset(x: Tensor, scale: Callable[[int], int]) -> Any:
     """The offset of `x` in elements of another size. A replay cannot move such a tensor."""
-    if mode.trace is not None and not dispatch.is_constant(x._cell):
+    if mode.trace is not None:
         mode.trace.pin(x)
     offset: Any = x._offset
     return scale(offset) if isinstance(offset, int) else offset.mapped(scale)

@@ -188,7 +188,7 @@ class Trace:
         # The nodes that a backward pass inside has reached, and whose hooks it has therefore run.
         self.reached: set[GradNode] = set()
         self._numbers: dict[int, int] = {}
-        self._initial: set[Buffer] = set()
+        self._initial: dict[Buffer, Cell] = {}
 
     def refuse(self, problem: str, line: str | None = None) -> None:
         self.refusal = self.refusal or with_line(problem, line or user_line())
@@ -237,7 +237,7 @@ class Trace:
                 cell.hold(buffer := Buffer(buffer.device, buffer.dtype, buffer.size, memory))
                 buffer.pin()
             self.cells[cell], cell.origin = buffer, self.origin
-            self._initial.add(buffer)
+            self._initial[buffer] = cell
         self._numbers.setdefault(id(tensor), len(self.inputs))
         facts = cell, tensor._spec, tensor._offset, edge_of(tensor), tensor._grad
         self.inputs.append(TraceInput(tensor, source, *facts))
@@ -248,8 +248,10 @@ class Trace:
         self.constants.add(buffer)
 
     def pin(self, tensor: Tensor) -> None:
+        """Tie the trace to where `tensor` starts, if that depends on where an input does."""
         self.touch(tensor)
-        self.pinned.add(tensor._cell)
+        if (cell := self._initial.get(tensor._cell.buffer, tensor._cell)) in self.cells:
+            self.pinned.add(cell)
 
     def number(self, tensor: Tensor) -> int | None:
         """Which input `tensor` is, if it came from outside."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, overload
 
 from gradloom.graph import scalar as s
+from gradloom.graph.complex import refusal
 from gradloom.graph.dtypes import DType, extremes, float64, int32, int64
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.spec import ShapeError, Spec
@@ -31,6 +32,8 @@ def _key(x: Expr, dtype: DType, key_type: DType) -> Expr:
 
 def sort_keys(x: Tensor, descending: bool = False) -> Tensor:
     """Contiguous integers that are ordered as `x` is."""
+    if x.dtype.is_complex:
+        raise refusal("sort", x.dtype)
     key_type = int64 if x.dtype in (int64, float64) else int32
     key = _key(argument(0), x.dtype, key_type)
     formula = s.cast(~key if descending else key, key_type)
