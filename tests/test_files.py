@@ -103,7 +103,7 @@ def test_a_later_version_and_an_unknown_type_are_refused(path):
     safetensors.numpy.save_file({}, path, {"gradloom": json.dumps({"version": 2})})
     with pytest.raises(FileFormatError, match="version 2"):
         gl.load(path)
-    for dtype in (torch.float8_e4m3fn, torch.complex64, torch.uint16):
+    for dtype in (torch.float8_e4m3fn, torch.uint16):
         safetensors.torch.save_file({"a": torch.zeros(2, dtype=dtype)}, path)
         with pytest.raises(FileFormatError, match=r"'a' in .*model\.safetensors' has the unsup"):
             gl.load(path)

@@ -165,7 +165,7 @@ _ARITHMETIC = {"add", "sub", "neg", "mul", "fma", "div"}
 def _cast(value: Expr | Parts, dtype: DType) -> Expr | Parts:
     re, im, _ = value if isinstance(value, Parts) else Parts(value, ZERO)
     if dtype is bool_ and im is not ZERO:
-        return (re != 0) | (im != 0)
+        return s.cast((re != 0) | (im != 0), bool_)
     part = dtype.to_real()
     if not dtype.is_complex:
         return s.cast(re, part)

@@ -18,6 +18,7 @@ KINDS = {
     "float16": "F16",
     "bfloat16": "BF16",
     "bool": "BOOL",
+    "complex64": "C64",
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from gradloom.graph.device import Device
-from gradloom.graph.dtypes import DType, named
+from gradloom.graph.dtypes import DType, complex128, named
 from gradloom.tensor.core import Tensor
+from gradloom.tensor.ops.complex import view_as_real
 
 MAX_DEPTH = 64
 Arrays = dict[str, np.ndarray]
@@ -46,6 +47,12 @@ def encode(value: Any, arrays: Arrays, path: tuple[Any, ...] = ()) -> Any:
     require_shallow(path)
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, Tensor) and value.dtype is complex128:
+        # safetensors has no such type.
+        kind = "trainable pairs" if value.requires_grad else "pairs"
+        return {kind: _set_aside(view_as_real(value.detach()).numpy(), path, arrays)}
+    if isinstance(value, complex):
+        return {"complex": repr(value)}
     if isinstance(value, Tensor):
         kind = "trainable" if value.requires_grad else "tensor"
         return {kind: _set_aside(value.detach().numpy(), path, arrays)}
@@ -79,6 +86,12 @@ def unsupported(value: Any, path: tuple[Any, ...]) -> TypeError:
     )
 
 
+def _as_complex(pairs: np.ndarray) -> np.ndarray:
+    if pairs.dtype != np.float64 or pairs.shape[-1:] != (2,):
+        raise ValueError(f"it has {pairs.dtype} of {list(pairs.shape)} for complex numbers")
+    return pairs.view(np.complex128)[..., 0]
+
+
 def decode(item: Any, arrays: Arrays, as_tensor: Callable[[np.ndarray], Tensor]) -> Any:
     def decoded(item: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
@@ -94,6 +107,12 @@ def decode(item: Any, arrays: Arrays, as_tensor: Callable[[np.ndarray], Tensor])
                 return as_tensor(arrays.pop(name))
             case {"trainable": name}:
                 return as_tensor(arrays.pop(name)).requires_grad_()
+            case {"pairs": name}:
+                return as_tensor(_as_complex(arrays.pop(name)))
+            case {"trainable pairs": name}:
+                return as_tensor(_as_complex(arrays.pop(name))).requires_grad_()
+            case {"complex": str(text)}:
+                return complex(text)
             case {"array": name}:
                 return arrays.pop(name)
             case {"float": text}:

@@ -272,6 +272,7 @@ on_complex |= dict.fromkeys(
         *("sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log1p", "sin", "cos", "tanh", "atanh"),
         *("sigmoid", "where", "masked_fill", "eq", "ne", "isnan", "isclose", "conj", "sgn"),
         *("isreal", "logical_and", "logical_or", "logical_xor", "logical_not"),
+        *("tril", "triu", "tanhshrink", "softsign"),
     )
 )
 on_complex |= {
