@@ -120,7 +120,7 @@ def test_writes_show_in_every_alias_and_in_its_history(mode):
         y, base = z * 2, x * 3
         pairs, row, seen = lib.view_as_real(y), y[1], lib.view_as_complex(base.view(3, 2, 2))
         y.real[1:] = x[1:] * x[:2]
-        y.imag = y.imag * x
+        y.imag = y.imag.clone() * x
         pairs[0, 1].mul_(x[0, :2])
         y[2, :2] = x[0, 2:]
         seen[1:].mul_(z[1:, 1:3])

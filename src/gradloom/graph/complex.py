@@ -227,6 +227,26 @@ def refusal(label: str, dtype: object) -> Exception:
     return NotImplementedError(f"{label}: expected real tensors, got {dtype}")
 
 
+def conjugate(z: Expr) -> Expr:
+    return pair(real(z), -imag(z))
+
+
+def is_holomorphic(formula: Expr) -> bool:
+    """Whether the rules for real derivatives hold for it. A stated derivative is trusted."""
+
+    def visit(expr: Expr, below: list[bool]) -> bool:
+        if expr.op == "custom":
+            return all(below[1::2])
+        return all(below) and expr.op not in ("real", "imag", "pair", "abs")
+
+    return formula.attribute.is_complex and transform([formula], visit)[0]
+
+
+def as_gradient(slope: Expr) -> Expr:
+    """From a holomorphic slope times argument 0, the conjugate slope times it."""
+    return conjugate(substitute([slope], {argument(0): conjugate(argument(0))})[0])
+
+
 class Slopes(NamedTuple):
     """Formulas of a change, and then of the operands that `reads` lists."""
 

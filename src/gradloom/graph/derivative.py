@@ -76,7 +76,7 @@ def derivative(formula: Expr, index: int, change: Expr) -> Expr | None:
         if expr is argument(index):
             return change
         if expr.op == "cast":
-            moves = changes[0] is not None and expr.attribute.is_floating_point
+            moves = changes[0] is not None and expr.attribute.is_inexact
             return s.cast(changes[0], expr.attribute.compute) if moves else None
         if expr.op == "where" and changes[1] is not None and changes[2] is not None:
             return s.where(expr.args[0], changes[1], changes[2])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import operator
 from math import inf, log, pi
 from typing import Any
 
 from gradloom.graph import scalar as s
+from gradloom.graph.complex import conjugate, pair
 from gradloom.graph.complex import imag as _im
-from gradloom.graph.complex import pair
 from gradloom.graph.complex import real as _re
 from gradloom.graph.derivative import with_derivative
 from gradloom.graph.dtypes import float32, float64
@@ -146,10 +147,6 @@ method(property(real, _assigning(real)), "real")
 method(property(imag, _assigning(imag)), "imag")
 
 
-def _conjugate(z: Expr) -> Expr:
-    return pair(_re(z), -_im(z))
-
-
 def _phase(z: Expr) -> Expr:
     value = s.atan2(_im(z), _re(z))
     return s.where(z == 0, with_derivative(value), value)
@@ -159,7 +156,7 @@ def _real_phase(x: Expr) -> Expr:
     return with_derivative(s.where(s.isnan(x), x, s.where(x < 0, pi, 0.0)))
 
 
-_conj = Elementwise("conj", _conjugate)
+_conj = Elementwise("conj", conjugate)
 _sgn = Elementwise("sgn", lambda z: s.where(z == 0, 0, z / abs(z)))
 _angle = Elementwise("angle", _real_phase, "float")
 _isreal = Elementwise("isreal", lambda z: _im(z) == 0, "bool")
@@ -248,28 +245,50 @@ def _over_i(z: Expr) -> Expr:
 # The inverse functions are in Kahan's form, which keeps the signs of zeros along the branch cuts.
 def _asin(z: Expr) -> Expr:
     a, b = s.sqrt(1 - z), s.sqrt(1 + z)
-    return pair(s.atan2(_re(z), _re(a * b)), real_asinh(_im(_conjugate(a) * b)))
+    return pair(s.atan2(_re(z), _re(a * b)), real_asinh(_im(conjugate(a) * b)))
 
 
 def _acos(z: Expr) -> Expr:
     a, b = s.sqrt(1 - z), s.sqrt(1 + z)
-    return pair(2 * s.atan2(_re(a), _re(b)), real_asinh(_im(_conjugate(b) * a)))
+    return pair(2 * s.atan2(_re(a), _re(b)), real_asinh(_im(conjugate(b) * a)))
 
 
 def _acosh(z: Expr) -> Expr:
     a, b = s.sqrt(z - 1), s.sqrt(z + 1)
-    return pair(real_asinh(_re(_conjugate(a) * b)), 2 * s.atan2(_im(a), _re(b)))
+    return pair(real_asinh(_re(conjugate(a) * b)), 2 * s.atan2(_im(a), _re(b)))
 
 
 def _atanh(z: Expr) -> Expr:
     return 0.5 * (s.log1p(z) - s.log1p(-z))
 
 
+def _power(a: Expr, b: Expr) -> Expr:
+    value = a**b
+    return with_derivative(
+        value,
+        (a, lambda d: s.where(b == 0, 0, d * b * a ** (b - 1))),
+        (b, lambda d: s.where((a == 0) & (_re(b) >= 0), 0, d * value * s.log(a))),
+    )
+
+
+def _with_slope(value: Any, slope: Any) -> Any:
+    """A formula that is written in parts, with its derivative in whole numbers."""
+    return lambda z: with_derivative(value(z), (z, lambda d: d * slope(z)))
+
+
+def _sinh(z: Expr) -> Expr:
+    return _over_i(s.sin(_times_i(z)))
+
+
+def _cosh(z: Expr) -> Expr:
+    return s.cos(_times_i(z))
+
+
 # These have one formula for real and complex numbers.
 on_complex |= dict.fromkeys(
     (
         *("add", "sub", "mul", "div", "neg", "abs", "addcmul", "addcdiv", "reciprocal", "pow"),
-        *("sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log1p", "sin", "cos", "tanh", "atanh"),
+        *("sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "atanh"),
         *("sigmoid", "where", "masked_fill", "eq", "ne", "isnan", "isclose", "conj", "sgn"),
         *("isreal", "logical_and", "logical_or", "logical_xor", "logical_not"),
         *("tril", "triu", "tanhshrink", "softsign"),
@@ -278,16 +297,18 @@ on_complex |= dict.fromkeys(
 on_complex |= {
     "angle": _phase,
     "lerp": lambda start, end, weight: s.fma(weight, end - start, start),
+    "exp2": lambda z: s.exp(z * log(2)),
     "log2": lambda z: s.log(z) / log(2),
     "log10": lambda z: s.log(z) / log(10),
-    "tan": lambda z: _over_i(s.tanh(_times_i(z))),
-    "sinh": lambda z: _over_i(s.sin(_times_i(z))),
-    "cosh": lambda z: s.cos(_times_i(z)),
-    "asin": _asin,
-    "acos": _acos,
-    "atan": lambda z: _over_i(_atanh(_times_i(z))),
-    "asinh": lambda z: _times_i(_asin(_over_i(z))),
-    "acosh": _acosh,
+    operator.pow: _power,
+    "tan": _with_slope(lambda z: _over_i(s.tanh(_times_i(z))), lambda z: 1 / (s.cos(z) * s.cos(z))),
+    "sinh": _with_slope(_sinh, _cosh),
+    "cosh": _with_slope(_cosh, _sinh),
+    "asin": _with_slope(_asin, lambda z: 1 / s.sqrt(1 - z * z)),
+    "acos": _with_slope(_acos, lambda z: -1 / s.sqrt(1 - z * z)),
+    "atan": _with_slope(lambda z: _over_i(_atanh(_times_i(z))), lambda z: 1 / (1 + z * z)),
+    "asinh": _with_slope(lambda z: _times_i(_asin(_over_i(z))), lambda z: 1 / s.sqrt(1 + z * z)),
+    "acosh": _with_slope(_acosh, lambda z: 1 / (s.sqrt(z - 1) * s.sqrt(z + 1))),
     "isinf": lambda z: (abs(_re(z)) == inf) | (abs(_im(z)) == inf),
     "isfinite": lambda z: (abs(_re(z)) < inf) & (abs(_im(z)) < inf),
 }

@@ -245,7 +245,7 @@ def _as_value(value: Any, x: Tensor) -> Tensor:
         return tensor(value, dtype=x.dtype, device=x.device)
     if not isinstance(value, Tensor):
         return as_element("index_put", value, x)
-    return (value if value.device is x.device else value.to(x.device)).to(x.dtype)
+    return value.to(x.device, x.dtype)
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:

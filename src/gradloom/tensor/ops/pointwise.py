@@ -41,8 +41,9 @@ from gradloom.tensor.mode import Mode, mode
 from gradloom.tensor.primitive import Grads, Needs, Primitive, record
 
 _NUMBER_TYPES = {bool, int, float, complex}
-# By name, the elementwise ops that take complex numbers, and any other formula that they then use.
-on_complex: dict[str, Callable[..., Any] | None] = {}
+# The names of the elementwise ops that take complex numbers. Under such a name, or under one of its
+# formulas, is any other formula that they then use.
+on_complex: dict[Any, Callable[..., Any] | None] = {}
 # Their caches depend on the default type.
 _elementwise_ops: WeakSet[Elementwise] = WeakSet()
 
@@ -190,7 +191,7 @@ class Elementwise:
         if dtype.is_complex:
             if self.name not in on_complex:
                 raise complex_formulas.refusal(self.name, dtype)
-            formula = on_complex[self.name] or formula
+            formula = on_complex.get(formula) or on_complex[self.name] or formula
         elif dtype.kind not in self.kinds:
             expected = " or ".join(self.kinds)
             raise DTypeError(f"{self.name}: expected a tensor of {expected} type, got {dtype}")
@@ -274,9 +275,12 @@ class Map(Primitive):
         return saved
 
     def _slope(self, place: int, forward: bool = False) -> tuple[Expr | None, tuple[int, ...]]:
-        if not any(each.dtype.is_complex for each in (self.spec, *self.operands)):
-            return _slope(self.formula, len(self.operands), place)
         types = tuple(each.dtype for each in self.operands)
+        if not any(dtype.is_complex for dtype in (self.spec.dtype, *types)):
+            return _slope(self.formula, len(types), place)
+        if complex_formulas.is_holomorphic(self.formula):
+            slope, reads = _slope(self.formula, len(types), place)
+            return slope if slope is None or forward else complex_formulas.as_gradient(slope), reads
         found = complex_formulas.slopes(self.label, self.formula, types, place)
         return found.forward if forward else found.backward, found.reads
 
