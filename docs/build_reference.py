@@ -27,6 +27,7 @@ _SUBMODULES = """
     optim.lr_scheduler
     parallel
     random
+    fft
     special
     train
     utils.checkpoint

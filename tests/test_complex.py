@@ -50,11 +50,12 @@ def test_promotion(a):
 def test_creation():
     def program(lib):
         return [
-            lib.tensor([1, 2j]), lib.tensor(Z), lib.tensor(1j, dtype=lib.cdouble), lib.from_numpy(Z.T),
+            lib.tensor([1, 2j]), lib.tensor(Z), lib.tensor(1j, dtype=lib.cdouble),
             lib.zeros(2, dtype=lib.cfloat), lib.ones(2, dtype=complex), lib.full((2,), 1 - 2j),
             lib.eye(2, dtype=lib.cfloat), lib.linspace(0, 1j, 3), lib.logspace(1j, 1, 3),
             lib.tensor([lib.tensor(1j), 2]), lib.arange(3) * 1j, lib.ones(2).sum(dtype=lib.cfloat),
-            lib.empty(0, 2, dtype=lib.cfloat) * 2j, lib.arange(2).cdouble(), lib.tensor([0j, 1j]).bool(),
+            lib.empty(0, 2, dtype=lib.cfloat) * 2j, lib.arange(2).cdouble(), lib.from_numpy(Z.T),
+            lib.tensor([0j, 1j]).bool(),
         ]  # fmt: skip
 
     both(program)

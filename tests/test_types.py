@@ -74,15 +74,16 @@ def test_factories():
     def program(lib):
         x, two = lib.ones(2, dtype=lib.int16), lib.tensor(2)
         return described([
-            lib.zeros(size=(two, 1), layout=lib.strided), lib.ones(two, two), x.new([3, 4]), x.new(),
-            x.new(2, 3).zero_(), x.new(x.shape).zero_(), x.new_full(size=(1,), fill_value=7),
+            lib.zeros(size=(two, 1), layout=lib.strided), lib.ones(two, two), x.new([3, 4]),
+            x.new(), x.new(2, 3).zero_(), x.new(x.shape).zero_(), x.new_full(size=(1,), fill_value=7),
             lib.tensor([two, 1.5]), lib.tensor([[two], [two]]), lib.tensor([x[:1], x[1:]]),
             lib.tensor(range(3)), lib.tensor([np.float32(1), 2]), lib.tensor([1.0, np.float64(2)]),
             lib.tensor(np.int8(-3)), lib.tensor([True, 2]), lib.tensor(lib.Size([2, 3])),
             lib.frombuffer(bytearray(range(9)), dtype=lib.int16, count=3, offset=2),
-            lib.asarray(bytearray(8), dtype=lib.int32), lib.asarray([1.5]), lib.asarray(x, copy=True),
+            lib.asarray(bytearray(8), dtype=lib.int32), lib.asarray([1.5]),
+            lib.asarray(x, copy=True), x.float(memory_format=lib.preserve_format),
             x.type("torch.FloatTensor"), x.type(lib.CharTensor), x.type(two.type()), x.char(),
-            lib.ShortTensor([-1]), lib.BFloat16Tensor([2]), x.float(memory_format=lib.preserve_format),
+            lib.ShortTensor([-1]), lib.BFloat16Tensor([2]),
             x + x.byte(), x.char() + x.byte(), x.char() * 127 * 3, x.sum(), (x * 300).char(),
         ])  # fmt: skip
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from gradloom.tensor.conventions import publish as _publish
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.ops.creation import arange, finished, new_spec
 from gradloom.tensor.ops.fourier import transform
@@ -149,3 +150,6 @@ def fftshift(input: Tensor, dim: _Dims = None) -> Tensor:
 def ifftshift(input: Tensor, dim: _Dims = None) -> Tensor:
     """The inverse of `fftshift`."""
     return _shifted("ifftshift", input, dim, -1)
+
+
+_publish(globals())

@@ -26,7 +26,6 @@ __all__ = ["as_tensor", "asarray", "from_dlpack", "from_numpy", "frombuffer", "i
 _FROM_NUMPY = {dtype.name: dtype for dtype in TENSOR_TYPES}
 _NUMBERS = {bool, int, float, complex}
 _DLPACK_CPU = (1, 0)
-_OF_AUTOGRAD = ("_frozen_leaf", "_retained_by")
 _MAX_DEPTH = 64
 
 
@@ -265,8 +264,7 @@ def _state(op: str, x: Tensor) -> dict[str, Any]:
     """What a copy takes along besides the elements: `.grad` and the user's attributes."""
     if not x.is_leaf:
         raise RuntimeError(f"{op}: expected a tensor without history; detach() it first")
-    attributes = {name: value for name, value in vars(x).items() if name not in _OF_AUTOGRAD}
-    return {"requires_grad": x.requires_grad, "grad": x.grad, **attributes}
+    return {"requires_grad": x.requires_grad, "grad": x.grad, **vars(x)}
 
 
 @method

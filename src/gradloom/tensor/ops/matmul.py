@@ -14,6 +14,7 @@ from gradloom.tensor.batching import aligned, first, is_shared, live_levels
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of, launch
 from gradloom.tensor.mode import mode
+from gradloom.tensor.ops.mixed_precision import autocast_type
 from gradloom.tensor.primitive import Grads, Needs, Primitive, record
 
 __all__ = ["matmul"]
@@ -21,10 +22,13 @@ __all__ = ["matmul"]
 
 def autocast(*tensors: Any) -> tuple[Any, ...]:
     """The operands of matrix work, in the type that `gl.autocast` asks for. Float64 stays."""
-    if (dtype := mode.autocast) is None:
+    if mode.autocast is None:
         return tensors
     return tuple(
-        x.to(dtype) if isinstance(x, Tensor) and x.dtype.compute is float32 else x for x in tensors
+        x.to(autocast_type(x.device.type) or x.dtype)
+        if isinstance(x, Tensor) and x.dtype.compute is float32
+        else x
+        for x in tensors
     )
 
 
@@ -178,12 +182,6 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 method(matmul, "__matmul__")
-
-
-@method
-def __rmatmul__(self: Tensor, other: Tensor) -> Tensor:
-    """`matmul(other, self)`."""
-    return matmul(other, self) if isinstance(other, Tensor) else NotImplemented
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

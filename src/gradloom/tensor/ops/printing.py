@@ -18,8 +18,6 @@ from gradloom.tensor.mode import mode
 
 __all__ = ["set_printoptions"]
 
-_PREFIX = "tensor("
-
 
 @dataclass
 class _Options:
@@ -130,16 +128,18 @@ def _notes(x: Tensor, shows_values: bool) -> list[str]:
 def __repr__(self: Tensor) -> str:
     if levels := levels_of(self):
         return f"examples of {exposed(self, levels[0])!r}"
+    name = type(self).__name__
+    prefix = "tensor(" if name in ("Tensor", "Parameter") else f"{name}("
     shows_values = self.numel() > 0 and not self.is_meta
     if shows_values:
         values, cut = _edges(self)
         show, width = _format(values, self.is_floating_point())
-        text = _PREFIX + _nested(values.tolist(), cut, show, width, len(_PREFIX))
+        text = prefix + _nested(values.tolist(), cut, show, width, len(prefix))
     else:
-        text = _PREFIX + ("..." if self.is_meta else "[]")
+        text = prefix + ("..." if self.is_meta else "[]")
     for note in _notes(self, shows_values):
         fits = len(text.rpartition("\n")[2]) + len(note) + 4 <= _options.linewidth
-        text += f", {note}" if fits else f",\n{' ' * len(_PREFIX)}{note}"
+        text += f", {note}" if fits else f",\n{' ' * len(prefix)}{note}"
     return text + ")"
 
 
