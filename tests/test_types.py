@@ -75,7 +75,8 @@ def test_factories():
         x, two = lib.ones(2, dtype=lib.int16), lib.tensor(2)
         return described([
             lib.zeros(size=(two, 1), layout=lib.strided), lib.ones(two, two), x.new([3, 4]),
-            x.new(), x.new(2, 3).zero_(), x.new(x.shape).zero_(), x.new_full(size=(1,), fill_value=7),
+            x.new(), x.new(2, 3).zero_(), x.new(x.shape).zero_(),
+            x.new_full(size=(1,), fill_value=7),
             lib.tensor([two, 1.5]), lib.tensor([[two], [two]]), lib.tensor([x[:1], x[1:]]),
             lib.tensor(range(3)), lib.tensor([np.float32(1), 2]), lib.tensor([1.0, np.float64(2)]),
             lib.tensor(np.int8(-3)), lib.tensor([True, 2]), lib.tensor(lib.Size([2, 3])),
