@@ -35,10 +35,11 @@ class Net(nn.Module):
         super().__init__()
         self.table, self.head = nn.Embedding(5, 4), nn.Linear(4, 5)
         self.head.weight = self.table.weight
+        self.gains = nn.ParameterList([torch.rand(5), torch.rand(5)])
         self.register_buffer("shift", torch.ones(5), persistent=False)
 
     def forward(self, x):
-        return self.head(self.table(x.long().clamp(0, 4))) + self.shift
+        return self.head(self.table(x.long().clamp(0, 4))) * self.gains[-1] + self.shift
 
 
 def models():
@@ -82,7 +83,7 @@ def output(model, x):
 
 
 def objects():
-    (tagged := torch.ones(2)).__class__ = Tagged
+    tagged = torch.ones(2).as_subclass(Tagged)
     tagged.unit = "m"
     plain = collections.defaultdict(list, a=[1]), np.array([None]), Path("x"), Colour.RED
     return [argparse.Namespace(rate=0.5, kind=nn.ReLU, call=torch.sigmoid), tagged, *plain]
@@ -114,7 +115,7 @@ def read_models():
 
 def read_older_form():
     net = torch.load(f"{OTHER}.pth", weights_only=False)
-    with safe_globals([Net, nn.Linear, nn.Embedding]):
+    with safe_globals([Net, nn.ParameterList, nn.Linear, nn.Embedding]):
         allowed = torch.load(f"{OTHER}.pth")
     return [(x.head.weight is x.table.weight, list(x.state_dict())) for x in (net, allowed)]
 

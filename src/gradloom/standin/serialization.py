@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import pickle
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import FunctionType
@@ -17,9 +17,8 @@ from gradloom.io.pytorch.layout import is_pytorch_file
 from gradloom.io.pytorch.reader import Reader
 from gradloom.io.pytorch.unpickler import RefusedError, full_name
 from gradloom.io.pytorch.writer import Global, Writer
-from gradloom.nn.hooks import hook_table
 from gradloom.nn.module import Module
-from gradloom.standin.pickled_names import pytorch_name
+from gradloom.standin.pickled_names import pytorch_name, pytorch_state
 from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import Tensor
 
@@ -30,9 +29,9 @@ __all__ = [
 ]  # fmt: skip
 
 DEFAULT_PROTOCOL = 2
+_NATIVE_MODULES = {"torch._C._nn": "torch.nn.functional", "torch._C": "torch"}
 # Each is a class or a function, or a pair of one and its name in files.
 _safe_globals: dict[Any, None] = {}
-_HOOK_TABLES = [name for name in dir(Module) if isinstance(getattr(Module, name), hook_table)]
 
 
 class SourceChangeWarning(Warning):
@@ -96,9 +95,7 @@ class _Writer(Writer):
         if isinstance(obj, Module):
             make, args, *rest = obj.__reduce_ex__(DEFAULT_PROTOCOL)
             if rest and isinstance(rest[0], dict) and "_modules" in rest[0]:
-                # PyTorch's modules have all of their tables, and ours only those in use.
-                tables: dict[str, Any] = {name: OrderedDict() for name in _HOOK_TABLES}
-                rest[0] = {**tables, "_is_full_backward_hook": None, **rest[0]}
+                rest[0] = pytorch_state(obj, rest[0])
             return make, args, *rest
         return super().reducer_override(obj)
 
@@ -163,7 +160,10 @@ class _TrustingReader(_Reader):
             def find_class(self, module: str, name: str) -> Any:
                 if (path := full_name(module, name)).startswith("torch.") and path in names:
                     return names[path]
-                return super().find_class(module, name)
+                # A function such as `torch.sigmoid` is pickled as a member of this.
+                if name == "_VariableFunctionsClass" and module.startswith("torch"):
+                    return importlib.import_module("torch")
+                return super().find_class(_NATIVE_MODULES.get(module, module), name)
 
             def persistent_load(self, saved: Any) -> Any:
                 return reader.persistent_load(saved)

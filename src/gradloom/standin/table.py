@@ -74,6 +74,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "utils.data._utils.worker": (_ + "data_names:WORKER",),
     **dict.fromkeys(("utils.tensorboard", "utils.tensorboard.writer"), (_BOARD,)),
     "utils.tensorboard.summary": (_BOARD + ".summary",),
+    "nn.modules.linear": (*_NN, _ + "pickled_names:LINEAR"),
     "serialization": (_ + "serialization",),
     "hub": (_ + "hub:HUB",),
     "utils.model_zoo": (_ + "hub:MODEL_ZOO",),
