@@ -9,7 +9,10 @@ FOLDER = Path(__file__).with_name("reference")
 _SUBMODULES = """
     amp
     autograd
+    autograd.forward_ad
+    autograd.function
     autograd.functional
+    autograd.graph
     cuda
     data
     data.text
@@ -22,9 +25,15 @@ _SUBMODULES = """
     nn.functional
     nn.init
     nn.utils
+    nn.utils.fusion
+    nn.utils.parametrizations
+    nn.utils.parametrize
+    nn.utils.prune
     nn.utils.rnn
+    nn.utils.stateless
     optim
     optim.lr_scheduler
+    optim.swa_utils
     parallel
     random
     fft
@@ -33,6 +42,7 @@ _SUBMODULES = """
     utils.checkpoint
     utils.data
     utils.tensorboard
+    utils.hooks
     vulkan
 """
 MODULES = ["gradloom", *(f"gradloom.{name}" for name in _SUBMODULES.split())]

@@ -35,6 +35,7 @@ from gradloom.graph.dtypes import int8, int16
 from gradloom.graph.dtypes import int16 as short
 from gradloom.io import load, save
 from gradloom.standin import stand_in
+from gradloom.tensor.autograd.anomaly import *
 from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.trace import CompileError
 from gradloom.tensor.conventions import publish as _publish

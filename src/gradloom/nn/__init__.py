@@ -13,6 +13,7 @@ from gradloom.nn.containers import *
 from gradloom.nn.convolution import *
 from gradloom.nn.dropout import *
 from gradloom.nn.embedding import *
+from gradloom.nn.lazy import *
 from gradloom.nn.linear import *
 from gradloom.nn.losses import *
 from gradloom.nn.margins import *
@@ -26,6 +27,7 @@ from gradloom.nn.pooling import *
 from gradloom.nn.recurrent import *
 from gradloom.nn.shaping import *
 from gradloom.nn.transformer import *
+from gradloom.nn.uninitialized import *
 from gradloom.nn.upsampling import *
 
 # fmt: off

@@ -167,6 +167,9 @@ class Stateful(Members):
         for name, target in targets.items():
             if (key := prefix + name) not in state_dict:
                 missing_keys += [key] if strict else []
+            elif hasattr(target, "materialize"):
+                # It is lazy, and so is what was saved: otherwise a hook has given it its shape.
+                continue
             elif target is None:
                 loading.change(partial(self.set_extra_state, state_dict[key]))
             elif isinstance(value := _fitted(key, state_dict[key], target, assign), str):
@@ -198,6 +201,7 @@ def _loads_plainly(module: Stateful) -> bool:
     """Whether only our code takes part. Another's may look at what has been loaded so far."""
     hooks = _hooks(module, "_load_state_dict_pre_hooks")
     functions = [module._load_from_state_dict, *(getattr(each, "hook", each) for each in hooks)]
+    functions = [each.func if isinstance(each, partial) else each for each in functions]
     return (
         all(str(getattr(each, "__module__", "")).startswith("gradloom.") for each in functions)
         and not _hooks(module, "_load_state_dict_post_hooks")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gradloom.nn.module import Module
+from gradloom.nn.norms import _BatchNorm
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import mode, switched
 from gradloom.tensor.ops.joining import stack
@@ -123,3 +124,12 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
 
     parameters = stacked([dict(each.named_parameters()) for each in models])
     return parameters, stacked([dict(each.named_buffers()) for each in models])
+
+
+def replace_all_batch_norm_modules_(root: Module) -> Module:
+    """Take away every batch norm's running statistics, which `vmap` could not update."""
+    for module in root.modules():
+        if isinstance(module, _BatchNorm):
+            module.running_mean = module.running_var = module.num_batches_tracked = None
+            module.track_running_stats = False
+    return root

@@ -243,7 +243,7 @@ class Optimizer(OptimizerHooks):
 def _check_parameter(op: str, parameter: Any, is_differentiable: bool) -> None:
     if not isinstance(parameter, Tensor):
         raise TypeError(f"{op}: expected a Tensor to optimize, got {kind_of(parameter)}")
-    if not (parameter.is_leaf or is_differentiable or hasattr(parameter, "_retained_by")):
+    if not (parameter.is_leaf or is_differentiable or parameter.retains_grad):
         raise ValueError(f"{op}: expected a leaf tensor, got the result of an operation")
     if parameter._spec.overlaps_itself:
         raise ShapeError(f"{op}: got a parameter whose elements share memory; clone() it first")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -99,7 +100,7 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
-    context_fn: None = None,
+    context_fn: Callable[[], tuple[Any, Any]] | None = None,
     determinism_check: str = "default",
     debug: bool = False,
     early_stop: bool = True,
@@ -109,13 +110,15 @@ def checkpoint(
 
     The gradients are those of the plain call. Dropout draws the same masks, and running statistics
     move once. PyTorch's options choose between ways to that result, so they change nothing.
+    The call runs in the first context that `context_fn()` returns. The second is not used, since
+    backward repeats the ops and not the Python.
     """
-    if context_fn is not None:
-        raise NotImplementedError("checkpoint: expected context_fn=None")
+    context = nullcontext() if context_fn is None else context_fn()[0]
     if not mode.grad_enabled:
-        return function(*args, **kwargs)
+        with context:
+            return function(*args, **kwargs)
     floor, tape = next(sequence), Tape(mode.tape)
-    with switched(tape=tape):
+    with switched(tape=tape), context:
         result = function(*args, **kwargs)
     roots = (edge[0] for edge in map(edge_of, Signature(result).tensors) if edge)
     inner = [node for node in reachable(roots, floor) if node.number >= floor]

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
 from gradloom.graph.spec import ShapeError, Spec
-from gradloom.tensor.autograd.graph import AccumulateGrad, Edge, GradNode, Saved, edge_of
+from gradloom.tensor.autograd import anomaly
+from gradloom.tensor.autograd.graph import (
+    AFTER_ACCUMULATING,
+    AccumulateGrad,
+    Edge,
+    GradNode,
+    Saved,
+    edge_of,
+)
 from gradloom.tensor.autograd.recompute import drop_cheap_saved
 from gradloom.tensor.batching import active_levels
 from gradloom.tensor.core import Tensor, require_tensor
@@ -15,6 +23,7 @@ from gradloom.tensor.dispatch import cell_of, lock, snapshot
 from gradloom.tensor.mode import mode, restoring, switched
 from gradloom.tensor.ops.writes import arranged_like, filled
 from gradloom.tensor.primitive import Primitive
+from gradloom.tensor.transforms.vmap import vmap
 
 
 class Subgraph(Primitive):
@@ -102,6 +111,7 @@ def propagate(
     order = _schedule(nodes, wanted, boundary)
     del nodes
     pending: dict[GradNode, Any] = {}
+    is_checked = anomaly.is_anomaly_enabled()
     with switched(grad_enabled=create_graph, autocast=None):
         for edge, seed in seeds:
             _add(pending, edge, seed, "backward")
@@ -124,10 +134,17 @@ def propagate(
                 if needs is None:
                     continue
                 grad = grads if node.several else grads[0]
-                if node.saved == ():
-                    grads = op.vjp(grad, needs)
-                else:
-                    grads = op.vjp(grad, needs, *unpacked(node, retain_graph, create_graph))
+                try:
+                    if node.saved == ():
+                        grads = op.vjp(grad, needs)
+                    else:
+                        grads = op.vjp(grad, needs, *unpacked(node, retain_graph, create_graph))
+                except Exception:
+                    if is_checked:
+                        anomaly.report_failure(node)
+                    raise
+            if is_checked:
+                anomaly.check_gradients(node, needs or (), grads)
             for parent, needed, grad in zip(node.edges, needs or (), grads):
                 if needed and grad is not None:
                     _add(pending, parent, grad, op.label)  # type: ignore[arg-type]
@@ -163,7 +180,7 @@ def push_forward(
                 continue
             found = node.op.jvp(tangents, *unpacked(node, True, create_graph))
             for slot, (spec, y) in enumerate(zip(node.specs, found if node.several else [found])):
-                if y is not None and spec is not None and spec.dtype.is_floating_point:
+                if y is not None and spec is not None and spec.dtype.is_inexact:
                     y = y.to(spec.dtype)
                     known[node, slot] = y if y._spec.shape == spec.shape else y.expand(spec.shape)
             for used in node.edges:
@@ -172,11 +189,17 @@ def push_forward(
     return [known.get(edge) for edge in targets]
 
 
+def _hooks(node: GradNode, after_accumulating: bool = False) -> Iterator[tuple[int, Any]]:
+    # `retain_grad` files its hook under a string, and keeps what the others have made.
+    for _, (slot, hook) in sorted((node.hooks or {}).items(), key=lambda h: type(h[0]) is str):
+        if (slot == AFTER_ACCUMULATING) is after_accumulating:
+            if mode.trace is not None and node.number < mode.trace.first_node:
+                mode.trace.reads.adopt(hook)
+            yield slot, hook
+
+
 def run_hooks(node: GradNode, grads: list[Any]) -> None:
-    # `retain_grad` files its hook under a number, and keeps what the others have made.
-    for _, (slot, hook) in sorted((node.hooks or {}).items(), key=lambda h: type(h[0]) is int):
-        if mode.trace is not None and node.number < mode.trace.first_node:
-            mode.trace.reads.adopt(hook)
+    for slot, hook in _hooks(node):
         if grads[slot] is not None and (changed := hook(grads[slot])) is not None:
             require_tensor("hook", changed)
             _require_shape("hook", changed, grads[slot])
@@ -242,6 +265,7 @@ def accumulate(tensor: Tensor, grad: Tensor) -> None:
 
 
 def _as_tuple(op: str, tensors: Any) -> tuple[Tensor, ...]:
+    tensors = tensors.values() if isinstance(tensors, Mapping) else tensors
     tensors = (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
     require_tensor(op, *tensors)
     return tensors
@@ -271,6 +295,8 @@ def _seeds(op: str, outputs: Any, grads: Any) -> list[tuple[Edge, Tensor]]:
                 f"{op}: expected a scalar output or a gradient for it, "
                 f"got shape {list(output.shape)}"
             )
+        if grad is None and output.dtype.is_complex:
+            raise RuntimeError(f"{op}: expected a real output or a gradient, got {output.dtype}")
         if grad is not None:
             require_tensor(op, grad)
             _require_shape(op, grad, output)
@@ -301,8 +327,10 @@ def backward(
         tensor = edge[0].tensor() if owners is None else owners[edge]  # type: ignore[attr-defined]
         node = None if tensor is None else tensor._node
         # One that retains its gradient has been served by that hook.
-        if node is not None and not (node.hooks and id(tensor) in node.hooks):
+        if node is not None and not (node.hooks and str(id(tensor)) in node.hooks):
             accumulate(tensor, grad)
+            for _, hook in _hooks(node, after_accumulating=True) if node.hooks else ():
+                hook(tensor)
 
     retain = create_graph if retain_graph is None else retain_graph
     targets = None if owners is None else list(owners)
@@ -318,18 +346,26 @@ def grad(
     only_inputs: bool = True,
     allow_unused: bool | None = None,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
+    is_grads_batched: bool = False,
+) -> Any:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes.
 
-    With `create_graph=True` the results can be differentiated in turn, to any order.
+    With `create_graph=True` the results can be differentiated in turn, to any order. A dict of
+    inputs gives a dict. With `is_grads_batched`, `grad_outputs` and the results have a batch first.
     """
     if not only_inputs:
         raise ValueError("grad: only_inputs=False is not supported; use backward()")
-    seeds, inputs = _seeds("grad", outputs, grad_outputs), _as_tuple("grad", inputs)
+    names = list(inputs) if isinstance(inputs, Mapping) else None
+    inputs = _as_tuple("grad", inputs)
     targets = _edges("grad", "input", inputs)
-    found: dict[Edge, Tensor] = {}
     retain = create_graph if retain_graph is None else retain_graph
-    restoring(propagate, seeds, targets, found.__setitem__, retain, create_graph)
+
+    def gradients(grad_outputs: Any) -> dict[Edge, Tensor]:
+        seeds, found = _seeds("grad", outputs, grad_outputs), dict[Edge, Tensor]()
+        restoring(propagate, seeds, targets, found.__setitem__, retain, create_graph)
+        return found
+
+    found = (vmap(gradients) if is_grads_batched else gradients)(grad_outputs)
     for number, (edge, tensor) in enumerate(zip(targets, inputs)):
         if edge not in found and materialize_grads:
             found[edge] = filled(tensor._spec.packed(), 0).requires_grad_(create_graph)
@@ -338,4 +374,5 @@ def grad(
                 f"grad: the outputs do not depend on input {number}; "
                 "pass allow_unused=True to get None for it"
             )
-    return tuple(found.get(edge) for edge in targets)
+    results = tuple(found.get(edge) for edge in targets)
+    return results if names is None else dict(zip(names, results))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +13,7 @@ from gradloom.tensor.core import Tensor
 from gradloom.tensor.dispatch import snapshot
 from gradloom.tensor.mode import mode, switched
 from gradloom.tensor.ops.writes import filled
-from gradloom.tensor.primitive import Grads, Needs, Primitive, record
+from gradloom.tensor.primitive import Grads, IdentityOp, Needs, Primitive, record
 
 
 class FunctionCtx:
@@ -22,10 +24,22 @@ class FunctionCtx:
         self.saved_tensors: tuple[Any, ...] = ()
         self._for_forward: tuple[Any, ...] = ()
         self._non_differentiable: tuple[Tensor, ...] = ()
+        self._dirty: tuple[Tensor, ...] = ()
         self._materialize_grads = True
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         self.saved_tensors = tensors
+
+    @property
+    def saved_variables(self) -> tuple[Any, ...]:
+        """The older name of `saved_tensors`."""
+        return self.saved_tensors
+
+    to_save = saved_variables
+
+    def mark_dirty(self, *inputs: Tensor) -> None:
+        """Name the inputs that `forward` writes to and returns. They take the op as history."""
+        self._dirty = inputs
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
         """What `jvp` finds in `saved_tensors`."""
@@ -54,7 +68,9 @@ class Function:
     backward: Callable[..., Any]
 
     @classmethod
-    def apply(cls, *args: Any) -> Any:
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or hasattr(cls, "setup_context"):
+            args = _by_position(cls, args, kwargs)
         inputs = [arg if isinstance(arg, Tensor) else None for arg in args]
         ctx = FunctionCtx(tuple(edge_of(tensor) is not None for tensor in inputs))
         with switched(grad_enabled=False):
@@ -75,13 +91,52 @@ class Function:
         kept = [*(vars(ctx).pop(name) for name in names), *ctx.saved_tensors]
         count = len(kept)
         kept += ctx._for_forward if mode.transforms else ()
-        ctx.saved_tensors = ctx._for_forward = ctx._non_differentiable = ()
+        dirty = set(map(id, ctx._dirty))
+        ctx.saved_tensors = ctx._for_forward = ctx._non_differentiable = ctx._dirty = ()
         new = {id(old): y for old, y in zip(results, outputs) if y is not None}
-        new.update({id(x): x for x in inputs if x is not None})
+        new.update({id(x): x for x in inputs if x is not None and id(x) not in dirty})
         op = _UserOp(cls, ctx, names, count, inputs, outputs)
         record(op, outputs, inputs, [new.get(id(x), x) for x in kept])
-        results = tuple(old if y is None else y for old, y in zip(results, outputs))
+        results = tuple(
+            old if y is None else old.copy_(y) if id(old) in dirty else y
+            for old, y in zip(results, outputs)
+        )
         return results if isinstance(result, tuple) else results[0]
+
+
+def _by_position(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """With the defaults filled in: `backward` returns a gradient for each."""
+    skipped = () if hasattr(function, "setup_context") else (None,)
+    bound = inspect.signature(function.forward).bind(*skipped, *args, **kwargs)
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise TypeError(f"{function.__name__}.apply: forward cannot have keyword-only arguments")
+    return bound.args[len(skipped) :]
+
+
+class _DeadEnd(IdentityOp):
+    def run(self, x: Tensor, *causes: Tensor) -> Tensor:
+        return snapshot(x)
+
+    def vjp(self, *_: Any) -> Grads:
+        raise RuntimeError(f"{self.label} is once_differentiable, so it has no second derivative")
+
+
+def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a `backward` that is not written in ops. To differentiate it in turn raises."""
+
+    @functools.wraps(fn)
+    def backward(ctx: FunctionCtx, *grads: Any) -> Any:
+        with switched(grad_enabled=False):
+            result = fn(ctx, *grads)
+        causes = [x for x in (*grads, *ctx.saved_tensors) if isinstance(x, Tensor)]
+        results = result if isinstance(result, tuple) else (result,)
+        if not tracks(*causes):
+            return results
+        end = _DeadEnd(fn.__qualname__)
+        return tuple(y if y is None else end.apply(y, *causes) for y in results)
+
+    return backward
 
 
 class _VmapInfo:
@@ -152,9 +207,14 @@ class _UserOp(Primitive):
             attributes.update(dict.fromkeys(names), saved_tensors=())
         return results if isinstance(results, tuple) else (results,)
 
+    def _backward(self) -> Any:
+        if rule := getattr(self.function, "backward", None) or getattr(self.function, "vjp", None):
+            return rule
+        raise NotImplementedError(f"{self.label}: expected a static backward(ctx, *grads)")
+
     def vjp(self, grads: Grads, needs: Needs, *saved: Any) -> Grads:
         self.ctx.needs_input_grad = tuple(needs)
-        results = self._call(self.function.backward, grads, self.specs, saved[: self.count])
+        results = self._call(self._backward(), grads, self.specs, saved[: self.count])
         if len(results) < len(needs) or any(extra is not None for extra in results[len(needs) :]):
             raise RuntimeError(
                 f"{self.label}.backward: expected {len(needs)} gradients, got {len(results)}"

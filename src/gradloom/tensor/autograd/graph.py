@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradloom.graph.spec import Spec
-from gradloom.tensor.core import Tensor, wrap
+from gradloom.tensor.batching import live_levels
+from gradloom.tensor.core import Tensor, require_tensor, wrap
 from gradloom.tensor.dispatch import snapshot
-from gradloom.tensor.mode import mode
+from gradloom.tensor.mode import mode, switched
 
 if TYPE_CHECKING:
     from gradloom.tensor.primitive import Primitive
@@ -18,12 +19,18 @@ if TYPE_CHECKING:
 Edge = tuple["GradNode", int]
 
 sequence = itertools.count()
+# Each is told of every new node. There is one during anomaly detection.
+observers: list[Callable[[GradNode], None]] = []
+# In `GradNode.hooks`, the slot of those that run once a leaf's `.grad` has been updated.
+AFTER_ACCUMULATING = -1
 
 
 class GradNode:
     """One use of an op: where its inputs' gradients go, and what it saved."""
 
-    __slots__ = ("edges", "hooks", "number", "op", "saved", "several", "specs")
+    __slots__ = ("edges", "hooks", "line", "number", "op", "saved", "several", "specs")
+    # Where the user called the op. Only anomaly detection sets it.
+    line: str
 
     def __init__(self, op: Primitive, edges: Sequence[Edge | None], specs: Sequence[Any]) -> None:
         self.op = op
@@ -35,6 +42,14 @@ class GradNode:
         # A list of `Saved` and None, if there are any. None once backward has freed them.
         self.saved: Any = ()
         self.hooks: dict[object, tuple[int, Callable[[Tensor], Tensor | None]]] | None = None
+        if observers:
+            for observer in observers:
+                observer(self)
+
+    @property
+    def next_functions(self) -> tuple[tuple[GradNode | None, int], ...]:
+        """For each input, the node that gets its gradient, and as which of its outputs."""
+        return tuple(edge or (None, 0) for edge in self.edges)
 
     @property
     def label(self) -> str:
@@ -57,6 +72,20 @@ class AccumulateGrad(GradNode):
         super().__init__(None, (), (tensor._spec,))  # type: ignore[arg-type]
         self.tensor = weakref.ref(tensor)
 
+    @property
+    def variable(self) -> Tensor | None:
+        return self.tensor()
+
+    def name(self) -> str:
+        return "AccumulateGrad"
+
+
+class Packing(NamedTuple):
+    """In `mode.transforms`: what is to be kept in place of a saved tensor, and the way back."""
+
+    pack: Callable[[Tensor], Any]
+    unpack: Callable[[Any], Tensor]
+
 
 class Saved:
     """A tensor's value and history as they were, whatever is written to it later."""
@@ -69,14 +98,33 @@ class Saved:
         # An output has a slot but no node, since pointing at its owner would be a cycle.
         self.node = None if node is owner else node
         self.slot = -1 if node is None else tensor._slot
+        if mode.transforms and owner is not None and mode.tape is None and not live_levels:
+            self._pack()
+
+    def _pack(self) -> None:
+        if packings := [each for each in mode.transforms if type(each) is Packing]:
+            with switched(grad_enabled=False):
+                self.value = packings[-1].unpack, packings[-1].pack(self.value)
+            self.__class__ = _Packed
 
     def unpack(self, owner: GradNode) -> Tensor:
+        return self._with_history(self.value, owner)
+
+    def _with_history(self, value: Tensor, owner: GradNode) -> Tensor:
         if self.slot < 0 or not mode.grad_enabled:
-            return self.value
-        value = self.value
+            return value
         tensor = wrap(value._cell, value._spec, value._offset)
         tensor._node, tensor._slot = self.node or owner, self.slot
         return tensor
+
+
+class _Packed(Saved):
+    __slots__ = ()
+
+    def unpack(self, owner: GradNode) -> Tensor:
+        unpack, packed = self.value
+        require_tensor("unpack_hook", value := unpack(packed))
+        return self._with_history(snapshot(value), owner)
 
 
 def node_of(tensor: Tensor) -> GradNode | None:

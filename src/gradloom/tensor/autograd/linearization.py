@@ -14,7 +14,7 @@ from gradloom.tensor.primitive import IdentityOp
 _VARIABLE = IdentityOp("variable")
 
 
-def _variable(x: Tensor) -> Tensor:
+def variable(x: Tensor) -> Tensor:
     """A copy of `x` with a node of its own, so that only the uses of the copy count."""
     copy = _VARIABLE.apply(x)
     if copy._node is None:
@@ -31,7 +31,7 @@ class Linearization:
 
     def __init__(self, function: Callable[..., Sequence[Any]], primals: Sequence[Tensor]) -> None:
         self.floor = next(sequence)
-        variables = [_variable(x) for x in primals]
+        variables = [variable(x) for x in primals]
         self.inputs: list[Any] = [edge_of(x) for x in variables]
         with switched(grad_enabled=True, transforms=(*mode.transforms, "derivative")):
             outputs = function(*variables)

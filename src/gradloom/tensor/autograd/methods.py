@@ -8,7 +8,7 @@ from typing import Any
 
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.autograd import engine
-from gradloom.tensor.autograd.graph import AccumulateGrad, GradNode, node_of
+from gradloom.tensor.autograd.graph import AFTER_ACCUMULATING, AccumulateGrad, GradNode, node_of
 from gradloom.tensor.autograd.handles import RemovableHandle
 from gradloom.tensor.batching import levels_of, require_room
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
@@ -70,6 +70,18 @@ def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Remo
     return handle
 
 
+@method
+def register_post_accumulate_grad_hook(
+    self: Tensor, hook: Callable[[Tensor], None]
+) -> RemovableHandle:
+    """Call `hook` with this leaf each time that backward has updated its `.grad`."""
+    if not self.is_leaf:
+        raise RuntimeError("register_post_accumulate_grad_hook: expected a leaf tensor")
+    handle = RemovableHandle(hooks := _hooks_of("register_post_accumulate_grad_hook", self))
+    hooks[handle.id] = AFTER_ACCUMULATING, hook
+    return handle
+
+
 def _hooks_of(op: str, tensor: Tensor) -> dict[Any, Any]:
     if (node := node_of(tensor)) is None:
         raise RuntimeError(f"{op}: the tensor does not require grad")
@@ -93,8 +105,32 @@ def retain_grad(self: Tensor) -> None:
 
     hooks = _hooks_of("retain_grad", self)
     # After a write, the gradient to keep is that of the new value.
-    getattr(self, "_retained_by", {}).pop(id(self), None)
-    hooks[id(self)], self._retained_by = (self._slot, keep), hooks
+    getattr(self, "_retained_by", {}).pop(str(id(self)), None)
+    hooks[str(id(self))], self._retained_by = (self._slot, keep), hooks
+
+
+@method
+def is_inference(self: Tensor) -> bool:
+    """False: a tensor that was made in `inference_mode` is an ordinary one."""
+    return False
+
+
+class _AnyTensor(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_AnyTensor):
+    """From before tensors had gradients: `data.detach().requires_grad_(requires_grad)`."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
+        require_tensor("Variable", data)
+        return data.detach().requires_grad_(requires_grad)
+
+
+def _retains_grad(self: Tensor) -> bool:
+    """Whether `retain_grad` has been called on this tensor, which is no leaf."""
+    return hasattr(self, "_retained_by")
 
 
 def _requires_grad(self: Tensor) -> bool:
@@ -151,3 +187,4 @@ method(property(_grad, _set_grad, lambda self: _set_grad(self, None)), "grad")
 method(property(detach, _set_data, doc="As `detach()`. Assigning swaps the elements."), "data")
 method(property(_grad_fn), "grad_fn")
 method(property(_is_leaf), "is_leaf")
+method(property(_retains_grad), "retains_grad")

@@ -27,7 +27,9 @@ class Derivative:
         self.op, self.primals = op, primals
         self.inputs = tensor_leaves(op, "the inputs to differentiate", primals)
         for x in self.inputs:
-            if not x.is_floating_point():
+            if not (
+                x.is_floating_point() if op.startswith(("jac", "hess")) else x.dtype.is_inexact
+            ):
                 raise DTypeError(f"{op}: expected inputs of a floating type, got {x.dtype}")
         value = aux = None
 
@@ -268,3 +270,18 @@ def jacfwd(
 def hessian(func: Function, argnums: Argnums = 0) -> Function:
     """The function that gives the second derivatives of `func`: `jacfwd(jacrev(func))`."""
     return jacfwd(jacrev(func, argnums), argnums)
+
+
+def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
+    """`func(*primals)`, and a function for its tangents there, which does not call it again."""
+    at = Derivative("linearize", func, primals)
+    return at.value, lambda *tangents: at.jvp(tangents)
+
+
+def functionalize(func: Function, *, remove: str = "mutations") -> Function:
+    """`func` itself: every transform and `gl.compile` take writes and views as they are."""
+    if remove not in ("mutations", "mutations_and_views"):
+        raise ValueError(
+            f"functionalize: expected 'mutations' or 'mutations_and_views', got {remove!r}"
+        )
+    return func
