@@ -16,6 +16,8 @@ _SUBMODULES = """
     cuda
     data
     data.text
+    distributions
+    distributions.constraints
     func
     io
     linalg

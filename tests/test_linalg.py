@@ -58,7 +58,7 @@ CALLS = {
     "solve-shared": (lambda t, a, b: t.linalg.solve(a, b, left=False), SQUARE, (4, 1, 2, 3)),
     "triangular": (triangular, SQUARE, WIDE),
     "cholesky": (by_cholesky, SQUARE, WIDE),
-    "det": (lambda t, a: (a.det(), t.linalg.slogdet(a)[1], definite(a).logdet()), SQUARE),
+    "det": (lambda t, a: (a.det(), *t.linalg.slogdet(a), definite(a).logdet()), SQUARE),
     "lu_solve": (by_lu, SQUARE, WIDE),
     "lu-tall": (lambda t, a: t.linalg.lu(a), TALL),
     "lu-wide": (lambda t, a: t.linalg.lu(a), WIDE),
@@ -103,6 +103,24 @@ def check_derivatives(call, arrays, run=lambda function: function):
 @each_call
 def test_values_and_derivatives(name):
     check_derivatives(CALLS[name][0], operands(name))
+
+
+@each_call
+@pytest.mark.full
+def test_complex_matrices(name):
+    check_derivatives(CALLS[name][0], operands(name, "complex128"))
+
+
+def general_eigenvectors(lib, a):
+    """In order, and without each vector's own phase."""
+    values, vectors = lib.linalg.eig(a)
+    order = (values.real + 1e-3 * values.imag).argsort()
+    return values[order], vectors.abs()[:, order]
+
+
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=pytest.mark.full)])
+def test_eig(dtype):
+    check_derivatives(general_eigenvectors, [operands("det", dtype)[0][0]])
 
 
 @each_call

@@ -1,5 +1,6 @@
 """Linear algebra on stacks of matrices, under the names of `torch.linalg`."""
 
+from gradloom.tensor.conventions import publish as _publish
 from gradloom.tensor.ops.linalg.factorizations import (
     cholesky,
     cholesky_ex,
@@ -53,3 +54,5 @@ __all__ = [
     "solve_triangular", "svd", "svdvals", "tensorinv", "tensorsolve", "vander", "vecdot",
     "vector_norm",
 ]  # fmt: skip
+
+_publish(globals())

@@ -1,5 +1,6 @@
 """Special functions, under the names of `torch.special`."""
 
+from gradloom.tensor.conventions import publish as _publish
 from gradloom.tensor.ops.elementary import erf, erfinv, exp2, expm1, log1p, logit, round, xlogy
 from gradloom.tensor.ops.elementary import sigmoid as expit
 from gradloom.tensor.ops.softmax import log_softmax, softmax
@@ -35,3 +36,5 @@ __all__ = [
 
 gammaln, multigammaln, psi, gammainc, gammaincc = lgamma, mvlgamma, digamma, igamma, igammac
 modified_bessel_i0, modified_bessel_i1 = i0, i1
+
+_publish(globals())

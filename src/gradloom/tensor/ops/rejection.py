@@ -1,4 +1,4 @@
-"""Gamma, Poisson and binomial numbers, by rejection.
+"""Gamma, Dirichlet, von Mises, Poisson and binomial numbers, by rejection.
 
 Every element makes a fixed number of attempts and keeps its first success, so nothing is read
 back from the device. Fewer than one element in a million fails them all, and gets a central value.
@@ -7,7 +7,7 @@ back from the device. Fewer than one element in a million fails them all, and ge
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import nan
+from math import nan, pi
 from typing import Any
 
 from gradloom.graph import scalar as s
@@ -71,6 +71,31 @@ def standard_gamma(input: Tensor, generator: OptionalGenerator = None) -> Tensor
     """Gamma numbers of shape `input` and rate 1. Each one's gradient is that of its quantile."""
     found = _attempts("standard_gamma", [*[_gamma_attempt] * 5, _gamma_finish], generator, input)
     return _reparameterised(input, found.clamp(min=finfo(found.dtype).tiny))
+
+
+def dirichlet(input: Tensor, generator: OptionalGenerator = None) -> Tensor:
+    """Shares that sum to 1 along the last dimension, with the concentrations in `input`."""
+    # In logarithms, since the gamma numbers of a small shape underflow.
+    shapes = input.to(input.dtype.compute)
+    is_small, waits = shapes < 1, shapes.new_empty(shapes.shape).exponential_(generator=generator)
+    logs = standard_gamma(shapes + is_small, generator).log() - is_small * waits / shapes
+    limits = finfo(input.dtype)
+    return logs.softmax(-1).clamp(limits.tiny, 1 - limits.eps / 2).to(input.dtype)
+
+
+def _von_mises_attempt(bits: Bits, dtype: DType, found: Expr, kappa: Expr) -> Expr:
+    """Best and Fisher's wrapped Cauchy envelope, in half angles so that small ones keep digits."""
+    least = 0.5 + 0.5 / (s.sqrt(1 + 4 * kappa * kappa) + 2 * kappa)
+    turn = pi * (open_interval(bits[0], dtype) - 0.5)
+    half = s.atan2(s.sqrt(least / (least + 2 * kappa)) * s.sin(turn), s.cos(turn))
+    level = least + 2 * kappa * s.sin(half) * s.sin(half)
+    accepts = s.log(open_interval(bits[1], dtype) / level) <= 1 - level
+    return s.where(s.isnan(found) & accepts, 2 * half, found)
+
+
+def von_mises(concentration: Tensor) -> Tensor:
+    """Angles around 0."""
+    return _attempts("von_mises", [_von_mises_attempt] * 14, None, concentration).nan_to_num()
 
 
 def _log_poisson(count: Expr, rate: Expr, dtype: DType) -> Expr:
