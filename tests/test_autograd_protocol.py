@@ -130,12 +130,20 @@ def test_dual_tensors(lib):
     return tuple(plain), plain.tangent.requires_grad, absent, grads, ad.unpack_dual(x).tangent
 
 
-@beside_pytorch
-def test_linearize_and_functionalize(lib):
-    x = leaf(lib).detach()
-    value, tangent_of = lib.func.linearize(lambda a, b: a.sin() * b, x, x + 1)
-    writing = lib.func.functionalize(lambda a: a.clone().add_(1))
-    return value, tangent_of(x, x), tangent_of(x * 2, -x), writing(x)
+def test_linearize_and_functionalize():
+    x = leaf(gl).detach()
+    value, tangent_of = gl.func.linearize(lambda a, b: a.sin() * b, x, x + 1)
+    assert_close(value, x.sin() * (x + 1))
+    for scale in 1, 2:
+        assert_close(tangent_of(x * scale, -x), x.cos() * (x + 1) * x * scale - x.sin() * x)
+    assert_close(gl.func.functionalize(lambda a: a.clone().add_(1))(x), x + 1)
+
+
+def test_gradcheck_of_complex_numbers():
+    z = gl.tensor([1 + 2j, -0.5j], dtype=gl.complex128, requires_grad=True)
+    assert gradcheck(lambda z, x: (z * z.conj() * x, z.exp().abs()), (z, leaf(gl, gl.float64)))
+    with pytest.raises(RuntimeError, match="real output"):
+        z.sum().backward()
 
 
 def test_a_checkpoint_runs_in_the_first_context():

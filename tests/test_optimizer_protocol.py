@@ -5,6 +5,7 @@ import importlib
 import pickle
 
 import pytest
+import torch
 from beside import beside_pytorch
 from modes import python_runs, replayed
 from oracle import assert_close
@@ -231,3 +232,42 @@ def test_functions_under_autocast(lib):
             log.append((y, lib.get_autocast_dtype("cpu") == lib.float16))
         y.sum().backward()
     return log, lib.get_autocast_dtype("cpu") == lib.bfloat16, lib.amp.is_autocast_available("cpu")
+
+
+@pytest.mark.parametrize("name", ["SGD", "AdamW", "RMSprop", "NAdam"])
+@pytest.mark.parametrize("wrap", [lambda f: f, replayed], ids=["eager", "compiled"])
+@pytest.mark.everywhere
+def test_complex_parameters(name, wrap):
+    def trainer(lib, wrap):
+        model = lib.nn.ParameterList([lib.tensor([1 + 2j, -0.5j]), lib.ones(2)])
+        options = {"momentum": 0.5} if name == "SGD" else {}
+        optimizer = getattr(lib.optim, name)(model.parameters(), lr=0.1, **options)
+
+        def step():
+            (model[0].exp().real * model[1]).sum().backward()
+            lib.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return model, optimizer, wrap(step)
+
+    (ours, optimizer, step), (theirs, other, expected) = (
+        trainer(gl, wrap),
+        trainer(torch, lambda f: f),
+    )
+    for number in range(6):
+        step(), expected()
+        if number == 2:
+            optimizer.load_state_dict(other.state_dict())
+    assert_close(gl.view_as_real(ours[0].detach()), torch.view_as_real(theirs[0].detach()))
+
+
+@beside_pytorch
+def test_autocast_by_device(lib):
+    x = lib.ones(1, 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gl.autocast, "_covers_all_devices", False)
+        with lib.autocast("cpu"), lib.autocast("cuda", enabled=False):
+            seen = [x @ x, lib.is_autocast_enabled("cpu"), lib.is_autocast_enabled()]
+            lib.set_autocast_enabled("cpu", False)
+            return seen, x @ x

@@ -10,6 +10,7 @@ from gradloom.graph.spec import dense
 from gradloom.tensor.core import Tensor, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of, empty
 from gradloom.tensor.ops.conversion import device_named, get_default_dtype
+from gradloom.tensor.overriding import plain_torch_function
 
 __all__ = ["Buffer", "Parameter"]
 
@@ -18,6 +19,7 @@ class Parameter(Tensor):
     """A leaf that a `Module` trains. It shares the elements of `data`."""
 
     __slots__ = ()
+    __torch_function__ = plain_torch_function  # type: ignore[assignment]
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         if data is None:
@@ -47,6 +49,7 @@ class Buffer(Tensor, metaclass=_BufferKind):
     """An alias of `data` that becomes a buffer when it is assigned to a `Module`."""
 
     __slots__ = ()
+    __torch_function__ = plain_torch_function  # type: ignore[assignment]
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
         if data is None:

@@ -10,8 +10,14 @@ from gradloom.nn.parameter import Parameter, new_parameter
 from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import Tensor, wrap
 from gradloom.tensor.mode import eagerly
+from gradloom.tensor.overriding import plain_torch_function
 
 __all__ = ["UninitializedBuffer", "UninitializedParameter"]
+
+_NEED_NO_VALUES = {
+    *("to", "cpu", "cuda", "type", "half", "bfloat16", "float", "double", "empty_like"),
+    *("requires_grad_", "share_memory_", "is_complex", "register_hook"),
+}
 
 
 class UninitializedTensorMixin(Tensor):
@@ -34,12 +40,22 @@ class UninitializedTensorMixin(Tensor):
         self.__class__ = self.cls_to_become  # type: ignore[assignment]
         self.data = value
 
-    def _refuse(self, *args: Any) -> Any:
-        raise ValueError(
-            f"{type(self).__name__}: has no shape or values yet; call its module on a batch first"
-        )
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ not in _NEED_NO_VALUES:
+            cls._refuse()
+        return plain_torch_function(func, types, args, kwargs)
 
-    shape, numel, detach = property(_refuse), _refuse, _refuse  # type: ignore[assignment]
+    @classmethod
+    def _refuse(cls) -> Any:
+        raise ValueError(f"{cls.__name__}: has no shape or values yet; call its module once first")
+
+    @property
+    def shape(self) -> Any:
+        return self._refuse()
+
+    def numel(self) -> int:
+        return self._refuse()
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return type(self), (self.requires_grad, self.device, self.dtype)

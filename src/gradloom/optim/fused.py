@@ -26,6 +26,7 @@ from gradloom.tensor.compile.unwatched import has_used_items
 from gradloom.tensor.core import Tensor, wrap
 from gradloom.tensor.dispatch import cell_of, constant, device_fault, from_host, update
 from gradloom.tensor.mode import eagerly, enable_grad, is_grad_enabled, no_grad, switched
+from gradloom.tensor.ops.complex import view_as_real
 from gradloom.tensor.ops.pointwise import Elementwise, typed
 from gradloom.tensor.ops.writes import converted, filled
 
@@ -197,11 +198,7 @@ def _require_shape(op: str, name: str, value: Tensor, shape: tuple[int, ...]) ->
 
 def _as_real(x: Tensor) -> Tensor:
     """A complex number is optimized as a pair of real ones."""
-    if not x._spec.dtype.is_complex:
-        return x
-    from gradloom.tensor.ops.complex import view_as_real
-
-    return view_as_real(x)
+    return view_as_real(x) if x._spec.dtype.is_complex else x
 
 
 class FusedOptimizer(Optimizer):
