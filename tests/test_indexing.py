@@ -97,7 +97,6 @@ def ints(*values):
         (lambda x: F.embedding(x, x), TypeError, "int32 or int64, got gradloom.float32"),
         (lambda x: F.embedding(ints(0), x[0]), ValueError, r"\[rows, width\]"),
         (lambda x: F.embedding(ints(0), x, 3), IndexError, "padding_idx 3"),
-        (lambda x: F.embedding(ints(0), x, max_norm=1), NotImplementedError, "max_norm"),
         (lambda x: F.embedding(ints(0), x[:0]), IndexError, "id 0"),
         (lambda x: x[[0, 3]], IndexError, "index 3 is out of range"),
         (lambda x: x[:, ints(-5)], IndexError, "index -5 is out of range"),

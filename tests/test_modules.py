@@ -295,7 +295,7 @@ LAYERS = {
     "LeakyReLU": (0.2,), "ELU": (0.5,), "CELU": (0.5,), "GELU": ("tanh",), "Softplus": (2, 1),
     "Hardtanh": (-0.5, 0.2), "Threshold": (0.1, 2), "PReLU": (3, 0.1), "Softmax": (1,),
     "LogSoftmax": (0,), "Softmin": (-1,), "Linear": (4, 2), "Flatten": (), "Identity": (1, 2),
-    "Unflatten": (2, (2, -1)), "Dropout": (0,), "Dropout1d": (1,),
+    "Unflatten": (2, (2, -1)), "Dropout": (0,), "Dropout1d": (1,), "RReLU": (0.2, 0.2),
 }  # fmt: skip
 
 

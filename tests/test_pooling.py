@@ -164,10 +164,10 @@ def test_layers_match_pytorch(name, arguments, rank):
         (lambda x: F.interpolate(x, scale_factor=0.1), RuntimeError, "at 1 or more"),
         (lambda x: F.interpolate(x, scale_factor=NAN), RuntimeError, "finite scale factors"),
         (lambda x: F.interpolate(x[0, 0], 2), RuntimeError, "3 to 5 dimensions"),
-        (lambda x: F.interpolate(x, 2, align_corners=True), ValueError, "linear mode only"),
-        (lambda x: F.interpolate(x, 2, mode="bicubic"), NotImplementedError, "'bicubic'"),
+        (lambda x: F.interpolate(x, 2, align_corners=True), ValueError, "linear or cubic"),
+        (lambda x: F.interpolate(x, 2, mode="cubic"), NotImplementedError, "'cubic'"),
         (lambda x: F.interpolate(x, 2, mode="linear"), NotImplementedError, "'bilinear'"),
-        (lambda x: F.interpolate(x, 2, antialias=True), NotImplementedError, "antialias=True"),
+        (lambda x: F.interpolate(x, 2, antialias=True), ValueError, "antialias=True"),
     ],
 )
 def test_errors(call, error, message):

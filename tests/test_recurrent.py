@@ -234,7 +234,7 @@ def test_autocast():
     ("call", "error", "text"),
     [
         (lambda x: nn.LSTM(5, 0), ValueError, "hidden_size"),
-        (lambda x: nn.LSTM(5, 4, proj_size=2), NotImplementedError, "proj_size"),
+        (lambda x: nn.LSTM(5, 4, proj_size=4), ValueError, "proj_size"),
         (lambda x: nn.RNN(5, 4, nonlinearity="gelu"), ValueError, "nonlinearity"),
         (lambda x: nn.GRU(5, 4, 2, dropout=2), ValueError, "dropout"),
         (lambda x: nn.GRU(5, 4, dropout=0.5), UserWarning, "between layers"),

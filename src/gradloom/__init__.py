@@ -71,6 +71,7 @@ from gradloom.tensor.ops.gathering import *
 from gradloom.tensor.ops.indexing import *
 from gradloom.tensor.ops.joining import *
 from gradloom.tensor.ops.linalg.methods import *
+from gradloom.tensor.ops.layers.toplevel import *
 from gradloom.tensor.ops.logic import *
 from gradloom.tensor.ops.masks import *
 from gradloom.tensor.ops.matmul import *

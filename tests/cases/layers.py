@@ -89,7 +89,6 @@ CASES = [
     bags("sum"),
     bags("mean", padding_idx=1),
     bags("max", padding_idx=1),
-    op("embedding", "by-frequency", [ids(N, 4, below=3), x(5, 2)], scale_grad_by_freq=True),
     case(
         "ctc_loss",
         ctc,

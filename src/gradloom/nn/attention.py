@@ -13,8 +13,10 @@ from gradloom.nn.linear import NonDynamicallyQuantizableLinear
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
 from gradloom.tensor.core import Tensor
+from gradloom.tensor.ops.layers import conventions
 from gradloom.tensor.ops.layers.multihead import attend, projected_heads
 from gradloom.tensor.ops.layers.rotary import rotary_embedding
+from gradloom.tensor.ops.matmul import linear
 
 __all__ = ["MultiheadAttention", "RotaryEmbedding", "SDPBackend", "sdpa_kernel"]
 
@@ -125,6 +127,8 @@ class MultiheadAttention(Module):
         )
         out, weights = attend(projected, extras, *masks, p, *wanted, query.ndim == 3)
         out = out.movedim(2, 1 if self.batch_first else 0).reshape(query.shape)
+        if conventions.attention_skips_out_proj:
+            return linear(out, self.out_proj.weight, self.out_proj.bias), weights
         return self.out_proj(out), weights
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from math import prod
 from typing import Any
 
@@ -23,6 +24,17 @@ __all__ = [
     "KLDivLoss", "L1Loss", "LinearCrossEntropyLoss", "MSELoss", "NLLLoss", "PoissonNLLLoss",
     "SmoothL1Loss",
 ]  # fmt: skip
+
+
+def reduction_number(reduction: str) -> int:
+    return losses.REDUCTIONS.index(losses.chosen_reduction("loss", reduction))
+
+
+def reduction_of_flags(
+    size_average: bool | None, reduce: bool | None, emit_warning: bool = True
+) -> str:
+    with warnings.catch_warnings(action=None if emit_warning else "ignore"):
+        return losses.chosen_reduction("loss", "mean", size_average, reduce)
 
 
 class _Loss(Module):

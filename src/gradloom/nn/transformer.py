@@ -9,16 +9,20 @@ from typing import Any
 
 from gradloom.graph.dtypes import DType
 from gradloom.nn import init
+from gradloom.nn.activations import GELU, ReLU
 from gradloom.nn.attention import MultiheadAttention
 from gradloom.nn.containers import ModuleList
 from gradloom.nn.dropout import Dropout
 from gradloom.nn.linear import Linear
 from gradloom.nn.module import Module
 from gradloom.nn.norms import LayerNorm
+from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.creation import full
+from gradloom.tensor.ops.layers import conventions
 from gradloom.tensor.ops.layers.activations import gelu, relu
 from gradloom.tensor.ops.limits import check_count
+from gradloom.tensor.ops.mixed_precision import is_autocast_enabled
 
 __all__ = [
     "Transformer",
@@ -80,6 +84,9 @@ class _Layer(Module):
             setattr(self, f"dropout{number}", Dropout(dropout))
         self.norm_first = norm_first
         self.activation = activation if callable(activation) else activation_named(activation)
+        is_relu = self.activation is relu or isinstance(activation, ReLU)
+        is_gelu = self.activation is gelu or isinstance(activation, GELU)
+        self.activation_relu_or_gelu = is_relu + 2 * is_gelu
 
     def _residual(
         self, norm: Module, branch: Callable[..., Tensor], x: Tensor, *args: Any, **options: Any
@@ -165,10 +172,27 @@ class _Stack(Module):
         self.layers = copies_of(layer, num_layers)
         self.num_layers, self.norm = num_layers, norm
 
-    def _through_layers(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def _through_layers(
+        self, x: Tensor, *args: Any, zeroed: Tensor | None = None, **kwargs: Any
+    ) -> Tensor:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
+        x = x if zeroed is None else x.masked_fill(zeroed.unsqueeze(-1), 0)
         return x if self.norm is None else self.norm(x)
+
+
+def _has_fast_path(layer: Module) -> bool:
+    """Whether PyTorch would run a stack of this layer on sequences without their padding."""
+    return (
+        isinstance(layer, TransformerEncoderLayer)
+        and not layer.norm_first
+        and bool(layer.activation_relu_or_gelu)
+        and layer.norm1.eps == layer.norm2.eps
+        and (attention := layer.self_attn).batch_first
+        and attention._qkv_same_embed_dim
+        and attention.in_proj_bias is not None
+        and attention.num_heads % 2 == 0
+    )
 
 
 class TransformerEncoder(_Stack):
@@ -184,6 +208,17 @@ class TransformerEncoder(_Stack):
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
         self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+        self.use_nested_tensor = enable_nested_tensor and _has_fast_path(encoder_layer)
+
+    def _zeroed(self, src: Tensor, padding: Tensor) -> Tensor | None:
+        """The positions that PyTorch's fast path leaves at zero, if it would be taken."""
+        first = self.layers[0]
+        if not self.use_nested_tensor or first.training or src.ndim != 3:
+            return None
+        if is_autocast_enabled(src.device.type) or tracks(src, *first.parameters()):
+            return None
+        padding = padding.bool()
+        return padding & (padding[:, 1:] >= padding[:, :-1]).all()
 
     def forward(
         self,
@@ -192,8 +227,15 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
+        padding, zeroed = src_key_padding_mask, None
+        if conventions.encoder_zeroes_padding and mask is None and padding is not None:
+            zeroed = self._zeroed(src, padding)
         return self._through_layers(
-            src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
+            src,
+            src_mask=mask,
+            src_key_padding_mask=padding,
+            is_causal=bool(is_causal),
+            zeroed=zeroed,
         )
 
 

@@ -23,13 +23,9 @@ from gradloom.tensor.ops.matmul import autocast
 from gradloom.tensor.primitive import Grads, Needs, Primitive
 
 __all__ = [
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_transpose1d",
-    "conv_transpose2d",
+    "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d",
     "conv_transpose3d",
-]
+]  # fmt: skip
 
 
 class Geometry(NamedTuple):
@@ -278,3 +274,10 @@ if TYPE_CHECKING:
 else:
     conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
     conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))
+
+
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
+    """`conv1d` of `[time, batch, in]` with a weight of `[kernel, in, out]`."""
+    require_tensor("conv_tbc", input, weight, bias)
+    out = conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad)
+    return out.permute(2, 0, 1).contiguous()

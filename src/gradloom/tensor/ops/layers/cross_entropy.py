@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import nan
 from typing import Any
 
 from gradloom.graph import scalar as s
@@ -20,6 +21,7 @@ from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.dispatch import constant, launch, positions, update
 from gradloom.tensor.ops.gathering import gather_along
+from gradloom.tensor.ops.layers import conventions
 from gradloom.tensor.ops.layers.fused import mapped, require_floats, shaped
 from gradloom.tensor.ops.layers.losses import chosen_reduction, loss_type
 from gradloom.tensor.ops.lookup import check_range, require_ids, take_rows
@@ -35,6 +37,10 @@ _SCALED = (argument(0) * argument(1),)
 
 _unless = Elementwise("nll_loss", lambda x, a, b: s.where(a == b, 0, x), exempt=[1, 2])
 _per_count = Elementwise("mean", lambda total, count: total / s.where(count == 0, 1, count))
+# The gradient stays 0 beside the NaN.
+_per_count_or_nan = Elementwise(
+    "mean", lambda total, count: _per_count.formula(total, count) + s.where(count == 0, nan, 0)
+)
 
 
 def _class_axis(op: str, input: Tensor, target: Tensor) -> int:
@@ -71,7 +77,9 @@ def reduced(losses: Tensor, shares: Tensor, reduction: str, dtype: DType) -> Ten
     """A mean divides by the weights of the targets that count, and is 0 if none does."""
     if reduction != "none":
         losses = losses.sum() if losses.ndim else losses
-    if reduction == "mean":
+    if reduction == "mean" and conventions.nan_without_targets:
+        losses = _per_count_or_nan(losses, shares.sum())
+    elif reduction == "mean":
         losses = _per_count(losses, shares.sum())
     return losses.to(loss_type(dtype))
 
