@@ -11,7 +11,6 @@ from gradloom.nn.init import constant_
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.ops.layers.activations import prelu, rrelu
 from gradloom.tensor.ops.layers.windows import batched
 
 __all__ = [
@@ -252,7 +251,7 @@ class PReLU(Module):
         constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:
-        return prelu(input, self.weight)
+        return F.prelu(input, self.weight)
 
     def extra_repr(self) -> str:
         return f"num_parameters={self.num_parameters}"
@@ -300,7 +299,7 @@ class RReLU(Module):
         self.lower, self.upper, self.inplace = lower, upper, inplace
 
     def forward(self, input: Tensor) -> Tensor:
-        return rrelu(input, self.lower, self.upper, self.training, self.inplace)
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
 
     def extra_repr(self) -> str:
         return f"lower={self.lower}, upper={self.upper}" + ", inplace=True" * bool(self.inplace)

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from gradloom.graph.dtypes import DType
+from gradloom.nn import functional as F
 from gradloom.nn import init
 from gradloom.nn.linear import NonDynamicallyQuantizableLinear
 from gradloom.nn.module import Module
@@ -15,8 +16,6 @@ from gradloom.nn.parameter import new_parameter
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.layers import conventions
 from gradloom.tensor.ops.layers.multihead import attend, projected_heads
-from gradloom.tensor.ops.layers.rotary import rotary_embedding
-from gradloom.tensor.ops.matmul import linear
 
 __all__ = ["MultiheadAttention", "RotaryEmbedding", "SDPBackend", "sdpa_kernel"]
 
@@ -128,7 +127,7 @@ class MultiheadAttention(Module):
         out, weights = attend(projected, extras, *masks, p, *wanted, query.ndim == 3)
         out = out.movedim(2, 1 if self.batch_first else 0).reshape(query.shape)
         if conventions.attention_skips_out_proj:
-            return linear(out, self.out_proj.weight, self.out_proj.bias), weights
+            return F.linear(out, self.out_proj.weight, self.out_proj.bias), weights
         return self.out_proj(out), weights
 
 
@@ -142,7 +141,7 @@ class RotaryEmbedding(Module):
     def forward(
         self, input: Tensor, positions: Tensor | None = None, offset: Tensor | int = 0
     ) -> Tensor:
-        return rotary_embedding(
+        return F.rotary_embedding(
             input,
             positions,
             offset=offset,

@@ -9,13 +9,13 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.kernels.windows import Window
+from gradloom.nn import functional as F
 from gradloom.nn.linear import reset_uniformly
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
 from gradloom.nn.sizes import reversed_and_repeated
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.layers import convolution
-from gradloom.tensor.ops.layers.padding import pad
 from gradloom.tensor.ops.layers.windows import Sizes, per_axis
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
@@ -125,26 +125,29 @@ class _Conv(_ConvNd):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
-            input, padding = pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
+            input, padding = (
+                F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode),
+                0,
+            )
         return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
 
 class Conv1d(_Conv):
     """`F.conv1d` on `[batch, in_channels, length]` with a learned weight and bias."""
 
-    _rank, _function = 1, staticmethod(convolution.conv1d)
+    _rank, _function = 1, staticmethod(F.conv1d)
 
 
 class Conv2d(_Conv):
     """`F.conv2d` on `[batch, in_channels, height, width]` with a learned weight and bias."""
 
-    _rank, _function = 2, staticmethod(convolution.conv2d)
+    _rank, _function = 2, staticmethod(F.conv2d)
 
 
 class Conv3d(_Conv):
     """`F.conv3d` on `[batch, in_channels, depth, height, width]` with a learned weight and bias."""
 
-    _rank, _function = 3, staticmethod(convolution.conv3d)
+    _rank, _function = 3, staticmethod(F.conv3d)
 
 
 class _ConvTransposeNd(_ConvNd):
@@ -212,16 +215,16 @@ class _ConvTranspose(_ConvTransposeNd):
 class ConvTranspose1d(_ConvTranspose):
     """`F.conv_transpose1d` with a learned weight and bias."""
 
-    _rank, _function = 1, staticmethod(convolution.conv_transpose1d)
+    _rank, _function = 1, staticmethod(F.conv_transpose1d)
 
 
 class ConvTranspose2d(_ConvTranspose):
     """`F.conv_transpose2d` with a learned weight and bias."""
 
-    _rank, _function = 2, staticmethod(convolution.conv_transpose2d)
+    _rank, _function = 2, staticmethod(F.conv_transpose2d)
 
 
 class ConvTranspose3d(_ConvTranspose):
     """`F.conv_transpose3d` with a learned weight and bias."""
 
-    _rank, _function = 3, staticmethod(convolution.conv_transpose3d)
+    _rank, _function = 3, staticmethod(F.conv_transpose3d)

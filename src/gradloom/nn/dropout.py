@@ -4,16 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from gradloom.nn import functional as F
 from gradloom.nn.module import Module
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.ops.layers.dropout import (
-    alpha_dropout,
-    dropout,
-    dropout1d,
-    dropout2d,
-    dropout3d,
-    feature_alpha_dropout,
-)
 
 __all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 
@@ -37,34 +30,34 @@ class _Dropout(Module):
 class Dropout(_Dropout):
     """Zeroes each element with probability `p`, and divides the others by `1 - p`."""
 
-    _drop = staticmethod(dropout)
+    _drop = staticmethod(F.dropout)
 
 
 class Dropout1d(_Dropout):
     """Dropout of whole channels of `[batch, channels, length]`."""
 
-    _drop = staticmethod(dropout1d)
+    _drop = staticmethod(F.dropout1d)
 
 
 class Dropout2d(_Dropout):
     """Dropout of whole channels of `[batch, channels, height, width]`."""
 
-    _drop = staticmethod(dropout2d)
+    _drop = staticmethod(F.dropout2d)
 
 
 class Dropout3d(_Dropout):
     """Dropout of whole channels of `[batch, channels, depth, height, width]`."""
 
-    _drop = staticmethod(dropout3d)
+    _drop = staticmethod(F.dropout3d)
 
 
 class AlphaDropout(_Dropout):
     """Dropout that keeps the mean and the variance of what `SELU` gives."""
 
-    _drop = staticmethod(alpha_dropout)
+    _drop = staticmethod(F.alpha_dropout)
 
 
 class FeatureAlphaDropout(_Dropout):
     """`AlphaDropout` of whole channels of `[batch, channels, ...]`."""
 
-    _drop = staticmethod(feature_alpha_dropout)
+    _drop = staticmethod(F.feature_alpha_dropout)

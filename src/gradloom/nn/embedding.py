@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import ShapeError
+from gradloom.nn import functional as F
 from gradloom.nn import init
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import Parameter, new_parameter
 from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.ops.layers.embedding import embedding, embedding_bag
 
 __all__ = ["Embedding", "EmbeddingBag"]
 
@@ -93,7 +93,7 @@ class Embedding(_Table):
 
     def forward(self, input: Tensor) -> Tensor:
         rare = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
-        return embedding(input, self.weight, self.padding_idx, *rare)
+        return F.embedding(input, self.weight, self.padding_idx, *rare)
 
     def extra_repr(self) -> str:
         return self._described(padding_idx=None, **_DEFAULTS, sparse=False)
@@ -128,7 +128,7 @@ class EmbeddingBag(_Table):
     ) -> Tensor:
         rare = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
         bags = per_sample_weights, self.include_last_offset, self.padding_idx
-        return embedding_bag(input, self.weight, offsets, *rare, *bags)
+        return F.embedding_bag(input, self.weight, offsets, *rare, *bags)
 
     def extra_repr(self) -> str:
         return self._described(**_DEFAULTS, mode=None, padding_idx=None)

@@ -6,12 +6,11 @@ import math
 from typing import Any
 
 from gradloom.graph.dtypes import DType
+from gradloom.nn import functional as F
 from gradloom.nn import init
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.ops.layers.bilinear import bilinear
-from gradloom.tensor.ops.matmul import linear
 
 __all__ = ["Bilinear", "Linear"]
 
@@ -49,7 +48,7 @@ class Linear(Module):
         reset_uniformly(self.weight, self.bias, math.prod(self.weight.shape[1:]))
 
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        return F.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return (
@@ -87,7 +86,7 @@ class Bilinear(Module):
         reset_uniformly(self.weight, self.bias, self.in1_features)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        return bilinear(input1, input2, self.weight, self.bias)
+        return F.bilinear(input1, input2, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return (

@@ -7,13 +7,12 @@ from typing import Any
 
 from gradloom.graph.dtypes import DType, int64
 from gradloom.graph.spec import Shape, ShapeError
+from gradloom.nn import functional as F
 from gradloom.nn import init
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.ops.creation import ones, zeros
-from gradloom.tensor.ops.layers import norms
-from gradloom.tensor.ops.layers.pooling_variants import local_response_norm
 from gradloom.tensor.ops.views import integers
 
 __all__ = [
@@ -67,7 +66,7 @@ class GroupNorm(_Norm):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
-        return norms.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
         return (
@@ -95,7 +94,7 @@ class LayerNorm(_Norm):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
-        return norms.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
         return (
@@ -122,7 +121,7 @@ class RMSNorm(_Norm):
         self.reset_parameters()
 
     def forward(self, x: Tensor) -> Tensor:
-        return norms.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
     def extra_repr(self) -> str:
         affine = self.elementwise_affine
@@ -206,9 +205,7 @@ class _BatchNorm(_ChannelNorm):
             if self.momentum is None:
                 momentum = 1 / self.num_batches_tracked.to(self.running_mean.dtype.compute)
         measures = self.training or self.running_mean is None
-        return norms.batch_norm(
-            input, *running, self.weight, self.bias, measures, momentum, self.eps
-        )
+        return F.batch_norm(input, *running, self.weight, self.bias, measures, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -254,7 +251,7 @@ class _InstanceNorm(_ChannelNorm):
         batch = input if input.ndim == self._ranks[-1] else input.unsqueeze(0)
         tensors = batch, self.running_mean, self.running_var, self.weight, self.bias
         measures = self.training or not self.track_running_stats
-        out = norms.instance_norm(*tensors, measures, self.momentum or 0.0, self.eps)
+        out = F.instance_norm(*tensors, measures, self.momentum or 0.0, self.eps)
         return out if batch is input else out.squeeze(0)
 
 
@@ -284,7 +281,7 @@ class LocalResponseNorm(Module):
         self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
 
     def forward(self, input: Tensor) -> Tensor:
-        return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
     def extra_repr(self) -> str:
         return f"{self.size}, alpha={self.alpha}, beta={self.beta}, k={self.k}"

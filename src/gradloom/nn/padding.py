@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from gradloom.nn import functional as F
 from gradloom.nn.module import Module
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.ops.layers.padding import pad
 from gradloom.tensor.ops.layers.windows import Sizes
 from gradloom.tensor.ops.views import integers
 
@@ -38,7 +38,7 @@ class _PadNd(Module):
         self.padding = amounts if isinstance(padding, tuple | list) else amounts * 2 * self._rank
 
     def forward(self, input: Tensor) -> Tensor:
-        return pad(input, self.padding, self._mode, self.value)
+        return F.pad(input, self.padding, self._mode, self.value)
 
     def extra_repr(self) -> str:
         return str(self.padding)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradloom.nn import functional as F
 from gradloom.nn.module import Module
 from gradloom.nn.sizes import single, tuple_maker
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.ops.layers import pooling, pooling_variants
 from gradloom.tensor.ops.layers.pooling import OutputSize
 from gradloom.tensor.ops.layers.pooling_variants import Ratios
 from gradloom.tensor.ops.layers.windows import Sizes
@@ -160,25 +160,25 @@ class _MaxUnpoolNd(_Pool):
 class MaxPool1d(_MaxPoolNd):
     """The largest element of each window: `F.max_pool1d`."""
 
-    _function = staticmethod(pooling.max_pool1d)
+    _function = staticmethod(F.max_pool1d)
 
 
 class MaxPool2d(_MaxPoolNd):
     """The largest element of each window: `F.max_pool2d`."""
 
-    _function = staticmethod(pooling.max_pool2d)
+    _function = staticmethod(F.max_pool2d)
 
 
 class MaxPool3d(_MaxPoolNd):
     """The largest element of each window: `F.max_pool3d`."""
 
-    _function = staticmethod(pooling.max_pool3d)
+    _function = staticmethod(F.max_pool3d)
 
 
 class AvgPool1d(_AvgPoolNd):
     """The mean of each window: `F.avg_pool1d`."""
 
-    _function = staticmethod(pooling.avg_pool1d)
+    _function = staticmethod(F.avg_pool1d)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -189,94 +189,94 @@ class AvgPool1d(_AvgPoolNd):
 class AvgPool2d(_AvgPoolNd):
     """The mean of each window: `F.avg_pool2d`."""
 
-    _function = staticmethod(pooling.avg_pool2d)
+    _function = staticmethod(F.avg_pool2d)
 
 
 class AvgPool3d(_AvgPoolNd):
     """The mean of each window: `F.avg_pool3d`."""
 
-    _function = staticmethod(pooling.avg_pool3d)
+    _function = staticmethod(F.avg_pool3d)
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
     """Max pooling to a given size: `F.adaptive_max_pool1d`."""
 
-    _function = staticmethod(pooling.adaptive_max_pool1d)
+    _function = staticmethod(F.adaptive_max_pool1d)
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
     """Max pooling to a given size: `F.adaptive_max_pool2d`."""
 
-    _function = staticmethod(pooling.adaptive_max_pool2d)
+    _function = staticmethod(F.adaptive_max_pool2d)
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
     """Max pooling to a given size: `F.adaptive_max_pool3d`."""
 
-    _function = staticmethod(pooling.adaptive_max_pool3d)
+    _function = staticmethod(F.adaptive_max_pool3d)
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
     """Average pooling to a given size: `F.adaptive_avg_pool1d`."""
 
-    _function = staticmethod(pooling.adaptive_avg_pool1d)
+    _function = staticmethod(F.adaptive_avg_pool1d)
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
     """Average pooling to a given size: `F.adaptive_avg_pool2d`."""
 
-    _function = staticmethod(pooling.adaptive_avg_pool2d)
+    _function = staticmethod(F.adaptive_avg_pool2d)
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
     """Average pooling to a given size: `F.adaptive_avg_pool3d`."""
 
-    _function = staticmethod(pooling.adaptive_avg_pool3d)
+    _function = staticmethod(F.adaptive_avg_pool3d)
 
 
 class LPPool1d(_LPPoolNd):
     """The power sum of each window: `F.lp_pool1d`."""
 
-    _function = staticmethod(pooling_variants.lp_pool1d)
+    _function = staticmethod(F.lp_pool1d)
 
 
 class LPPool2d(_LPPoolNd):
     """The power sum of each window: `F.lp_pool2d`."""
 
-    _function = staticmethod(pooling_variants.lp_pool2d)
+    _function = staticmethod(F.lp_pool2d)
 
 
 class LPPool3d(_LPPoolNd):
     """The power sum of each window: `F.lp_pool3d`."""
 
-    _function = staticmethod(pooling_variants.lp_pool3d)
+    _function = staticmethod(F.lp_pool3d)
 
 
 class FractionalMaxPool2d(_FractionalMaxPoolNd):
     """Max pooling at randomly uneven strides: `F.fractional_max_pool2d`."""
 
-    _rank, _function = 2, staticmethod(pooling_variants.fractional_max_pool2d)
+    _rank, _function = 2, staticmethod(F.fractional_max_pool2d)
 
 
 class FractionalMaxPool3d(_FractionalMaxPoolNd):
     """Max pooling at randomly uneven strides: `F.fractional_max_pool3d`."""
 
-    _rank, _function = 3, staticmethod(pooling_variants.fractional_max_pool3d)
+    _rank, _function = 3, staticmethod(F.fractional_max_pool3d)
 
 
 class MaxUnpool1d(_MaxUnpoolNd):
     """Puts maxima back where they were found: `F.max_unpool1d`."""
 
-    _rank, _function = 1, staticmethod(pooling_variants.max_unpool1d)
+    _rank, _function = 1, staticmethod(F.max_unpool1d)
 
 
 class MaxUnpool2d(_MaxUnpoolNd):
     """Puts maxima back where they were found: `F.max_unpool2d`."""
 
-    _rank, _function = 2, staticmethod(pooling_variants.max_unpool2d)
+    _rank, _function = 2, staticmethod(F.max_unpool2d)
 
 
 class MaxUnpool3d(_MaxUnpoolNd):
     """Puts maxima back where they were found: `F.max_unpool3d`."""
 
-    _rank, _function = 3, staticmethod(pooling_variants.max_unpool3d)
+    _rank, _function = 3, staticmethod(F.max_unpool3d)

@@ -10,13 +10,13 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.graph.spec import ShapeError
 from gradloom.kernels import recurrent as cells
+from gradloom.nn import functional as F
 from gradloom.nn import init
 from gradloom.nn.module import Module
 from gradloom.nn.parameter import new_parameter
 from gradloom.nn.utils.rnn import PackedSequence
 from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.ops.joining import cat
-from gradloom.tensor.ops.layers.dropout import dropout
 from gradloom.tensor.ops.layers.recurrent import portable_layers, recurrent_layer, zero_padding
 from gradloom.tensor.ops.limits import check_count
 from gradloom.tensor.ops.matmul import autocast
@@ -259,7 +259,7 @@ class RNNBase(_Recurrent):
             return x, states
         final = []
         for start in range(0, layers * directions, directions):
-            x = dropout(x, self.dropout) if start else x
+            x = F.dropout(x, self.dropout) if start else x
             own = [state.narrow(0, start, directions) for state in states]
             x, *last = run(
                 cell, directions, x, own, parameters[each * start : each * (start + directions)]

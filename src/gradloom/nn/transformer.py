@@ -8,6 +8,7 @@ from math import inf
 from typing import Any
 
 from gradloom.graph.dtypes import DType
+from gradloom.nn import functional as F
 from gradloom.nn import init
 from gradloom.nn.activations import GELU, ReLU
 from gradloom.nn.attention import MultiheadAttention
@@ -20,7 +21,6 @@ from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.ops.creation import full
 from gradloom.tensor.ops.layers import conventions
-from gradloom.tensor.ops.layers.activations import gelu, relu
 from gradloom.tensor.ops.limits import check_count
 from gradloom.tensor.ops.mixed_precision import is_autocast_enabled
 
@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 Activation = str | Callable[[Tensor], Tensor]
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu, "gelu": F.gelu}
 
 
 def activation_named(activation: str) -> Callable[[Tensor], Tensor]:
@@ -84,8 +84,8 @@ class _Layer(Module):
             setattr(self, f"dropout{number}", Dropout(dropout))
         self.norm_first = norm_first
         self.activation = activation if callable(activation) else activation_named(activation)
-        is_relu = self.activation is relu or isinstance(activation, ReLU)
-        is_gelu = self.activation is gelu or isinstance(activation, GELU)
+        is_relu = self.activation is F.relu or isinstance(activation, ReLU)
+        is_gelu = self.activation is F.gelu or isinstance(activation, GELU)
         self.activation_relu_or_gelu = is_relu + 2 * is_gelu
 
     def _residual(

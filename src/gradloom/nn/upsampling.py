@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from gradloom.nn import functional as F
 from gradloom.nn.module import Module
 from gradloom.tensor.core import Tensor
-from gradloom.tensor.ops.layers.interpolation import Factors, interpolate
+from gradloom.tensor.ops.layers.interpolation import Factors
 from gradloom.tensor.ops.layers.windows import Sizes
 
 __all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
@@ -31,7 +32,7 @@ class Upsample(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.mode, self.align_corners, self.recompute_scale_factor
-        return interpolate(input, self.size, self.scale_factor, *options)
+        return F.interpolate(input, self.size, self.scale_factor, *options)
 
     def extra_repr(self) -> str:
         given = "size" if self.scale_factor is None else "scale_factor"

@@ -38,7 +38,7 @@ def chosen_reduction(
         averages, reduces = (flag is None or flag for flag in (size_average, reduce))
         reduction = ("mean" if averages else "sum") if reduces else "none"
         message = f"{op}: size_average and reduce are deprecated; pass reduction={reduction!r}"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     if reduction not in allowed:
         raise ValueError(f"{op}: expected a reduction in {list(allowed)}, got {reduction!r}")
     return reduction
@@ -90,7 +90,7 @@ def _distance(
     if input._spec.shape != target._spec.shape:
         shapes = f"input of {list(input.shape)} and target of {list(target.shape)}"
         message = f"{op}: {shapes} differ in shape and are broadcast, which is probably a mistake"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     losses = formula(wide, target, *numbers)
     if weight is None:
         return reduce_losses(losses, reduction, dtype)

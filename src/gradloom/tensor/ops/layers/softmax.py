@@ -16,7 +16,9 @@ def _chosen_dim(op: str, input: Tensor, dim: int | None, stacklevel: int) -> int
     require_tensor(op, input)
     if dim is None:
         dim = 0 if input.ndim in (0, 1, 3) else 1
-        warnings.warn(f"{op}: no dim was given, so it is taken to be {dim}", stacklevel=stacklevel)
+        warnings.warn(
+            f"{op}: no dim was given, so it is taken to be {dim}", stacklevel=stacklevel + 1
+        )
     return dim
 
 
