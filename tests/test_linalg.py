@@ -97,6 +97,8 @@ def check_derivatives(call, arrays, run=lambda function: function):
     for found, expected in zip(derivatives(gl, run), derivatives(torch, lambda f: f)):
         for a, b in zip(found, expected, strict=True):
             assert type_name(a) == type_name(b)
+            if a.is_complex():
+                a, b = gl.view_as_real(a), torch.view_as_real(b.resolve_conj())
             assert_close(a, b)
 
 
