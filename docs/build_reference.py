@@ -39,6 +39,7 @@ _SUBMODULES = """
     parallel
     random
     fft
+    sparse
     special
     train
     utils.checkpoint

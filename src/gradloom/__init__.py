@@ -92,6 +92,7 @@ from gradloom.tensor.ops.scattering import *
 from gradloom.tensor.ops.sets import *
 from gradloom.tensor.ops.softmax import *
 from gradloom.tensor.ops.sorting import *
+from gradloom.tensor.ops.sparse.creation import *
 from gradloom.tensor.ops.special import *
 from gradloom.tensor.ops.spectrograms import *
 from gradloom.tensor.ops.statistics import *

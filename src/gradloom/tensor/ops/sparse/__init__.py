@@ -1,0 +1,1 @@
+"""Sparse tensors: coordinates and values, worked on with gathers and `index_add`."""
