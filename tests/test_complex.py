@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from modes import MODES, replayed
+from oracle import assert_close
 
 import gradloom as gl
 
@@ -243,6 +244,15 @@ def test_the_meta_device_gives_shapes_and_types():
     z = gl.fft.rfft2(gl.empty(2, 4, 6, device="meta")) * 1j
     y = gl.view_as_real(z @ z.mH)
     assert (y.shape, y.dtype, y.is_meta) == ((2, 4, 4, 2), gl.float32, True)
+
+
+@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
+def test_a_large_transform_keeps_its_scale(norm):
+    data = np.random.default_rng(0).normal(size=(3, 50, 60)).astype(np.float32)
+    for name in ("fft2", "ifft", "rfft2", "irfft2"):
+        assert_close(
+            *(getattr(lib.fft, name)(lib.tensor(data), norm=norm).real for lib in (gl, torch))
+        )
 
 
 def test_windows_and_frequencies():

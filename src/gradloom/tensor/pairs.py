@@ -103,13 +103,14 @@ def _computable(label: str, formula: Expr, types: tuple[DType, ...]) -> list[Exp
 
 @lru_cache(maxsize=1024)
 def _split_all(
-    label: str, formulas: tuple[Expr, ...], types: tuple[DType, ...]
+    label: str, formulas: tuple[Expr, ...], types: tuple[DType, ...], in_rows: bool
 ) -> tuple[tuple[Expr, ...], list[int], bool]:
     """The parts' formulas, which parts of the operands they read, and whether one serves both."""
     found = [part for formula in formulas for part in _computable(label, formula, types)]
     across = {argument(2 * n): argument(2 * n + 1) for n, x in enumerate(types) if x.is_complex}
     is_uniform = (
-        len(formulas) == 1
+        in_rows
+        and len(formulas) == 1
         and len(found) == 2
         and not any(n % 2 for n in arguments_used(found[:1]))
         and substitute(found[:1], across)[0] is found[1]
@@ -120,20 +121,25 @@ def _split_all(
 
 
 def _real_map(
-    label: str, formulas: tuple[Expr, ...], inputs: Sequence[Any]
+    label: str, formulas: tuple[Expr, ...], inputs: Sequence[Any], out: Spec
 ) -> tuple[tuple[Expr, ...], list[Tensor], bool]:
-    """If it is uniform, as a copy or a sum is, its operands have the parts as a last axis."""
-    formulas, reads, is_uniform = _split_all(label, formulas, tuple(x.dtype for x in inputs))
-    if not is_uniform:
-        return formulas, [parts(inputs[n // 2])[n % 2] for n in reads], False
-    return formulas, [_with_last_axis(inputs[n // 2]) for n in reads], True
+    """If it is uniform, as a copy or a sum is, its operands are pairs, and else single parts."""
+    # Pairs are quicker only where they join up into rows of floats.
+    in_rows = all(
+        (x.shape[-1:], x.strides[-1:]) == (out.shape[-1:], (1,))
+        if x.dtype.is_complex
+        else not x.shape
+        for x in (out, *(each._spec for each in inputs))
+    )
+    types = tuple(x.dtype for x in inputs)
+    formulas, reads, is_uniform = _split_all(label, formulas, types, in_rows)
+    if is_uniform:
+        return formulas, [_real_alias(inputs[n // 2]) for n in reads], True
+    return formulas, [parts(inputs[n // 2])[n % 2] for n in reads], False
 
 
-def _with_last_axis(x: Tensor) -> Tensor:
-    if (spec := x._spec).dtype.is_complex:
-        return as_pairs(x)
-    seen = spec.viewed((*spec.shape, 1), (*spec.strides, 0))
-    return wrap(dispatch.cell_of(x), seen, x._offset) if spec.shape else x
+def _real_alias(x: Tensor) -> Tensor:
+    return as_pairs(x) if x.dtype.is_complex else x
 
 
 def update(
@@ -142,7 +148,7 @@ def update(
     """`dispatch.update` where some operand is complex."""
     if op is not lower_map:
         raise _refusal(label, inputs, [x._spec for x in targets])
-    formulas, operands, is_uniform = _real_map(label, attributes, inputs)
+    formulas, operands, is_uniform = _real_map(label, attributes, inputs, targets[0]._spec)
     if is_uniform:
         sinks = [as_pairs(targets[0])]
     else:
@@ -159,7 +165,7 @@ def launch(
     if op is lower_host_call or op is lower_transfer:
         flags = tuple(x.dtype.is_complex for x in (*inputs, *specs))
         attributes = tuple(_OnComplexArrays(function, flags) for function in attributes)
-        inputs = [as_pairs(x) if x.dtype.is_complex else x for x in inputs]
+        inputs = list(map(_real_alias, inputs))
         wanted = [spec_of_pairs(x) if x.dtype.is_complex else x for x in specs]
         outputs = dispatch.launch(label, op, attributes, inputs, wanted)
         return [seen_as(spec, y) for spec, y in zip(specs, outputs)]
@@ -189,7 +195,7 @@ def seen_as(spec: Spec, output: Tensor) -> Tensor:
 
 
 def _map(label: str, formulas: Any, inputs: Sequence[Any], specs: Sequence[Spec]) -> list[Tensor]:
-    real_formulas, operands, is_uniform = _real_map(label, formulas, inputs)
+    real_formulas, operands, is_uniform = _real_map(label, formulas, inputs, specs[0])
     if is_uniform:
         wanted = [spec_of_pairs(specs[0])]
         return [

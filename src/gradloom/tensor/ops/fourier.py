@@ -18,6 +18,7 @@ from gradloom.tensor.primitive import Grads, LinearOp, Needs
 
 # The power of the signal's size by which a forward transform is divided. The inverse has the rest.
 _POWERS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
+_MANY = 4096
 
 
 def _computed(
@@ -25,15 +26,16 @@ def _computed(
 ) -> list[np.ndarray]:
     if not x.size:
         return [np.zeros(())]
-    unscaled: Any = {"s": sizes, "axes": axes, "norm": "forward" if inverse else "backward"}
+    # Unless NumPy has to divide by the size it works in float64, which is several times slower.
+    divides = x.real.itemsize == 4 and x.size >= _MANY
+    scale *= prod(sizes) if divides else 1
+    how: Any = {"s": sizes, "axes": axes, "norm": "backward" if inverse == divides else "forward"}
     if paired is None:
-        return [(np.fft.ifftn if inverse else np.fft.fftn)(x, **unscaled) * scale]
+        return [(np.fft.ifftn if inverse else np.fft.fftn)(x, **how) * scale]
     weights = np.full(sizes[-1] // 2 + 1, scale, x.real.dtype)
     weights[1 : (sizes[-1] + 1) // 2] *= paired
     weights = weights.reshape(-1, *[1] * (-1 - axes[-1]))
-    return [
-        np.fft.irfftn(x * weights, **unscaled) if inverse else np.fft.rfftn(x, **unscaled) * weights
-    ]
+    return [np.fft.irfftn(x * weights, **how) if inverse else np.fft.rfftn(x, **how) * weights]
 
 
 class _Fourier(LinearOp):
