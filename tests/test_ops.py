@@ -32,6 +32,7 @@ def variants(case, full):
     }
     on_gpu = sorted(each for each in sample if each[1] != "empty")[turn // 32 % 2]
     sample = {(*each, "cpu") for each in sample} | {(*on_gpu, KINDS[turn // 64 % 2])}
+    sample = {(case.dtypes[0], "strided", "eager", "cpu")} if case.heavy else sample
     for variant in itertools.product(case.dtypes, layouts, modes, ("cpu", *KINDS)):
         if full or variant in sample:
             yield pytest.param(case, *variant, id="-".join((case.name, *variant)))

@@ -65,6 +65,8 @@ class Case:
     empty: bool = True
     # True where it computes in float64 for every type, which WebGPU may leave to the host.
     wide: bool = False
+    # True where its kernels are slow to build: the default run then takes one variant.
+    heavy: bool = False
     # For a (derivative, result) that cancels to zero, the size of the terms that do so.
     terms: dict = field(default_factory=dict)
 

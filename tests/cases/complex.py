@@ -3,6 +3,7 @@
 from cases import N, case, ids, mask, positive, x
 
 WIDE = ("float32", "float64")
+EVERYWHERE = ("with_reals", "einsum", "writes", "rfft")
 
 
 def on_complex(name, call, *inputs, **options):
@@ -14,7 +15,9 @@ def on_complex(name, call, *inputs, **options):
         results = found if isinstance(found, tuple) else [found]
         return [lib.stack([y.real, y.imag]) if y.is_complex() else y for y in results]
 
-    return case(f"complex_{name}", run, *inputs, dtypes=WIDE, **options)
+    return case(
+        f"complex-{name}", run, *inputs, dtypes=WIDE, heavy=name not in EVERYWHERE, **options
+    )
 
 
 def z(*shape, **options):
@@ -113,7 +116,7 @@ CASES = [
         ids(3, below=4),
     ),
     on_complex("writes", written, z(N, 5), z(N, 3), x(N, 1)),
-    case("complex_rotary", rotary, x(N, 4, 6), x(4, 3), dtypes=WIDE),
+    case("complex-rotary", rotary, x(N, 4, 6), x(4, 3), dtypes=WIDE),
     on_complex("stft", spectrogram, x(3, 14), positive(6), wide=True, empty=False),
     fourier(
         "fft",

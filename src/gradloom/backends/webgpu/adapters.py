@@ -31,6 +31,7 @@ _PORTABLE_LIMITS = {
 }
 # A Metal kernel has 31 buffers of all kinds. wgpu keeps two, and our parameters take one.
 _METAL_STORAGE_BUFFERS = 31 - 2 - 1
+_DESKTOP_SETTINGS = {"XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME"}
 _ADVICE = {
     "vulkan": "install your GPU's Vulkan driver (on Debian, mesa-vulkan-drivers and libvulkan1)",
     "metal": "Metal needs macOS",
@@ -90,6 +91,9 @@ _listing: dict[int, threading.Lock] = {}
 def _all() -> list[Adapter]:
     _wgpu.require_own()
     _wgpu.start()
+    if os.name == "posix" and not _DESKTOP_SETTINGS & os.environ.keys():
+        # Mesa's layer that picks the display's GPU would print errors about the missing desktop.
+        os.environ.setdefault("NODEVICE_SELECT", "1")
     import wgpu
 
     found = [

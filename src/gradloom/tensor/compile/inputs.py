@@ -14,7 +14,7 @@ from gradloom.tensor.sharing import is_shared, shared_cells
 
 
 def _hooks(tensor: Tensor) -> list[Any] | None:
-    node = tensor._node or vars(tensor).get("_frozen_leaf")
+    node = tensor._node or getattr(tensor, "_frozen_leaf", None)
     return list(node.hooks.values()) if node and node.hooks else None
 
 

@@ -18,7 +18,6 @@ from gradloom.tensor.compile.lines import user_line
 from gradloom.tensor.compile.outer_backward import OuterBackward
 from gradloom.tensor.compile.reads import ABSENT, or_absent
 from gradloom.tensor.compile.replay import Replay, fixed_cells, unknown_source
-from gradloom.tensor.compile.signature import user_attributes
 from gradloom.tensor.compile.template import Template
 from gradloom.tensor.compile.trace import Trace
 from gradloom.tensor.core import Cell, Tensor, wrap
@@ -61,7 +60,7 @@ class Recording:
         self._template = _template(trace, result, stores, results, passed)
         self._views = _add_bases(trace, results)
         self._assignments = _add_assigned(trace, results)
-        if any(user_attributes(y) for y in results if trace.number(y) is None):
+        if any(vars(y) for y in results if trace.number(y) is None):
             raise Unrepeatable("the function sets an attribute on a result", user_line(), True)
         self._backward = OuterBackward(trace, results, compile)
         if problem := self._backward.problem(trace, passed):

@@ -16,12 +16,6 @@ from gradloom.tensor.core import Tensor
 
 _MAX_DEPTH = 64
 _BY_VALUE = {int, bool, str, bytes, type(None)}
-# Autograd's own attributes on a tensor.
-_OF_AUTOGRAD = "_frozen_leaf", "_retained_by"
-
-
-def user_attributes(tensor: Tensor) -> dict[str, Any]:
-    return {name: each for name, each in vars(tensor).items() if name not in _OF_AUTOGRAD}
 
 
 class _Identical:
@@ -72,7 +66,7 @@ class Signature:
             self.tensors.append(value)
             if not value.__dict__:
                 return kind, value._spec
-            parts: Any = value._spec, self._describe_all(user_attributes(value).items(), depth)
+            parts: Any = value._spec, self._describe_all(vars(value).items(), depth)
             return (kind, *parts) if parts[1] else (kind, value._spec)
         if kind is tuple:
             return kind, self._describe_all(value, depth)
