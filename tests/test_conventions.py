@@ -141,6 +141,21 @@ CALLS = {
         (x - np.inf).logcumsumexp(1),
         (x + 900).logcumsumexp(1) - 900 > 3.2,
     ),
+    "spellings": lambda t, x: (
+        t.relu_(x - 2),
+        t.clamp_(x * 1, max=2),
+        t.conv1d(x[None], x[None, :, :2]),
+        t.embedding(x, t.tensor([1, 0])),
+        t.layer_norm(x, (3,), None, None, 0.5, False).round(decimals=2),
+        t.batch_norm(x, None, x[0], x[0] * 0, x[0] * 0 + 3, False, 0.1, 1.0, False),
+        t.dropout(x, 0.5, False),
+        x.hardshrink(2),
+        t.slice_copy(x, 1, 1),
+    ),
+    "as_strided-of-a-part": lambda t, x: (
+        x[:, 1:].as_strided((2, 2), (1, 1)),
+        x[1].as_strided((2,), (2,), 0),
+    ),
     "scatter-multiply": lambda t, x: x.scatter(1, t.tensor([[0, 0]]), 2.0, reduce="multiply"),
 }
 
@@ -250,7 +265,8 @@ EINOPS = """
 assert "torch" not in sys.modules
 x = gl.arange(6.0).view(2, 3).requires_grad_()
 packed, shapes = einops.pack([x, einops.reduce(x, "a b -> a", "mean")], "a *")
-y = einops.repeat(einops.rearrange(einops.unpack(packed, shapes, "a *")[0], "a b -> b a"), "b a -> b a 2")
+y = einops.rearrange(einops.unpack(packed, shapes, "a *")[0], "a b -> b a")
+y = einops.repeat(y, "b a -> b a 2")
 einops.einsum(y, y, "b a c, b a c ->").backward()
 assert gl.equal(x.grad, 4 * x)
 """

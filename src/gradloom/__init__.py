@@ -95,6 +95,7 @@ from gradloom.tensor.ops.sorting import *
 from gradloom.tensor.ops.sparse.creation import *
 from gradloom.tensor.ops.special import *
 from gradloom.tensor.ops.spectrograms import *
+from gradloom.tensor.ops.spellings import *
 from gradloom.tensor.ops.statistics import *
 from gradloom.tensor.ops.switches import *
 from gradloom.tensor.ops.views import *

@@ -85,6 +85,7 @@ def attach(name: str, member: Any) -> None:
         )
         if name in _WRITING or (has_arguments and not is_special and name not in _BARE):
             member = _conventional(member, takes_out=False)
+            bare_methods.pop(name, None)
         else:
             bare_methods[name] = member
     elif name in _VIEWS:

@@ -21,13 +21,50 @@ from gradloom.tensor.ops import (
 )
 
 __all__ = [
-    "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
-    "as_strided_copy", "detach", "diagonal_copy", "expand_copy", "fix", "ger", "greater",
-    "greater_equal", "less", "less_equal", "moveaxis", "multiply", "narrow_copy", "negative",
-    "newaxis", "not_equal", "permute_copy", "ravel", "row_stack", "select_copy", "split_copy",
-    "split_with_sizes_copy", "squeeze_copy", "subtract", "swapaxes", "swapdims", "t_copy",
-    "transpose_copy", "unbind_copy", "unfold_copy", "unsafe_chunk", "unsafe_split",
-    "unsqueeze_copy", "view_copy",
+    "absolute",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "as_strided_copy",
+    "detach",
+    "detach_copy",
+    "diagonal_copy",
+    "expand_copy",
+    "fix",
+    "ger",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "moveaxis",
+    "multiply",
+    "narrow_copy",
+    "negative",
+    "newaxis",
+    "not_equal",
+    "permute_copy",
+    "ravel",
+    "row_stack",
+    "select_copy",
+    "slice_copy",
+    "split_copy",
+    "split_with_sizes_copy",
+    "squeeze_copy",
+    "subtract",
+    "swapaxes",
+    "swapdims",
+    "t_copy",
+    "transpose_copy",
+    "unbind_copy",
+    "unfold_copy",
+    "unsafe_chunk",
+    "unsafe_split",
+    "unsqueeze_copy",
+    "view_copy",
 ]  # fmt: skip
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -64,6 +101,9 @@ unsafe_chunk = _also(joining.chunk, "unsafe_chunk")
 unsafe_split = _also(joining.split, "unsafe_split")
 row_stack = joining.vstack
 swapaxes = swapdims = views.transpose
+method(arrangements.split_with_sizes, "unsafe_split_with_sizes")
+method(views.reshape, "resize")
+method(views.reshape_as, "resize_as")
 method(Tensor.dim, "ndimension")
 method(Tensor.numel, "nelement")
 
@@ -81,17 +121,25 @@ def _copying(view_of: Callable[..., Any]) -> Callable[..., Any]:
             return found.clone(memory_format=contiguous_format)
         return tuple(each.clone(memory_format=contiguous_format) for each in found)
 
-    copy.__name__ = copy.__qualname__ = f"{view_of.__name__}_copy"
+    copy.__name__ = copy.__qualname__ = f"{view_of.__name__.strip('_')}_copy"
     copy.__doc__ = f"A contiguous copy of what `{view_of.__name__}` gives."
     return copy
 
 
+def _slice(
+    input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    return input.movedim(dim, 0)[start:end:step].movedim(0, dim)
+
+
 as_strided_copy = _copying(rearranging.as_strided)
+detach_copy = _copying(detach)
 diagonal_copy = _copying(rearranging.diagonal)
 expand_copy = _copying(views.expand)
 narrow_copy = method(_copying(views.narrow))
 permute_copy = _copying(views.permute)
 select_copy = _copying(views.select)
+slice_copy = _copying(_slice)
 split_copy = _copying(joining.split)
 split_with_sizes_copy = _copying(arrangements.split_with_sizes)
 squeeze_copy = _copying(views.squeeze)

@@ -164,7 +164,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     return take_rows("combinations", input, ids if with_replacement else ids + counting(input, r))
 
 
-def _left_of(op: str, row: int, col: int, offset: int, device: Any) -> tuple[Tensor, int]:
+def _left_of(op: str, row: int, col: int, offset: int, options: Any) -> tuple[Tensor, int]:
     """How many elements `[i, j]` of each row have `j - i < offset`, and how many in all."""
     if min(row, col) < 0:
         raise ShapeError(f"{op}: expected sizes of at least 0, got {row} and {col}")
@@ -175,23 +175,25 @@ def _left_of(op: str, row: int, col: int, offset: int, device: Any) -> tuple[Ten
     # Rows grow by one from `offset`. Take away what is above the first, and what is past the edge.
     low, high = offset - 1, offset + row - 1
     total = triangle(high) - triangle(low) - triangle(high - col) + triangle(low - col)
-    return (arange(row, device=device) + offset).clamp(0, col), total
+    return (arange(row, **options | {"dtype": int64}) + offset).clamp(0, col), total
 
 
-def tril_indices(
-    row: int, col: int, offset: int = 0, *, dtype: DType = int64, device: Any = None
-) -> Tensor:
+def _type_in(options: dict[str, Any]) -> DType:
+    return options.get("dtype") or int64
+
+
+def tril_indices(row: int, col: int, offset: int = 0, **options: Any) -> Tensor:
     """The rows and columns `[2, count]` of the elements that `tril` keeps of such a matrix."""
-    return stack(_ragged(*_left_of("tril_indices", row, col, offset + 1, device))).to(dtype)
+    return stack(_ragged(*_left_of("tril_indices", row, col, offset + 1, options))).to(
+        _type_in(options)
+    )
 
 
-def triu_indices(
-    row: int, col: int, offset: int = 0, *, dtype: DType = int64, device: Any = None
-) -> Tensor:
+def triu_indices(row: int, col: int, offset: int = 0, **options: Any) -> Tensor:
     """The rows and columns `[2, count]` of the elements that `triu` keeps of such a matrix."""
-    skipped, total = _left_of("triu_indices", row, col, offset, device)
+    skipped, total = _left_of("triu_indices", row, col, offset, options)
     rows, steps = _ragged(col - skipped, row * col - total)
-    return stack([rows, steps + take_rows("triu_indices", skipped, rows)]).to(dtype)
+    return stack([rows, steps + take_rows("triu_indices", skipped, rows)]).to(_type_in(options))
 
 
 def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:

@@ -73,13 +73,14 @@ def _slopes(y: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
 
 
 def gradient(
-    input: Tensor, *, spacing: Any = 1, dim: Dims = None, edge_order: int = 1
+    input: Tensor, *, spacing: Any = None, dim: Dims = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:
     """The slope along each of `dim`, by central differences.
 
     `spacing` is a step, or a list with a step or a vector of coordinates for each dimension.
     """
     dims = range(input.ndim) if dim is None else integers("gradient", (dim,))
+    spacing = 1 if spacing is None else spacing
     spacings = spacing if isinstance(spacing, Sequence) else [spacing] * len(dims)
     if edge_order not in (1, 2):
         raise ValueError(f"gradient: expected an edge_order of 1 or 2, got {edge_order}")

@@ -20,7 +20,7 @@ from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.scans import cumsum
 from gradloom.tensor.ops.sorting import searchsorted
 from gradloom.tensor.ops.views import integers, part_of
-from gradloom.tensor.ops.writes import ViewOp, batched_as, filled, in_place, window, write
+from gradloom.tensor.ops.writes import ViewOp, base_of, batched_as, filled, in_place, window, write
 from gradloom.tensor.primitive import ComposedOp, Grads, LinearOp, Needs
 
 __all__ = [
@@ -190,10 +190,13 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 @method
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: int | None = None) -> Tensor:
-    """A view with any shape and strides, within the memory of the contiguous `input`."""
+    """A view with any shape and strides, within the dense `input` or what it is a view of."""
     shape, strides = integers("as_strided", (size,)), integers("as_strided", (stride,))
     shift = 0 if storage_offset is None else storage_offset - start_of(input.storage_offset())
     spec = input._spec.viewed(shape, strides)
+    is_inside = input._spec.is_dense and 0 <= shift <= input.numel() - spec.span
+    if not is_inside and (base := base_of(input)) is not None:
+        input, shift = base, shift + input._offset - base._offset
     if (
         len(shape) != len(strides)
         or min(shift, 0, *shape, *strides) < 0

@@ -141,7 +141,7 @@ def _placed(op: Primitive, output: Tensor, *inputs: Tensor) -> Primitive:
     return op if len(set(flags)) == 1 else output._over_pairs(op, *flags)
 
 
-def _base_of(view: Tensor) -> Tensor | None:
+def base_of(view: Tensor) -> Tensor | None:
     """The base of `view`, unless an assignment to the base's `.data` has parted the two."""
     if (base := view._base) is not None and view._spec.span:
         outer, inner, shift = _placement(view, base)
@@ -190,7 +190,7 @@ def _framed(op: str, spec: Spec, x: Tensor, *others: Tensor) -> Tensor:
 @method
 def _follow_base(view: Tensor) -> None:
     """The base has a new history, so the view's own starts there again."""
-    if (base := _base_of(view)) is None:
+    if (base := base_of(view)) is None:
         return
     view._node, view._base_node = None, base._node
     with switched(grad_enabled=True):
@@ -246,7 +246,7 @@ def _is_leaf(x: Tensor) -> bool:
 
 
 def _record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None:
-    if (base := _base_of(target)) is None:
+    if (base := base_of(target)) is None:
         base = target
     if getattr(base, "_slot", 0) == _CUT_OFF:
         raise RuntimeError(
