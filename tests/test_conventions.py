@@ -156,6 +156,11 @@ CALLS = {
         x[:, 1:].as_strided((2, 2), (1, 1)),
         x[1].as_strided((2,), (2,), 0),
     ),
+    "complex": lambda t, x: [
+        t.view_as_real(y).round(decimals=2)
+        for z in [x + 1j * x.flip(1) ** 2]
+        for y in (z.cov(), z.corrcoef() + 1j, (z + 1).float_power(2))
+    ],
     "scatter-multiply": lambda t, x: x.scatter(1, t.tensor([[0, 0]]), 2.0, reduce="multiply"),
 }
 

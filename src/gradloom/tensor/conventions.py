@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from inspect import Parameter, signature
 from numbers import Real
@@ -94,6 +94,10 @@ def conventional(function: Function, takes_out: bool = True) -> Function:
     return call
 
 
+def _placed(args: Iterable[Any], kwargs: Keywords) -> list[tuple[Any, Any]]:
+    return [*enumerate(args), *kwargs.items()]
+
+
 def _are_all(values: Any, kinds: set[type]) -> bool:
     return bool(kinds) and type(values) in _SEQUENCES and kinds.issuperset(map(type, values))
 
@@ -129,7 +133,7 @@ class _Signature:
         self.has_kwargs = bool(names(Parameter.VAR_KEYWORD))
         # The words of each parameter's annotation, by its name and by its position.
         self.annotations: defaultdict[int | str, set[str]] = defaultdict(set)
-        for place, name in (*enumerate(self.positional), *zip(self.parameters, self.parameters)):
+        for place, name in _placed(self.positional, {name: name for name in self.parameters}):
             self.annotations[place] = set(re.findall(r"\w+", str(self.parameters[name].annotation)))
 
     def call(self, public: Function, given: tuple[Any, ...], named: Keywords) -> Any:
@@ -150,12 +154,12 @@ class _Signature:
         try:
             result = self.function(*args, **kwargs)
         except AttributeError:
-            for place, arg in (*enumerate(args), *kwargs.items()):
+            for place, arg in _placed(args, kwargs):
                 if self.annotations[place] == {"Tensor"}:
                     require_tensor(self.name, arg)
             raise
         if is_as_given and not open_modes:
-            for place, arg in (*enumerate(given), *named.items()):
+            for place, arg in _placed(given, named):
                 self._learn(place, arg)
         return result if out is None else _stored(self.name, result, out)
 

@@ -133,8 +133,6 @@ def _giving_way(plain: Callable[..., Any], overridable: Callable[..., Any]) -> C
 
 def _init_subclass(cls: type[Tensor], **options: Any) -> None:
     super(Tensor, cls).__init_subclass__(**options)
-    if cls.__module__ == "gradloom.nn.parameter" and "__torch_function__" not in vars(cls):
-        cls.__torch_function__ = plain_torch_function  # type: ignore[assignment]
     if not issubclass(cls, root := _Overridable if overrides(cls) else _Plain):
         bases = [root if base is Tensor else base for base in cls.__bases__]
         cls.__bases__ = (*bases,) if root in bases else (*bases, root)
@@ -162,4 +160,4 @@ def _torch_function(
 
 
 Tensor.__init_subclass__ = classmethod(_init_subclass)  # type: ignore[assignment]
-Tensor.__torch_function__ = classmethod(_torch_function)  # type: ignore[assignment]
+Tensor.__torch_function__ = classmethod(_torch_function)

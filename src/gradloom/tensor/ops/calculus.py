@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradloom.graph.dtypes import float32
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import DTypeError, Tensor, axis_of, method
+from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.logic import refuse_any
 from gradloom.tensor.ops.reductions import Dims
@@ -63,7 +63,7 @@ def _slopes(y: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
             raise ShapeError(f"gradient: expected {size} coordinates, got {list(spacing.shape)}")
         steps = spacing.diff()
     else:
-        steps = y.new_ones(size - 1, dtype=y.dtype if y.is_floating_point() else float32) * spacing
+        steps = y.new_ones(size - 1, dtype=y.dtype if y.dtype.is_inexact else mode.dtype) * spacing
     chords = y.diff() / steps
     bends = chords.diff() / (steps[1:] + steps[:-1])
     first, last = chords[..., :1], chords[..., -1:]
@@ -107,10 +107,10 @@ def cov(
     if input.ndim > 2:
         raise ShapeError(f"cov: expected at most 2 dimensions, got shape {list(input.shape)}")
     x = input if input.ndim == 2 else input.reshape(1, input.numel())
-    x = x if x.dtype.is_inexact else x.to(float32)
+    x = x if x.dtype.is_inexact else x.to(mode.dtype)
     if fweights is not None and fweights.dtype.kind != "int":
         raise DTypeError(f"cov: expected fweights of an integer type, got {fweights.dtype}")
-    weights = x.new_ones(x.shape[1], dtype=x.dtype.compute if x.is_floating_point() else float32)
+    weights = x.new_ones(x.shape[1], dtype=x.dtype.to_real().compute)
     for given in (fweights, aweights):
         if given is not None:
             if given.shape != weights.shape:
@@ -120,7 +120,7 @@ def cov(
     total = weights.sum()
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
     centred = x - (x * weights).sum(1, keepdim=True) / total
-    return ((centred * weights) @ centred.T / (total - lost).clamp_min(0)).squeeze().to(x.dtype)
+    return ((centred * weights) @ centred.mH / (total - lost).clamp_min(0)).squeeze().to(x.dtype)
 
 
 @method
@@ -129,5 +129,8 @@ def corrcoef(input: Tensor) -> Tensor:
     covariance = cov(input)
     if not covariance.ndim:
         return covariance / covariance
-    spread = covariance.diagonal().sqrt()
-    return (covariance / spread / spread.unsqueeze(1)).clamp(-1, 1)
+    spread = covariance.diagonal().real.sqrt()
+    ratios = covariance / spread / spread.unsqueeze(1)
+    if ratios.is_complex():
+        return ratios.real.clamp(-1, 1) + 1j * ratios.imag.clamp(-1, 1)
+    return ratios.clamp(-1, 1)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gradloom.graph import scalar as s
 from gradloom.graph.derivative import with_derivative
-from gradloom.graph.dtypes import DType, bool_, float32, float64, int32, int64
+from gradloom.graph.dtypes import DType, bool_, float32, float64, int32, int64, promote_types
 from gradloom.graph.expr import Expr, argument
 from gradloom.tensor.core import DTypeError, Tensor, method
 from gradloom.tensor.ops.arithmetic import pow
@@ -70,8 +70,9 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
 
 @published
 def float_power(input: Any, exponent: Any) -> Tensor:
-    """`input ** exponent`, in float64."""
-    return pow(*(x.double() if isinstance(x, Tensor) else x for x in (input, exponent)))
+    """`input ** exponent`, in float64 or complex128."""
+    wide = promote_types(result_type(input, exponent), float64)
+    return pow(*(x.to(wide) if isinstance(x, Tensor) else x for x in (input, exponent)))
 
 
 @elementwise("float")

@@ -91,8 +91,8 @@ def _scatter_extreme(
     # The last write to a place wins, so they go from worst to best. NaN sorts last.
     values = source.detach()
     order = (values if reduce == "amax" else _reversed_order(values)).argsort(axis)
-    ranked = (gather_along(op, each, axis, order) for each in (ids, values))
-    best = scatter_along(op, base.detach(), axis, *ranked, add=False)
+    places, ranked = (gather_along(op, each, axis, order) for each in (ids, values))
+    best = scatter_along(op, base.detach(), axis, places, ranked, add=False)
     best = where(kept, (best.maximum if reduce == "amax" else best.minimum)(base.detach()), best)
     if not (base.requires_grad or source.requires_grad):
         return best

@@ -134,6 +134,8 @@ def _limits(op: str, x: Tensor, bins: int, given: Any, margin: float) -> tuple[T
 @method
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """The counts in equal bins from `min` to `max` or, if those are equal, over all of `input`."""
+    if input.is_complex():
+        raise DTypeError(f"histc: expected a real type, got {input.dtype}")
     x = input.detach().flatten().to(input.dtype.compute if input.is_floating_point() else float32)
     low, high = _limits("histc", x, bins, (min, max) if min != max or not len(x) else None, 1)
     place = ((x - low) * bins / (high - low)).long().clamp(0, bins - 1)

@@ -16,9 +16,9 @@ from gradloom.tensor.core import Tensor, axis_of, method, wrap
 from gradloom.tensor.dispatch import cell_of
 from gradloom.tensor.ops.limits import MAX_COUNT
 from gradloom.tensor.ops.reinterpret import reinterpreted
-from gradloom.tensor.ops.writes import ViewOp, converted, filled, write
+from gradloom.tensor.ops.writes import ViewOp, converted, filled, make_view, write
 from gradloom.tensor.overriding import disable_torch_function
-from gradloom.tensor.primitive import ComposedOp, Grads, LinearOp, Needs
+from gradloom.tensor.primitive import ComposedOp, Grads, LinearOp, Needs, record
 
 __all__ = [
     "broadcast_to",
@@ -155,7 +155,8 @@ def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:
     """A view of everything, with its history, as an object of `cls`."""
     if not (isinstance(cls, type) and issubclass(cls, Tensor)):
         raise TypeError(f"as_subclass: expected a subclass of Tensor, got {cls!r}")
-    return _Reshape(self._spec.shape, self._spec).apply(self, cls)
+    spec = self._spec
+    return record(_Reshape(spec.shape, spec), make_view(self, spec, self._offset, cls), (self,), ())
 
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:

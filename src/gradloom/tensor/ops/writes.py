@@ -121,8 +121,8 @@ class ViewOp(Primitive):
     spec: Spec
     shift = 0
 
-    def apply(self, x: Tensor, kind: type[Tensor] = Tensor) -> Tensor:
-        view = make_view(x, self.spec, x._offset + self.shift, kind)
+    def apply(self, x: Tensor) -> Tensor:
+        view = make_view(x, self.spec, x._offset + self.shift)
         if x._node is not None or x._base is not None:
             record(self, view, (x,), ())
         return view
