@@ -7,9 +7,10 @@ import timm
 
 # Words in the names of small models, the surest first.
 SMALL = (
-    "^test_", "zepto|atto", "femto|pico", "nano|micro", "xxs|xxt", r"_0[0-5]\d?$|_0p5|_x0_|b0|a0|_m0",
-    "tiny|_ti|_t$|_t_|t0", "xs", r"1[018]\D*$|_s0|_s1|f0|p0|_0$", "small|_s$|_s_|lite|mini",
-    r"(26|32|34|50|53)\D*$", "base|_m$|_b$|_b_", "",
+    "^test_", "zepto|atto", "femto|pico", "nano|micro", "xxs|xxt",
+    r"_0[0-5]\d?$|_0p5|_x0_|b0|a0|_m0", "tiny|_ti|_t$|_t_|t0", "xs",
+    r"1[018]\D*$|_s0|_s1|f0|p0|_0$", "small|_s$|_s_|lite|mini", r"(26|32|34|50|53)\D*$",
+    "base|_m$|_b$|_b_", "",
 )  # fmt: skip
 
 

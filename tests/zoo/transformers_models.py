@@ -32,6 +32,12 @@ LIMITS = {
     r"^(num_kv_shared_layers|num_nextn_predict_layers)$": 0,
     r"^first_k_dense_replace$": 1,
     r"lora_rank$": 32,
+    r"chunk_size$": 64,
+}
+# What these are taken to be where they have no default.
+UNSET = {
+    **{"pad_token_id": 0, "vocab_size": 99, "prediction_length": 4, "vocabulary_map": {}},
+    **{"n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2},
 }
 
 
@@ -60,6 +66,10 @@ def shrunk(settings, width, layers, small_images, ids):
             new[key] = min(value, width or 256)
         elif width and key in ("head_dim", "d_kv", "d_head", "rotary_dim", "kv_channels"):
             new[key] = min(value, width // 4) if "qk_rope_head_dim" not in old else value
+        elif width is not None and re.search(r"^(mamba_d_head|mamba_n_heads)$", key):
+            new[key] = (
+                16 if key == "mamba_d_head" else (width or 256) * old.get("mamba_expand", 2) // 16
+            )
         elif small_images and key == "image_size" and type(old.get("patch_size")) is int:
             new[key] = min(value, 4 * old["patch_size"] * (8 if "depths" in old else 1))
         for pattern, limit in LIMITS.items():
@@ -73,9 +83,9 @@ def shrunk(settings, width, layers, small_images, ids):
             new[key] = [min(each, VOCABULARY - 1) for each in value]
         elif key in ("out_indices", "out_features", "stage_names") and new != old and layers:
             new[key] = value if "depths" in old or "num_hidden_layers" not in old else None
-    if "pad_token_id" in new and new["pad_token_id"] is None:
-        new["pad_token_id"] = 0
-    return new
+    if layers and isinstance(changes := new.get("per_layer_config"), dict):
+        new["per_layer_config"] = {k: v for k, v in changes.items() if int(k) < layers}
+    return new | {key: value for key, value in UNSET.items() if new.get(key, 0) is None}
 
 
 def recipes(name):
@@ -120,13 +130,15 @@ def choices(config):
     patch = setting(config, "patch_size", 14)
     patch = colours * setting(config, "temporal_patch_size", 1) * int(np.prod(pair(patch)))
     bins = setting(config, "num_mel_bins feature_projection_input_dim input_dim feature_size", 80)
-    times = 2 * setting(config, "max_source_positions", 50)
+    times = min(2 * setting(config, "max_source_positions", 50), 3000)
     series = (2, setting(config, "context_length", 64), setting(config, "num_input_channels", 1))
     text = {"input_ids": ids, "attention_mask": mask.astype(int), "decoder_input_ids": ids[:, :7]}
+    text |= {"bbox": np.sort(generator.integers(0, 99, (2, LENGTH, 4)))}
     grid = np.array([[1, 4, 4]] * 2)
     images = [
         {"pixel_values": floats(2, colours, *size), "image_sizes": np.array([size] * 2)},
         {"pixel_values": floats(32, patch), "image_grid_thw": grid, "grid_thw": grid},
+        {"hidden_states": floats(32, patch), "grid_thw": grid},
         {"pixel_values": floats(1, frames, colours, *size)},
         {"pixel_values_videos": floats(1, frames, colours, *size)},
     ]
@@ -134,8 +146,10 @@ def choices(config):
         {"input_values": floats(2, 4000)},
         {"input_values": floats(2, 1, 4000)},
         {"input_values": floats(2, setting(config, "max_length", 100), bins)},
-        {"input_features": floats(2, bins, min(times, 3000))},
+        {"input_features": floats(2, bins, times)},
         {"input_features": floats(2, 100, bins)},
+        {"input_features": floats(2, 100, bins), "input_features_mask": np.ones((2, 100), int)},
+        {"input_features": floats(2, bins, times), "input_features_mask": np.ones((2, times), int)},
         {"past_values": floats(*series)},
         {"past_values": floats(*series[:2])},
         {"inputs": floats(2, LENGTH, setting(config, "d_model", 8))},

@@ -1,5 +1,6 @@
 """One side of the comparison. `torch` is PyTorch for an oracle, and the stand-in for a verdict."""
 
+import gc
 import os
 import pickle
 import signal
@@ -17,7 +18,7 @@ from tests.zoo import AGREES, UNBUILT
 # Of the largest expected magnitude in a tensor. A gradient that cancels, as a key's bias does, is
 # only rounding, so gradients may also be off by a far smaller share of the model's largest.
 TOLERANCE, GRADIENT_FLOOR = 1e-3, 1e-5
-MOST_PARAMETERS, MOST_SECONDS = 60_000_000, 300
+MOST_PARAMETERS, MOST_SECONDS = 70_000_000, 300
 
 
 def same_draws():
@@ -113,6 +114,7 @@ def verdict(library, name, expected):
 def work(task, folder, full_name):
     library, _, name = full_name.partition(".")
     library = import_module(f"tests.zoo.{library}_models")
+    gc.freeze()
     expected, path = folder / f"{full_name}.oracle", folder / f"{full_name}.{task}"
     if child := os.fork():
         if (status := os.waitpid(child, 0)[1]) and task == "oracle":

@@ -140,6 +140,8 @@ NATIVE = {
         "_jit_set_profiling_executor _jit_set_profiling_mode _jit_set_texpr_fuser_enabled", hint
     ),
     **_all("_jit_override_can_fuse_on_cpu _jit_override_can_fuse_on_gpu", hint),
+    "DispatchKeySet": lambda key: frozenset([key]),
+    "_ExcludeDispatchKeyGuard": block,
     "_cuda_isInBadFork": no,
     "_get_privateuse1_backend_name": lambda: "privateuseone",
     "_TensorMeta": type(gl.Tensor),

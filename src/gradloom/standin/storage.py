@@ -154,6 +154,9 @@ class _MappedFile(UntypedStorage):
         found = self._array[index]
         return _MappedFile(found) if found.ndim else int(found)
 
+    def untyped(self) -> UntypedStorage:
+        return self
+
     def _as_bytes(self) -> Tensor:
         is_shared = getattr(self._array, "mode", None) == "r+"
         return self._tensor if is_shared else gl.tensor(self._array, device=CPU)
