@@ -32,6 +32,7 @@ def follow() -> None:
         (containers._List, "_slices_keep_class", True),
         (nn.Module, "_assign_keeps_ties", False),
         (gl.optim.Optimizer, "_adopts_groups", True),
+        (gl.autocast, "_covers_all_devices", False),
         (nn.Module, "__copy__", _sharing_members),
     ):
         setattr(owner, name, value)

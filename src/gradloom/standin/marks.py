@@ -121,6 +121,11 @@ SYMBOLIC_SHAPES = {
 }
 ONNX = {"is_in_onnx_export": no, "register_custom_op_symbolic": hint}
 ONNX_HELPERS = {"parse_args": lambda *kinds: unchanged}
+AUTOGRAD = {"set_multithreading_enabled": block}
+CHECKPOINT = {
+    **_all("set_checkpoint_debug_enabled set_checkpoint_early_stop", block),
+    "noop_context_fn": lambda: (contextlib.nullcontext(), contextlib.nullcontext()),
+}
 PYTHON_DISPATCH = _all("is_traceable_wrapper_subclass is_in_torch_dispatch_mode", no)
 NVTX = {**_all("mark range_push range_pop", hint), "range": block}
 PROFILER = {
@@ -147,6 +152,7 @@ NATIVE = {
     "_TensorMeta": type(gl.Tensor),
     **_all("TensorBase _TensorBase", gl.Tensor),
     "Generator": gl.Generator,
+    "_LinAlgError": gl.linalg.LinAlgError,
     **_all("DisableTorchFunction DisableTorchFunctionSubclass", overrides.disable_torch_function),
     "_disabled_torch_function_impl": overrides.plain_torch_function,
 }

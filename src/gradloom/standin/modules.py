@@ -30,15 +30,23 @@ def exists(name: str) -> bool:
 
 
 def _names_in(source: Any) -> dict[str, Any]:
-    """Those of a dict, or of what a path names: a dict again, or a module's public names."""
-    source = resolve_name(source) if isinstance(source, str) else source
-    if not isinstance(source, ModuleType):
+    if not isinstance(source, str):
         return source
-    public = getattr(source, "__all__", None)
-    if public is None or source.__name__ in ("gradloom", "gradloom.nn", "gradloom.nn.functional"):
-        public = [n for n in vars(source) if not n.startswith("_") or n.startswith("_foreach")]
-    found = {name: getattr(source, name) for name in public}
+    if not isinstance(module := resolve_name(source.rstrip("+")), ModuleType):
+        return module
+    if source.endswith("+"):
+        names = [name for name in vars(module) if not name.startswith("__")]
+        names = [name for name in names if _is_ours(getattr(module, name)) or name[0] != "_"]
+    else:
+        names = module.__all__
+        if module.__name__ in ("gradloom", "gradloom.nn", "gradloom.nn.functional"):
+            names = [n for n in vars(module) if not n.startswith("_") or n.startswith("_foreach")]
+    found = {name: getattr(module, name) for name in names}
     return {name: each for name, each in found.items() if not isinstance(each, ModuleType)}
+
+
+def _is_ours(value: Any) -> bool:
+    return callable(value) and getattr(value, "__module__", "").startswith("gradloom")
 
 
 def offered(module: str) -> dict[str, Any]:

@@ -12,12 +12,9 @@ from typing import Any
 from gradloom import nn
 from gradloom.io.pytorch.writer import Global
 from gradloom.nn.hooks import hook_table
-from gradloom.nn.linear import NonDynamicallyQuantizableLinear
 from gradloom.nn.module import Module
 from gradloom.standin.modules import exists
 
-# The class of attention's last projection, which `torch.nn` does not show.
-LINEAR = {"NonDynamicallyQuantizableLinear": NonDynamicallyQuantizableLinear}
 _HOOK_TABLES = [name for name in dir(Module) if isinstance(getattr(Module, name), hook_table)]
 # The module in `torch.nn.modules` of each layer: the first whose pattern its name has.
 _LAYER_MODULES = {

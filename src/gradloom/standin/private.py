@@ -1,8 +1,63 @@
 """PyTorch's private names that libraries import all the same, and ours for them."""
 
-from gradloom.nn import state
+import gradloom as gl
+from gradloom.nn import (
+    convolution,
+    dropout,
+    linear,
+    losses,
+    norms,
+    padding,
+    pooling,
+    recurrent,
+    sizes,
+    state,
+    transformer,
+    uninitialized,
+)
+from gradloom.nn.utils import rescaling
 from gradloom.optim import hooks, lr_scheduler, optimizer
+from gradloom.tensor.ops import rejection
 
+TOP_LEVEL = {
+    "_assert": gl._assert,
+    "_assert_async": gl._assert_async,
+    "_sample_dirichlet": rejection.dirichlet,
+    "_standard_gamma": rejection.standard_gamma,
+    "_weight_norm": rescaling.with_norm,
+    "norm_except_dim": rescaling.norm_except_dim,
+}
+GRAD_MODES = {
+    name: getattr(gl, name)
+    for name in ("enable_grad", "inference_mode", "no_grad", "set_grad_enabled")
+}
+LAYERS = {
+    **{
+        name: kind
+        for module in (convolution, linear, losses, norms, padding, pooling, recurrent)
+        for name, kind in vars(module).items()
+        if isinstance(kind, type) and kind.__module__ == module.__name__
+    },
+    "_DropoutNd": dropout._Dropout,
+    "_NormBase": norms._ChannelNorm,
+    "_get_activation_fn": transformer.activation_named,
+    "_get_clones": transformer.copies_of,
+    "LazyModuleMixin": uninitialized.LazyModuleMixin,
+}
+SIZES = {
+    "_ntuple": sizes.tuple_maker,
+    "_reverse_repeat_tuple": sizes.reversed_and_repeated,
+    **{
+        name: sizes.tuple_maker(n, name)
+        for n, name in enumerate(("_single", "_pair", "_triple", "_quadruple"), 1)
+    },
+}
+SIZE_TYPES = {
+    f"_{kind}_{count}_{end}": number | tuple[number, ...]  # type: ignore[valid-type]
+    for kind, number in (("size", int), ("ratio", float))
+    for count in ("any", 1, 2, 3, 4, 5, 6)
+    for end in ("t", "opt_t")
+}
 MODULE = {
     "_IncompatibleKeys": state.IncompatibleKeys,
     "_WrappedHook": state.WrappedHook,

@@ -207,8 +207,19 @@ def _sent(x: Tensor) -> Any:
 for _kind in (Tensor, gl.nn.Parameter):
     ForkingPickler.register(_kind, _sent)
 
+_set_to_tensor = Tensor.set_
+
+
+def set_(self: Tensor, source: Any = None, *args: Any, **options: Any) -> Tensor:
+    """Share the elements of `source`, a tensor or a storage, from now on."""
+    if isinstance(source, UntypedStorage):
+        source = source._whole().view(self.dtype)
+    return _set_to_tensor(self, source, *args, **options)
+
+
 METHODS: dict[str, Callable[..., Any]] = {
     "data_ptr": data_ptr,
+    "set_": set_,
     "is_shared": is_shared,
     "share_memory_": share_memory_,
     "storage": lambda self: TypedStorage(self),

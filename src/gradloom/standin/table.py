@@ -1,6 +1,7 @@
 """What each `torch` module holds.
 
 A source is a dict of names, the path of one, or the path of a module, which gives its public names.
+With "+" after it, a module gives its private classes and functions too.
 A later source overrides an earlier one. "parent.*" serves each submodule that PyTorch has there.
 Any other module of PyTorch's holds only names that raise: see `lacking`.
 """
@@ -16,10 +17,17 @@ _CUDA = (_ + "accelerator", _ + "accelerator:TENSOR_TYPES")
 _DATA = (_ + "data_names:DATA",)
 _NN = ("gradloom.nn",)
 
+
+def _with_insides(*names: str) -> dict[str, tuple[Any, ...]]:
+    """Modules that are at the same path in gradloom."""
+    return {name: (f"gradloom.{name}+",) for name in names}
+
+
 _TABLE: dict[str, tuple[Any, ...]] = {
     "": (
         *("gradloom", _ + "arrays", _ + "storage", _ + "dtypes:NAMES", _ + "amp:NAMES"),
-        *(_ + "library:OPS", _ + "toplevel:NAMES", _ + "serialization:TOP_LEVEL"),
+        *(_ + "library:OPS", _ + "toplevel:NAMES", _ + "private:TOP_LEVEL"),
+        *(_ + "serialization:TOP_LEVEL"),
     ),
     "version": (_ + "toplevel:VERSION",),
     "torch_version": (_ + "toplevel",),
@@ -28,25 +36,40 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     # Mathematics
     "linalg": ("gradloom.linalg",),
     "special": ("gradloom.special",),
+    "fft": ("gradloom.fft",),
+    "distributions": ("gradloom.distributions",),
+    "distributions.*": ("gradloom.distributions", "gradloom.distributions.relaxed+"),
+    **_with_insides(
+        *(f"distributions.{name}" for name in ("constraints", "constraint_registry", "kl")),
+        *("distributions.transforms", "distributions.utils"),
+    ),
     "random": ("gradloom.random",),
     "overrides": ("gradloom.overrides",),
     "func": ("gradloom.func",),
-    "autograd": ("gradloom.autograd",),
+    "autograd": ("gradloom.autograd", _ + "marks:AUTOGRAD", _ + "private:GRAD_MODES"),
+    "autograd.grad_mode": (_ + "private:GRAD_MODES",),
     "autograd.*": ("gradloom.autograd",),
-    "autograd.functional": ("gradloom.autograd.functional",),
+    **_with_insides(*(f"autograd.{name}" for name in ("forward_ad", "function", "functional"))),
+    "autograd.graph": ("gradloom.autograd.graph",),
     # Training
     "nn": _NN,
     "nn.modules": _NN,
-    "nn.modules.*": _NN,
+    "nn.modules.*": (*_NN, _ + "private:LAYERS"),
+    "nn.modules.utils": (_ + "private:SIZES",),
+    "nn.common_types": (_ + "private:SIZE_TYPES",),
+    "nn.attention": ("gradloom.nn.attention",),
     "nn.modules.module": (*_NN, "gradloom.nn.global_hooks", _ + "private:MODULE"),
-    "nn.parameter": _NN,
+    "nn.parameter": (*_NN, "gradloom.nn.uninitialized+"),
     "nn.parallel": ("gradloom.nn.parallel",),
     "nn.parallel.*": ("gradloom.nn.parallel",),
     "nn.functional": ("gradloom.nn.functional",),
     "nn.init": ("gradloom.nn.init",),
     "nn.utils": ("gradloom.nn.utils",),
-    "nn.utils.*": ("gradloom.nn.utils",),
-    "nn.utils.rnn": ("gradloom.nn.utils.rnn",),
+    "nn.utils.*": ("gradloom.nn.utils", "gradloom.nn.utils.rescaling+"),
+    **_with_insides(
+        *(f"nn.utils.{name}" for name in ("fusion", "parametrizations", "parametrize", "prune")),
+        *("nn.utils.rnn", "nn.utils.stateless"),
+    ),
     "optim": ("gradloom.optim",),
     "optim.*": ("gradloom.optim",),
     "optim.lr_scheduler": ("gradloom.optim.lr_scheduler", _ + "private:SCHEDULER"),
@@ -56,7 +79,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("cuda.amp", "cuda.amp.*"), ("gradloom.amp", _ + "amp:CUDA")),
     "cpu.amp": (_ + "amp:HOST",),
     "utils": (),
-    "utils.checkpoint": ("gradloom.utils.checkpoint",),
+    "utils.checkpoint": ("gradloom.utils.checkpoint", _ + "marks:CHECKPOINT"),
     "utils.hooks": ("gradloom.utils.hooks",),
     "utils._pytree": (_ + "pytree",),
     "utils._python_dispatch": (_ + "marks:PYTHON_DISPATCH",),
@@ -74,7 +97,6 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "utils.data._utils.worker": (_ + "data_names:WORKER",),
     **dict.fromkeys(("utils.tensorboard", "utils.tensorboard.writer"), (_BOARD,)),
     "utils.tensorboard.summary": (_BOARD + ".summary",),
-    "nn.modules.linear": (*_NN, _ + "pickled_names:LINEAR"),
     "serialization": (_ + "serialization",),
     "hub": (_ + "hub:HUB",),
     "utils.model_zoo": (_ + "hub:MODEL_ZOO",),

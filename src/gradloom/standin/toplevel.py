@@ -75,13 +75,14 @@ VERSION = {
 }
 NAMES = {
     "__version__": VERSION["__version__"],
-    "_assert": gl._assert,
-    "_assert_async": gl._assert_async,
     "_check": check,
     "_check_with": lambda error, condition, message=None: check(condition, message, error),
     "_check_tensor_all": lambda condition, message=None: check(condition.all(), message),
     "_check_tensor_all_with": lambda error, c, message=None: check(c.all(), message, error),
     "_check_is_size": lambda size, message=None, **limits: check(size >= 0, message),
+    "range": lambda start, end, step=1, **options: gl.arange(
+        start, end + step / 2, step, **options
+    ),
     "sym_int": int,
     "sym_float": float,
     "sym_max": max,

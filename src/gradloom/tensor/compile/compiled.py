@@ -21,6 +21,7 @@ from gradloom.tensor.dispatch import lock
 from gradloom.tensor.lazy.graph import LazyGraph
 from gradloom.tensor.lazy.plans import CachedPlan
 from gradloom.tensor.mode import mode, restoring, set_grad_enabled
+from gradloom.tensor.overriding import state as overriding
 
 # For each kind of call, and the kinds.
 _MAX_RECORDINGS, _MAX_KINDS = 32, 128
@@ -85,10 +86,17 @@ class CompiledFunction:
                 graph.recomputes |= self._recomputes and graph.is_whole
                 return self._function(*args, **kwargs)
             graph.flush()
-        elif mode.tape is not None or mode.transforms:
+        if mode.tape is not None or mode.transforms or overriding.modes:
             return restoring(self._run_deferred, args, kwargs)
         signature = Signature((args, kwargs) if kwargs else args)
-        key = signature.key, mode.grad_enabled, mode.autocast, mode.device, mode.dtype
+        key = (
+            signature.key,
+            mode.grad_enabled,
+            mode.autocast,
+            mode.device,
+            mode.dtype,
+            overriding.enabled,
+        )
         cause = None
         # From the guards to the end of the replay, no other thread may change an input.
         with lock:
