@@ -1,4 +1,4 @@
-"""PyTorch's element types that no tensor of ours can have. Libraries list them and ask about them."""
+"""PyTorch's element types that no tensor of ours can have, but which libraries ask about."""
 
 from __future__ import annotations
 

@@ -27,6 +27,8 @@ TOP_LEVEL = {
     "_weight_norm": rescaling.with_norm,
     "norm_except_dim": rescaling.norm_except_dim,
 }
+TENSOR = {"Tensor": gl.Tensor}
+FUNCTIONAL = {"F": gl.nn.functional}
 GRAD_MODES = {
     name: getattr(gl, name)
     for name in ("enable_grad", "inference_mode", "no_grad", "set_grad_enabled")

@@ -25,10 +25,12 @@ def _with_insides(*names: str) -> dict[str, tuple[Any, ...]]:
 
 _TABLE: dict[str, tuple[Any, ...]] = {
     "": (
-        *("gradloom", _ + "arrays", _ + "storage", _ + "dtypes:NAMES", _ + "amp:NAMES"),
-        *(_ + "library:OPS", _ + "toplevel:NAMES", _ + "private:TOP_LEVEL"),
-        *(_ + "serialization:TOP_LEVEL"),
+        *(_ + "toplevel:IN_PLACE", "gradloom", _ + "toplevel:NAMES", _ + "private:TOP_LEVEL"),
+        *(_ + "arrays", _ + "storage", _ + "dtypes:NAMES", _ + "amp:NAMES", _ + "library:OPS"),
+        _ + "serialization:TOP_LEVEL",
     ),
+    "functional": ("gradloom", _ + "private:FUNCTIONAL"),
+    "_tensor": (_ + "private:TENSOR",),
     "version": (_ + "toplevel:VERSION",),
     "torch_version": (_ + "toplevel",),
     "types": (_ + "toplevel:TYPES",),
@@ -62,7 +64,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "nn.parameter": (*_NN, "gradloom.nn.uninitialized+"),
     "nn.parallel": ("gradloom.nn.parallel",),
     "nn.parallel.*": ("gradloom.nn.parallel",),
-    "nn.functional": ("gradloom.nn.functional",),
+    "nn.functional": ("gradloom.overrides", _ + "private:TENSOR", "gradloom.nn.functional"),
     "nn.init": ("gradloom.nn.init",),
     "nn.utils": ("gradloom.nn.utils",),
     "nn.utils.*": ("gradloom.nn.utils", "gradloom.nn.utils.rescaling+"),

@@ -73,6 +73,8 @@ VERSION = {
     "debug": False,
     "git_version": "",
 }
+# `torch.relu_(x)` is `x.relu_()`.
+IN_PLACE = {name: getattr(gl.Tensor, name) for name in dir(gl.Tensor) if name[0] != "_" == name[-1]}
 NAMES = {
     "__version__": VERSION["__version__"],
     "_check": check,
