@@ -18,6 +18,7 @@ _SUBMODULES = """
     data.text
     distributions
     distributions.constraints
+    fft
     func
     io
     linalg
@@ -36,16 +37,16 @@ _SUBMODULES = """
     optim
     optim.lr_scheduler
     optim.swa_utils
+    overrides
     parallel
     random
-    fft
     sparse
     special
     train
     utils.checkpoint
     utils.data
-    utils.tensorboard
     utils.hooks
+    utils.tensorboard
     vulkan
 """
 MODULES = ["gradloom", *(f"gradloom.{name}" for name in _SUBMODULES.split())]

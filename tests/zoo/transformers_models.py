@@ -36,8 +36,13 @@ LIMITS = {
 }
 # What these are taken to be where they have no default.
 UNSET = {
-    **{"pad_token_id": 0, "vocab_size": 99, "prediction_length": 4, "vocabulary_map": {}},
-    **{"n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2},
+    "pad_token_id": 0,
+    "vocab_size": 99,
+    "prediction_length": 4,
+    "vocabulary_map": {},
+    "n_routed_experts": 8,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 2,
 }
 
 

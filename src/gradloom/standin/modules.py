@@ -39,8 +39,6 @@ def _names_in(source: Any) -> dict[str, Any]:
         names = [name for name in names if _is_ours(getattr(module, name)) or name[0] != "_"]
     else:
         names = module.__all__
-        if module.__name__ in ("gradloom", "gradloom.nn", "gradloom.nn.functional"):
-            names = [n for n in vars(module) if not n.startswith("_") or n.startswith("_foreach")]
     found = {name: getattr(module, name) for name in names}
     return {name: each for name, each in found.items() if not isinstance(each, ModuleType)}
 
