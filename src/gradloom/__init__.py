@@ -34,7 +34,6 @@ from gradloom.graph.dtypes import complex64 as cfloat
 from gradloom.graph.dtypes import complex128 as cdouble
 from gradloom.graph.dtypes import int16 as short
 from gradloom.io import load, save
-from gradloom.standin import stand_in
 from gradloom.tensor.autograd.anomaly import *
 from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.trace import CompileError
@@ -133,12 +132,15 @@ if _typing.TYPE_CHECKING:
     from gradloom import train as train
     from gradloom import utils as utils
     from gradloom import vulkan as vulkan
+    from gradloom.standin import stand_in
     from gradloom.tensor.signatures import *
 else:
 
     def __getattr__(name: str) -> _typing.Any:
         if name in _LAZY:
             return _importlib.import_module(f"gradloom.{name}")
+        if name == "stand_in":
+            return _importlib.import_module("gradloom.standin").stand_in
         raise AttributeError(f"module 'gradloom' has no attribute {name!r}")
 
 
