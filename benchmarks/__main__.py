@@ -3,15 +3,12 @@
 import argparse
 import json
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks import report
 from benchmarks.machine import measure_peaks
-from benchmarks.runner import OURS, PEERS, Runner, save_weights
+from benchmarks.runner import OURS, PEERS, Runner, save_weights, take_turns
 from benchmarks.workloads import WORKLOADS
 
 
@@ -21,26 +18,7 @@ def measure(name, names, rounds, seconds):
         # Starting and compiling are not timed here, so they may overlap.
         with ThreadPoolExecutor(len(names)) as pool:
             started = dict(zip(names, pool.map(lambda each: Runner(each, name, weights), names)))
-    runners = {each: runner for each, runner in started.items() if runner.report}
-    if missing := [each for each in OURS if each in started and each not in runners]:
-        raise SystemExit(f"{name}: {missing[0]} failed")
-    reference = next(iter(runners.values())).report["losses"]
-    for each, runner in runners.items():
-        np.testing.assert_allclose(
-            runner.report["losses"], reference, 2e-3, err_msg=f"{name} {each}"
-        )
-    for _ in range(rounds):
-        for runner in runners.values():
-            # Let the last one's threads stop spinning.
-            time.sleep(0.05)
-            runner.begin(seconds)
-            runner.finish()
-    for runner in started.values():
-        runner.close()
-    return {
-        each: runner.report | {"quartiles": np.percentile(runner.times, (25, 50, 75)).tolist()}
-        for each, runner in runners.items()
-    }
+    return take_turns(started, rounds, seconds)
 
 
 def main():
@@ -66,7 +44,8 @@ def main():
     if options.json:
         options.json.write_text(json.dumps({"peaks": peaks, "results": results}))
     if len(results) == len(WORKLOADS) and len(options.peers) == len(PEERS):
-        report.publish(text, results)
+        report.publish("steps", text)
+        report.chart(results, report.DOCS / "speed.png")
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def chart(results, path):
     figure.savefig(path, dpi=110)
 
 
-def publish(text, results):
-    page, marked = DOCS / "performance.md", r"(?<=<!-- steps -->\n).*?(?=\n<!-- /steps -->)"
+def publish(section, text):
+    page = DOCS / "performance.md"
+    marked = rf"(?<=<!-- {section} -->\n).*?(?=\n<!-- /{section} -->)"
     page.write_text(re.sub(marked, lambda _: text, page.read_text("utf-8"), flags=re.S), "utf-8")
-    chart(results, DOCS / "speed.png")

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -15,6 +16,8 @@ RATE = 1e-3
 OURS = ("gradloom", "gradloom-deferred", "gradloom-eager")
 PEERS = ("torch", "torch-compile", "jax")
 CHECKED_STEPS = 3
+# Otherwise glibc hands large blocks back, and PyTorch faults their pages in again at every step.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 def wrapped(runner, step):
@@ -91,15 +94,14 @@ def timed(step, seconds):
     return times
 
 
-def serve(runner, name, weights):
-    importlib.import_module(runner.partition("-")[0])
-    imported = peak_megabytes()
-    step = make_step(runner, name, np.load(weights))
+def serve(step, imported, losses=None):
+    """Reports the first losses, or the given ones, and then times `step` whenever it is asked."""
     start = time.perf_counter()
-    losses = [float(step())]
+    seen = [float(step())]
     first = time.perf_counter() - start
-    losses += [float(step()) for _ in range(CHECKED_STEPS - 1)]
-    print(json.dumps({"losses": losses, "first_step": first, "imported": imported}), flush=True)
+    seen += [float(step()) for _ in range(CHECKED_STEPS - 1)]
+    report = {"losses": losses or seen, "first_step": first, "imported": imported}
+    print(json.dumps(report), flush=True)
     for seconds in sys.stdin:
         times = timed(step, float(seconds))
         print(json.dumps({"times": times, "peak": peak_megabytes()}), flush=True)
@@ -108,8 +110,9 @@ def serve(runner, name, weights):
 class Runner:
     """The parent's handle. `report` is None if the framework cannot run the workload."""
 
-    def __init__(self, runner, name, weights, environment=None):
-        command = [sys.executable, "-m", "benchmarks.runner", runner, name, str(weights)]
+    def __init__(self, runner, name, *arguments, environment=(), module="benchmarks.runner"):
+        command = [sys.executable, "-m", module, runner, name, *map(str, arguments)]
+        environment = os.environ | KEEP_FREED_MEMORY | dict(environment)
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
         )
@@ -129,5 +132,30 @@ class Runner:
         self.process.communicate()
 
 
+def take_turns(runners, rounds, seconds, tolerance=2e-3):
+    """Check that they agree, time them in turns, and end them. Gives each one's report."""
+    running = {each: runner for each, runner in runners.items() if runner.report}
+    if missing := [each for each in runners if "gradloom" in each and each not in running]:
+        raise SystemExit(f"{missing[0]} failed")
+    reference = next(iter(running.values())).report["losses"]
+    for each, runner in running.items():
+        np.testing.assert_allclose(runner.report["losses"], reference, tolerance, err_msg=each)
+    for _ in range(rounds):
+        for runner in running.values():
+            # Let the last one's threads stop spinning.
+            time.sleep(0.05)
+            runner.begin(seconds)
+            runner.finish()
+    for runner in runners.values():
+        runner.close()
+    return {
+        each: runner.report | {"quartiles": np.percentile(runner.times, (25, 50, 75)).tolist()}
+        for each, runner in running.items()
+    }
+
+
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    runner, name, weights = sys.argv[1:]
+    importlib.import_module(runner.partition("-")[0])
+    imported = peak_megabytes()
+    serve(make_step(runner, name, np.load(weights)), imported)

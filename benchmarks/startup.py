@@ -1,7 +1,6 @@
 """Import time, the GPT's first step, and a tiny op: `python -m benchmarks.startup`."""
 
 import compileall
-import os
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ def import_seconds(package):
 
 
 def first_step_seconds(runner, weights, cache):
-    process = Runner(runner, "gpt", weights, {**os.environ, "GRADLOOM_CACHE_DIR": str(cache)})
+    process = Runner(runner, "gpt", weights, environment={"GRADLOOM_CACHE_DIR": str(cache)})
     process.close()
     return process.report["first_step"]
 
