@@ -32,7 +32,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "functional": ("gradloom", _ + "private:FUNCTIONAL"),
     "_tensor": (_ + "private:TENSOR",),
     "version": (_ + "toplevel:VERSION",),
-    "torch_version": (_ + "toplevel",),
+    "torch_version": (_ + "toplevel:VERSION_TYPE",),
     "types": (_ + "toplevel:TYPES",),
     "storage": (_ + "storage",),
     # Mathematics

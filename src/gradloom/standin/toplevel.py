@@ -67,6 +67,7 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     _hints.update(deterministic=mode, warn_only=warn_only)
 
 
+VERSION_TYPE = {"TorchVersion": TorchVersion}
 VERSION = {
     "__version__": TorchVersion(finder.VERSION),
     **dict.fromkeys(("cuda", "hip", "rocm", "xpu")),
