@@ -62,7 +62,7 @@ CASES = [
     ),
     case(
         "bincount",
-        lambda t, i, w: (t.bincount(i, minlength=9), t.bincount(i, w)),
+        lambda t, i, w: (t.bincount(i, minlength=9), t.bincount(i, w), t.bincount(i.byte())),
         *(ids(30, below=7), x(30, grad=False)),
         dtypes=ALL[:2],
         compiles=False,

@@ -90,6 +90,8 @@ def class_count(op: str, ids: Tensor) -> int:
 @method
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer occurs in the 1-D `input`, or the sum of its `weights`."""
+    if input.dtype.kind == "int" and input.dtype.itemsize < 4:
+        input = input.to(int64)
     require_ids("bincount", input)
     if input.ndim != 1 or (weights is not None and weights.shape != input.shape):
         raise ShapeError(
