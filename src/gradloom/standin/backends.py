@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradloom.backends import backends
+from gradloom.backends import backends, cuda
 from gradloom.graph.device import CPU
 from gradloom.standin import accelerator
 from gradloom.standin.marks import block, hint, no
@@ -20,6 +20,7 @@ def get_cpu_capability() -> str:
 
 CPU_NAMES = {"get_cpu_capability": get_cpu_capability}
 CUDA = {
+    "matmul": cuda.matmul,
     "is_built": accelerator.is_available,
     "sdp_kernel": block,
     **{f"enable_{kernel}_sdp": hint for kernel in _ATTENTION_KERNELS},
