@@ -45,7 +45,7 @@ CALLS = {
     "products": lambda t, s, d: (t.sparse.mm(s, d), t.spmm(s, d), d @ s, s.t() @ d[0]),
     "addmm": lambda t, s, d: (t.sparse.addmm(d[:1].expand(4, 4), s, d, beta=0.5, alpha=2),),
     "both-sparse": lambda t, s, d: (t.sparse.mm(s, s.t()), s * s, s + 2 * s, s - d.T.to_sparse()),
-    "scaling": lambda t, s, d: (-s / 4, s * d.T.detach(), d.T + s, s.coalesce().sin()),
+    "scaling": lambda t, s, d: (-s / 4, s * d.T.detach(), d.T + s, s.coalesce().relu()),
     "sums": lambda t, s, d: (t.sparse.sum(s), t.sparse.sum(s, 1), s.detach().sum(0)),
     "softmax": lambda t, s, d: (t.sparse.softmax(s, 1), t.sparse.log_softmax(s, 0)),
     "csr": on_csr,

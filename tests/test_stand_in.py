@@ -9,6 +9,7 @@ from gpus import open_device
 from stand_in import PROGRAMS, gradloom_run, python
 
 from docs import build_lacking
+from gradloom.standin.table import MODULES
 
 LOADED_PYTORCH = "'libtorch' in open('/proc/self/maps').read()"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -112,6 +113,12 @@ def test_what_is_lacking_imports_and_raises_by_name():
     )
     lines = gradloom_run("-c", LACKING).stdout.splitlines()
     assert [f"torch.{name}" in line for name, line in zip(names, lines, strict=True)] == [True] * 8
+
+
+def test_every_module_of_the_table_imports():
+    names = [name for name in MODULES if not name.endswith("*")]
+    code = "import importlib, sys; print(len([*map(importlib.import_module, sys.argv[1:])]))"
+    assert int(gradloom_run("-c", code, *names).stdout) == len(names)
 
 
 def test_the_list_of_lacking_names_is_current():
