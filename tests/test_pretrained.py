@@ -141,9 +141,18 @@ def test_damaged_and_foreign_files_are_refused_by_name(tiny):
         weights.write_bytes(content)
         with pytest.raises(FileFormatError, match=f"model.safetensors' {message}"):
             GPT.from_pretrained(tiny)
-    weights.rename(tiny / "pytorch_model.bin")
-    with pytest.raises(FileFormatError, match=r"pytorch_model\.bin' looks like a PyTorch pickle"):
+    torch.save([1], weights)
+    with pytest.raises(FileFormatError, match=r"model\.safetensors' is a PyTorch file"):
         GPT.from_pretrained(tiny)
+    weights.rename(tiny / "pytorch_model.bin")
+    with pytest.raises(FileFormatError, match=r"pytorch_model\.bin' holds no state_dict"):
+        GPT.from_pretrained(tiny)
+
+
+def test_a_model_loads_from_pytorchs_file(original, tiny):
+    torch.save((reference := theirs(original)).state_dict(), tiny / "pytorch_model.bin")
+    (tiny / "model.safetensors").unlink()
+    assert_same_logits(GPT.from_pretrained(tiny), reference, np.array([[1, 2, 3]]))
 
 
 def test_a_cached_sharded_model_loads_offline(tiny, tmp_path, monkeypatch):

@@ -15,10 +15,9 @@ import safetensors.numpy
 
 from gradloom.graph.dtypes import bfloat16
 from gradloom.io.atomic import atomic_path
+from gradloom.io.pytorch.layout import is_pytorch_file
 from gradloom.io.slabs import Slabs
 
-# How a zip archive and a pickle begin.
-_PYTORCH_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _LFS_START = b"version https://git-lfs"
 # The limit of safetensors itself.
 MAX_HEADER_BYTES = 10**8
@@ -35,27 +34,19 @@ def damaged(name: str, cause: object) -> FileFormatError:
     )
 
 
-def pickle_refusal(name: str, converted: str) -> FileFormatError:
-    """The semicolon keeps the code valid where the message is printed as one line."""
-    return FileFormatError(
-        f"{name!r} looks like a PyTorch pickle, which gradloom does not read. "
-        "Convert its state dict where PyTorch is installed:\n"
-        "  import torch, safetensors.torch;\n"
-        "  safetensors.torch.save_file({k: v.contiguous().clone() for k, v in "
-        f"torch.load({name!r}, 'cpu').items()}}, {converted!r})"
-    )
-
-
 class TensorFile:
     """An open file, whose header fits its length. `name` stands for it in errors."""
 
     def __init__(self, path: Path, name: str | None = None) -> None:
         self.name = name or str(path)
         with path.open("rb") as file:
-            start = file.read(len(_LFS_START))
-        if start.startswith(_PYTORCH_STARTS) and start[8:9] != b"{":
-            raise pickle_refusal(self.name, os.path.splitext(self.name)[0] + ".safetensors")
-        if start == _LFS_START:
+            start = file.read(512)
+        if is_pytorch_file(start):
+            raise FileFormatError(
+                f"{self.name!r} is a PyTorch file, and a safetensors one is needed here; "
+                "convert it with gl.save(gl.load(path), path)"
+            )
+        if start.startswith(_LFS_START):
             raise FileFormatError(f"{self.name!r} is a Git LFS pointer; run `git lfs pull`")
         try:
             self._opened = safetensors.safe_open(path, framework="np")

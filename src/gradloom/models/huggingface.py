@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradloom.io.files import load
 from gradloom.io.hub import Repository
 from gradloom.io.json_file import read_json, write_json
 from gradloom.io.slabs import Slabs, in_slabs
-from gradloom.io.tensor_file import FileFormatError, TensorFile, pickle_refusal, write_tensors
+from gradloom.io.tensor_file import FileFormatError, TensorFile, write_tensors
 from gradloom.nn.module import Module
+from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import no_grad
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -55,7 +57,7 @@ _TABLE, _HEAD = "wte.weight", "lm_head.weight"
 _TRANSPOSED = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
 # Older files keep the causal mask among the weights.
 _MASK = re.compile(r"h\.\d+\.attn\.(masked_)?bias")
-_FLOATS = ("F16", "BF16", "F32", "F64")
+_FLOATS = {"float16": "F16", "bfloat16": "BF16", "float32": "F32", "float64": "F64"}
 
 
 def _stored_shapes(sizes: Sizes) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -104,6 +106,33 @@ def read_sizes(repository: Repository) -> Sizes:
     return sizes
 
 
+class _PyTorchFile:
+    """Answers as a `TensorFile` does, but holds all of its tensors."""
+
+    def __init__(self, path: Path) -> None:
+        self.name, self._tensors = str(path), load(path)
+        if not isinstance(self._tensors, dict) or not all(
+            isinstance(key, str) and isinstance(x, Tensor) for key, x in self._tensors.items()
+        ):
+            raise FileFormatError(f"{self.name!r} holds no state_dict")
+        self.keys = list(self._tensors)
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        return tuple(self._tensors[key].shape)
+
+    def kind(self, key: str) -> str:
+        return _FLOATS.get(name := self._tensors[key].dtype.name, name)
+
+    def slabs(self, key: str) -> Slabs:
+        def rows(start: int, count: int) -> np.ndarray:
+            return self.read(key, (slice(start, start + count),))
+
+        return Slabs(self._tensors[key].dtype.numpy, self.shape(key), rows)
+
+    def read(self, key: str, box: tuple[slice, ...] | None = None) -> np.ndarray:
+        return self._tensors[key][box or ...].numpy()
+
+
 class Weights(ExitStack):
     """A model's open weight files, in which every name, shape and type fits `sizes`."""
 
@@ -111,11 +140,13 @@ class Weights(ExitStack):
         super().__init__()
         listing, paths = _weight_files(repository)
         with ExitStack() as files:
+            opened: list[TensorFile | _PyTorchFile] = [
+                _PyTorchFile(x) if x.name == _PICKLE else files.enter_context(TensorFile(x))
+                for x in paths
+            ]
             # By our name: the file, and the name there.
             self._places = {
-                key.removeprefix(_PREFIX): (file, key)
-                for file in map(files.enter_context, map(TensorFile, paths))
-                for key in file.keys
+                key.removeprefix(_PREFIX): (file, key) for file in opened for key in file.keys
             }
             self._check(str(listing), sizes)
             self.push(files.pop_all())
@@ -128,7 +159,7 @@ class Weights(ExitStack):
             if name not in unread:
                 raise FileFormatError(f"{listing!r} lacks the tensor {name!r} of its {CONFIG}")
             file, key = unread.pop(name)
-            if file.shape(key) != shape or file.kind(key) not in _FLOATS:
+            if file.shape(key) != shape or file.kind(key) not in _FLOATS.values():
                 raise FileFormatError(
                     f"{key!r} in {file.name!r} does not fit its {CONFIG}: expected floats of "
                     f"shape {list(shape)}, got {file.kind(key)} of shape {list(file.shape(key))}"
@@ -156,17 +187,15 @@ class Weights(ExitStack):
 
 def _weight_files(repository: Repository) -> tuple[Path, list[Path]]:
     """The file that lists the tensors, and those that hold them."""
-    if path := repository.find(WEIGHTS, _INDEX):
-        if path.name == WEIGHTS:
+    if path := repository.find(WEIGHTS, _INDEX, _PICKLE):
+        if path.name != _INDEX:
             return path, [path]
         listed = read_json(path).get("weight_map")
         names = {str(name) for name in listed.values()} if isinstance(listed, dict) else set()
         if not names or any(Path(name).name != name for name in names):
             raise FileFormatError(f"{path}: expected a weight_map of files in the same folder")
         return path, [repository.get(name) for name in sorted(names)]
-    if repository.folder and (path := repository.find(_PICKLE)):
-        raise pickle_refusal(str(path), str(path.with_name(WEIGHTS)))
-    raise FileNotFoundError(f"{repository.name} has no {WEIGHTS}; gradloom reads no {_PICKLE}")
+    raise FileNotFoundError(f"{repository.name} has no {WEIGHTS} or {_PICKLE}")
 
 
 def write(model: Module, sizes: Sizes, dropout: float, eos: int | None, folder: Path) -> None:
