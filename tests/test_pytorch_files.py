@@ -117,6 +117,34 @@ def test_pytorch_opens_what_is_saved(tmp_path, default_device):
     assert described(value) == described(sample(gl)) and value["leaf"].device is default_device
 
 
+def test_a_complex_tensor_is_saved_beside_its_parts():
+    z = gl.tensor([1 + 2j, 3 + 4j])
+    gl.save([z.imag, z, z[1:]], stream := io.BytesIO(), format="torch")
+    parts, whole, tail = torch.load(io.BytesIO(stream.getvalue()))
+    assert (parts.tolist(), whole.tolist()) == ([2, 4], z.tolist())
+    assert tail.data_ptr() == whole[1:].data_ptr()
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_tensors_in_both_directions():
+    def facts(x):
+        is_merged = x.is_sparse and x.is_coalesced()
+        return described(x.layout), x._nnz(), is_merged, x.to_dense().tolist()
+
+    coo = torch.sparse_coo_tensor([[1, 0, 1], [2, 0, 2]], [1.0, 2.0, 3.0], (2, 4))
+    theirs = [coo, coo.coalesce(), coo.to_sparse_csr()]
+    gl.save(ours := loaded(saved(theirs)), stream := io.BytesIO(), format="torch")
+    for found in ours, torch.load(io.BytesIO(stream.getvalue())):
+        assert [*map(facts, found)] == [*map(facts, theirs)]
+    with pytest.raises(FileFormatError, match=r"layout torch\.sparse_csc"):
+        loaded(saved(coo.to_sparse_csc()))
+    many = torch.zeros(1, 1, dtype=torch.int64).expand(1, 2**40), torch.ones(1).expand(2**40)
+    for parts in many, (torch.tensor([[2]]), torch.ones(1)):
+        bad = Command(torch._utils._rebuild_sparse_tensor, (torch.sparse_coo, (*parts, (2,))))
+        with pytest.raises(FileFormatError, match="the stream"):
+            loaded(saved(bad))
+
+
 def test_ties_are_kept_and_clones_are_not_tied(tmp_path):
     x = gl.ones(3)
     values = [x, x.detach(), x.clone(), np.ones(2), np.float32(2), b"", gl.ones(2, device="meta")]

@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import IO, Any
 
 from gradloom.graph.device import CPU, Device
+from gradloom.graph.formats import strided
 from gradloom.io import files
 from gradloom.io.pytorch.allowed import INTERNAL_ATTRIBUTES
 from gradloom.io.pytorch.layout import is_pytorch_file
@@ -90,7 +91,8 @@ class _Writer(Writer):
         return super().name_of(value) or _renamed(value)
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, Tensor) and type(obj).__reduce_ex__ is not Tensor.__reduce_ex__:
+        is_dense = isinstance(obj, Tensor) and obj.layout is strided
+        if is_dense and type(obj).__reduce_ex__ is not Tensor.__reduce_ex__:
             return NotImplemented
         if isinstance(obj, Module):
             make, args, *rest = obj.__reduce_ex__(DEFAULT_PROTOCOL)

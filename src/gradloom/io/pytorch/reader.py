@@ -17,6 +17,7 @@ import numpy as np
 
 from gradloom.graph.device import CPU, META, Device
 from gradloom.graph.dtypes import TENSOR_TYPES, DType, bool_, uint8
+from gradloom.graph.formats import layout, sparse_coo, strided
 from gradloom.graph.spec import Spec, dense
 from gradloom.io.pytorch.allowed import AllowList, set_attributes, sizes
 from gradloom.io.pytorch.layout import MAGIC_NUMBER, STORAGE_CLASSES, ZIP_START, is_tar
@@ -33,6 +34,7 @@ from gradloom.io.tensor_file import FileFormatError
 from gradloom.nn.parameter import Parameter
 from gradloom.tensor.core import Size, Tensor, wrap
 from gradloom.tensor.dispatch import cell_of, empty, from_host
+from gradloom.tensor.ops.sparse.creation import sparse_coo_tensor, sparse_csr_tensor
 
 _CHUNK_BYTES, _TENSOR_BYTES = 2**20, 256
 _DAMAGE = (
@@ -89,12 +91,14 @@ class Reader:
         allowed.allow("torch.Size", Size, _size)
         allowed.allow("torch.device", Device, self._device)
         allowed.allow_function("torch._tensor._rebuild_from_type_v2", self._of_class)
+        allowed.allow_function("torch.serialization._get_layout", _layout)
         for suffix, maker in {
             "tensor": self._tensor,
             "tensor_v2": self._tensor,
             "tensor_v3": self._retyped_tensor,
             "parameter": self._parameter,
             "parameter_with_state": self._parameter,
+            "sparse_tensor": self._sparse_tensor,
             "meta_tensor_no_storage": self._meta_tensor,
             "device_tensor_from_cpu_tensor": self._device_tensor,
             "device_tensor_from_numpy": self._device_tensor,
@@ -299,6 +303,20 @@ class Reader:
         self._budget.spend(storage.nbytes)
         return self._tensor(storage.view(dtype), *args[1:6], *args[7:])
 
+    def _sparse_tensor(self, kind: Any, parts: Any) -> Tensor:
+        if expect(kind, layout) is strided:
+            raise ValueError("a sparse tensor is marked as dense")
+        count = 2 if kind is sparse_coo else 3
+        tensors, shape = expect(parts, tuple)[:count], sizes(parts[count])
+        for part in tensors:
+            # Checking the indices takes memory for each element, even of an expanded view.
+            self._budget.spend(8 * expect(part, Tensor).numel())
+        if kind is sparse_coo:
+            made = sparse_coo_tensor(*tensors, shape, is_coalesced=parts[3:] == (True,))
+        else:
+            made = sparse_csr_tensor(*tensors, shape)
+        return self._finished(made, False)
+
     def _meta_tensor(self, dtype: Any, shape: Any, strides: Any, requires_grad: Any) -> Tensor:
         spec = _spec(META, expect(dtype, DType), shape, strides)
         storage = empty(dense(META, dtype, (spec.span,)))
@@ -338,6 +356,12 @@ class Reader:
         suffix = "" if index is None else f":{sizes([index])[0]}"
         self._budget.spend(_TENSOR_BYTES + len(expect(kind, str)))
         return self.device_named(kind + suffix)
+
+
+def _layout(name: Any) -> layout:
+    if (found := expect(name, str).removeprefix("torch.")) not in layout.__members__:
+        raise RefusedError(f"it holds the layout {shown(name)}, which gradloom lacks")
+    return layout[found]
 
 
 def _size(values: Any) -> Size:

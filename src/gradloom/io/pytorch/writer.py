@@ -17,11 +17,13 @@ import numpy as np
 
 from gradloom.graph.device import META, Device
 from gradloom.graph.dtypes import DType
+from gradloom.graph.formats import layout
+from gradloom.graph.spec import dense
 from gradloom.io.pytorch.layout import MAGIC_NUMBER, PROTOCOL_VERSION, STORAGE_CLASSES
 from gradloom.io.structure import require_shallow, unsupported
 from gradloom.nn.parameter import Parameter
 from gradloom.tensor.batching import require_unbatched
-from gradloom.tensor.core import Size, Tensor
+from gradloom.tensor.core import Size, Tensor, wrap
 from gradloom.tensor.dispatch import cell_of, to_host, whole
 from gradloom.tensor.ops.exchange import from_numpy
 
@@ -66,7 +68,7 @@ class Writer(pickle._Pickler):
     """Pickles one value as PyTorch would, and then writes it with the storages that it uses."""
 
     def __init__(self, value: Any, protocol: int = 2) -> None:
-        self._pickle, self._storages = io.BytesIO(), dict[int, _Storage]()
+        self._pickle, self._storages = io.BytesIO(), dict[tuple[int, DType], _Storage]()
         self._is_zipped = True
         super().__init__(self._pickle, protocol)
         self._value = value
@@ -105,6 +107,8 @@ class Writer(pickle._Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Tensor):
             return self._reduce_tensor(obj)
+        if isinstance(obj, layout):
+            return Global("torch.serialization", "_get_layout"), (f"torch.{obj.name}",)
         if isinstance(obj, Size):
             return Global("torch", "Size"), (tuple(obj),)
         if isinstance(obj, Device):
@@ -119,6 +123,12 @@ class Writer(pickle._Pickler):
 
     def _reduce_tensor(self, x: Tensor) -> tuple[Any, ...]:
         require_unbatched("save", x, "a tensor has a value for each example, which cannot be saved")
+        if x.is_sparse_csr:
+            parts = x.crow_indices(), x.col_indices(), x._values(), x.shape
+            return _rebuild("sparse_tensor"), (x.layout, parts)
+        if x.is_sparse:
+            parts = x._indices(), x._values(), x.shape, x.is_coalesced()
+            return _rebuild("sparse_tensor"), (x.layout, parts)
         state, kind = self.attributes(x), self.class_of(x)
         if isinstance(x, Parameter):
             hooks: OrderedDict[int, Any] = OrderedDict()
@@ -135,13 +145,12 @@ class Writer(pickle._Pickler):
         device, dtype, shape, strides = x._spec
         if device is META:
             return _rebuild("meta_tensor_no_storage"), (dtype, shape, strides, requires_grad)
-        cell = cell_of(x)
-        if cell.buffer.dtype is not dtype:
-            # A storage in a file has one type.
-            return self._reduce_view(x.detach() * True, requires_grad)
-        if id(cell) not in self._storages:
-            self._storages[id(cell)] = _Storage(str(len(self._storages)), whole(cell.buffer), cell)
-        view = self._storages[id(cell)], x._offset, shape, strides
+        # A storage in a file has one type, so complex numbers and their parts get one each.
+        if (key := (id(cell := cell_of(x)), dtype)) not in self._storages:
+            spec = dense(device, dtype, (cell.buffer.nbytes // dtype.itemsize,))
+            elements = wrap(whole(cell.buffer)._cell, spec)
+            self._storages[key] = _Storage(str(len(self._storages)), elements, cell)
+        view = self._storages[key], x._offset, shape, strides
         return _rebuild("tensor_v2"), (*view, requires_grad, OrderedDict())
 
     def write_archive(self, file: IO[bytes]) -> None:
@@ -213,7 +222,7 @@ def weights_only(value: Any, path: tuple[Any, ...] = ()) -> Any:
         return from_numpy(value)
     if isinstance(value, Device):
         return value if value.type in _PYTORCH_DEVICES else str(value)
-    if value is None or isinstance(value, Tensor | DType | Size):
+    if value is None or isinstance(value, Tensor | DType | Size | layout):
         return value
     if type(value) in (bool, int, float, complex, str, bytes, bytearray):
         return value
