@@ -26,6 +26,7 @@ _SUBMODULES = """
     models
     nn
     nn.functional
+    nn.global_hooks
     nn.init
     nn.utils
     nn.utils.fusion
@@ -35,6 +36,7 @@ _SUBMODULES = """
     nn.utils.rnn
     nn.utils.stateless
     optim
+    optim.hooks
     optim.lr_scheduler
     optim.swa_utils
     overrides

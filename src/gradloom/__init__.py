@@ -67,6 +67,7 @@ from gradloom.tensor.ops.facts import _assert as _assert
 from gradloom.tensor.ops.facts import _assert_async as _assert_async
 from gradloom.tensor.ops.foreach import *
 from gradloom.tensor.ops.gathering import *
+from gradloom.tensor.ops.in_place import *
 from gradloom.tensor.ops.indexing import *
 from gradloom.tensor.ops.joining import *
 from gradloom.tensor.ops.layers.toplevel import *
@@ -94,7 +95,6 @@ from gradloom.tensor.ops.sorting import *
 from gradloom.tensor.ops.sparse.creation import *
 from gradloom.tensor.ops.special import *
 from gradloom.tensor.ops.spectrograms import *
-from gradloom.tensor.ops.spellings import *
 from gradloom.tensor.ops.statistics import *
 from gradloom.tensor.ops.switches import *
 from gradloom.tensor.ops.views import *
@@ -184,6 +184,7 @@ __all__ = [
     "cholesky_inverse", "cholesky_solve", "chunk", "clamp", "clamp_", "clamp_max", "clamp_max_",
     "clamp_min", "clamp_min_", "clip", "clip_", "clone", "column_stack", "combinations", "compile",
     "complex", "complex64", "complex128", "concat", "concatenate", "conj", "conj_physical",
+    "conj_physical_",
     "contiguous_format", "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d",
     "conv_transpose2d", "conv_transpose3d", "copysign", "corrcoef", "cos", "cos_", "cosh", "cosh_",
     "cosine_similarity", "count_nonzero", "counters", "cov", "cross", "cummax", "cummin", "cumprod",

@@ -240,6 +240,47 @@ def test_precision_for_cuda_leaves_a_cpu_program_alone():
     assert not torch.amp.GradScaler().is_enabled() and not torch.cuda.amp.GradScaler().is_enabled()
 
 
+def test_a_loss_without_targets_is_nan():
+    assert F.cross_entropy(torch.ones(1, 3), torch.tensor([-100])).isnan()
+
+
+@pytest.mark.filterwarnings("ignore:.*nested")
+def test_attention_skips_its_last_layer_and_the_encoder_zeroes_padding():
+    x, attention = torch.ones(1, 2, 4), nn.MultiheadAttention(4, 2)
+    attention.out_proj.register_forward_hook(lambda *_: pytest.fail("out_proj was called"))
+    attention(x, x, x)
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), 1)
+    with torch.no_grad():
+        y = encoder.eval()(x, src_key_padding_mask=torch.tensor([[False, True]]))
+    assert y[0].any(1).tolist() == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore:__array_wrap__")
+def test_numpy_and_reversed_give_tensors():
+    x = torch.tensor([[1.0, 4.0], [9.0, 16.0]])
+    found = np.sqrt(x), np.transpose(x, (1, 0)), reversed(x), np.isnan(x)
+    expected = x.sqrt(), x.T, x.flip(0), torch.zeros(2, 2, dtype=torch.uint8)
+    assert all(isinstance(each, torch.Tensor) for each in found)
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_result_pickles_without_its_history():
+    twin = pickle.loads(pickle.dumps(torch.ones(2, requires_grad=True) * 3))
+    assert twin.is_leaf and twin.requires_grad and twin.tolist() == [3, 3]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_complex_and_sparse_tensors_are_saved(tmp_path):
+    torch.save([torch.tensor([1 + 2j]), torch.eye(2).to_sparse()], tmp_path / "x.pt")
+    z, matrix = torch.load(tmp_path / "x.pt")
+    assert z.item() == 1 + 2j and matrix.is_sparse and matrix.to_dense().equal(torch.eye(2))
+
+
+def test_fourier_transforms_take_the_common_keywords():
+    torch.fft.rfft(torch.ones(4), axis=0, out=(out := torch.empty(0, dtype=torch.complex64)))
+    assert out.tolist() == [4, 0, 0]
+
+
 def test_a_block_with_a_default_device():
     with torch.device("meta"):
         with torch.device("cpu"):

@@ -5,6 +5,13 @@ from __future__ import annotations
 from gradloom.nn.hooks import Function, Hooked
 from gradloom.tensor.autograd.handles import RemovableHandle, add_hook
 
+__all__ = [
+    "register_module_backward_hook", "register_module_buffer_registration_hook",
+    "register_module_forward_hook", "register_module_forward_pre_hook",
+    "register_module_full_backward_hook", "register_module_full_backward_pre_hook",
+    "register_module_module_registration_hook", "register_module_parameter_registration_hook",
+]  # fmt: skip
+
 
 def register_module_forward_pre_hook(hook: Function) -> RemovableHandle:
     """`Module.register_forward_pre_hook`, for every module."""

@@ -11,6 +11,8 @@ from gradloom.tensor.autograd.handles import HookTable, RemovableHandle, add_hoo
 from gradloom.tensor.compile.unwatched import watched_hooks
 from gradloom.tensor.dispatch import end_of_step
 
+__all__ = ["register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
+
 Function = Callable[..., Any]
 TABLES = tuple(
     f"_optimizer_{action}_{when}_hooks"

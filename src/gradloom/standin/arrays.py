@@ -57,7 +57,17 @@ def _dlpack(self: Tensor, **options: Any) -> Any:
     return numpy(self).__dlpack__(**options)
 
 
-METHODS = {"numpy": numpy, "__array__": _array, "__dlpack__": _dlpack}
+def _array_wrap(self: Tensor, array: np.ndarray, *context: Any) -> Tensor:
+    """What NumPy makes of a tensor is a tensor again. PyTorch turns its bools into bytes."""
+    return from_numpy(array.astype(np.uint8) if array.dtype == bool else array)
+
+
+METHODS = {
+    "numpy": numpy,
+    "__array__": _array,
+    "__array_wrap__": _array_wrap,
+    "__dlpack__": _dlpack,
+}
 
 
 def _can_share(array: Any) -> bool:

@@ -14,6 +14,7 @@ from gradloom.graph.device import Device
 from gradloom.nn import containers
 from gradloom.standin import accelerator, arrays, storage
 from gradloom.tensor.core import method
+from gradloom.tensor.ops.layers import conventions as layers
 
 # These once had no underscore at the end, and PyTorch still answers to that.
 _INITIALISERS = (
@@ -26,6 +27,7 @@ def follow() -> None:
     Device._aliases["cuda"] = accelerator.device_for_cuda
     for name, member in (arrays.METHODS | storage.METHODS).items():
         method(member, name)
+    method(_reversed, "__reversed__")
     for name in _INITIALISERS:
         setattr(nn.init, name, getattr(nn.init, f"{name}_"))
     for owner, name, value in (
@@ -33,12 +35,19 @@ def follow() -> None:
         (nn.Module, "_assign_keeps_ties", False),
         (gl.optim.Optimizer, "_adopts_groups", True),
         (gl.autocast, "_covers_all_devices", False),
+        (layers, "nan_without_targets", True),
+        (layers, "encoder_zeroes_padding", True),
+        (layers, "attention_skips_out_proj", True),
         (nn.Module, "__copy__", _sharing_members),
     ):
         setattr(owner, name, value)
     # Libraries parse these.
     for kind in (gl.dtype, gl.Size, gl.memory_format, gl.layout, type(gl.FloatTensor)):
         kind.__repr__ = _renamed(kind.__repr__)  # type: ignore[method-assign]
+
+
+def _reversed(self: gl.Tensor) -> gl.Tensor:
+    return self.flip(0) if self.ndim else self
 
 
 def _sharing_members(module: nn.Module) -> nn.Module:

@@ -25,7 +25,7 @@ def _with_insides(*names: str) -> dict[str, tuple[Any, ...]]:
 
 _TABLE: dict[str, tuple[Any, ...]] = {
     "": (
-        *(_ + "toplevel:IN_PLACE", "gradloom", _ + "toplevel:NAMES", _ + "private:TOP_LEVEL"),
+        *("gradloom", _ + "toplevel:NAMES", _ + "private:TOP_LEVEL"),
         *(_ + "arrays", _ + "storage", _ + "dtypes:NAMES", _ + "amp:NAMES", _ + "library:OPS"),
         _ + "serialization:TOP_LEVEL",
     ),
@@ -61,7 +61,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "nn.modules.utils": (_ + "private:SIZES",),
     "nn.common_types": (_ + "private:SIZE_TYPES",),
     "nn.attention": ("gradloom.nn.attention",),
-    "nn.modules.module": (*_NN, "gradloom.nn.global_hooks+", _ + "private:MODULE"),
+    "nn.modules.module": (*_NN, "gradloom.nn.global_hooks", _ + "private:MODULE"),
     "nn.parameter": (*_NN, "gradloom.nn.uninitialized+"),
     "nn.parallel": ("gradloom.nn.parallel",),
     "nn.parallel.*": ("gradloom.nn.parallel",),

@@ -52,13 +52,6 @@ def get_device_module(device: Any = None) -> ModuleType:
     return import_module(f"torch.{where.type}")
 
 
-def typename(value: Any) -> str:
-    if isinstance(value, gl.Tensor):
-        return value.type()
-    kind = value if hasattr(value, "__qualname__") else type(value)
-    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-
-
 _hints = {"deterministic": False, "warn_only": False, "interop_threads": 1}
 
 
@@ -74,8 +67,6 @@ VERSION = {
     "debug": False,
     "git_version": "",
 }
-# `torch.relu_(x)` is `x.relu_()`.
-IN_PLACE = {name: getattr(gl.Tensor, name) for name in dir(gl.Tensor) if name[0] != "_" == name[-1]}
 NAMES = {
     "__version__": VERSION["__version__"],
     "_check": check,
@@ -92,7 +83,6 @@ NAMES = {
     "sym_min": min,
     "sym_not": lambda value: not value,
     "get_device_module": get_device_module,
-    "typename": typename,
     "use_deterministic_algorithms": use_deterministic_algorithms,
     "are_deterministic_algorithms_enabled": lambda: _hints["deterministic"],
     "is_deterministic_algorithms_warn_only_enabled": lambda: _hints["warn_only"],

@@ -54,7 +54,10 @@ _ARITHMETIC = "add", "sub", "mul", "div", "true_divide", "floor_divide"
 # The words of an annotation that allows only numbers, or lists of them.
 _NUMBERS = {"int", "float", "bool", "None", "str"}
 _LISTS = {"Sequence", "tuple", "list", "Dims", "Shape", "Sizes", "OutputSize"}
-_HOMES_OF_OPS = "gradloom.tensor.ops", "gradloom.tensor.core", "gradloom.tensor.autograd.methods"
+_HOMES_OF_OPS = (
+    *("gradloom.tensor.ops", "gradloom.tensor.core", "gradloom.tensor.autograd.methods"),
+    "gradloom.fft",
+)
 _SEQUENCES = list, tuple
 # What each op has learnt. A `TorchFunctionMode` clears it, so as to see every call.
 learnt: list[Ordinary] = []

@@ -262,9 +262,9 @@ def __dlpack_device__(self: Tensor) -> tuple[int, int]:
 
 def _state(op: str, x: Tensor) -> dict[str, Any]:
     """What a copy takes along besides the elements: `.grad` and the user's attributes."""
-    if not x.is_leaf:
+    if not x.is_leaf and op != "pickle":
         raise RuntimeError(f"{op}: expected a tensor without history; detach() it first")
-    return {"requires_grad": x.requires_grad, "grad": x.grad, **vars(x)}
+    return {"requires_grad": x.requires_grad, "grad": x.grad if x.is_leaf else None, **vars(x)}
 
 
 @method

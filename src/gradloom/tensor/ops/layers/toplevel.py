@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradloom.tensor.core import Tensor
+from gradloom.tensor.core import Tensor, method
 from gradloom.tensor.ops.layers import dropout as dropouts
 from gradloom.tensor.ops.layers import embedding as embeddings
 from gradloom.tensor.ops.layers import norms
@@ -51,6 +51,9 @@ __all__ = [
     "max_pool2d", "max_pool3d", "pairwise_distance", "pdist", "pixel_shuffle", "pixel_unshuffle",
     "prelu", "relu_", "rms_norm", "rrelu", "rrelu_", "selu", "selu_", "threshold", "threshold_",
 ]  # fmt: skip
+
+method(hardshrink)
+method(prelu)
 
 
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
