@@ -17,6 +17,7 @@ import torch.multiprocessing
 import torch.nn.functional as F
 from torch import nn
 from torch.utils import _pytree as pytree
+from torch.utils.flop_counter import FlopCounterMode
 
 # The second is large enough to be used where it lies, and not through a copy.
 SIZES = pytest.mark.parametrize("size", [6, 300_001])
@@ -287,3 +288,50 @@ def test_a_block_with_a_default_device():
             assert torch.ones(1).device.type == "cpu"
         assert nn.Linear(2, 2).weight.is_meta
     assert torch.ones(1).device.type == "cpu"
+
+
+def test_what_overrides_of_to_ask():
+    parse, cpu = torch._C._nn._parse_to, torch.device("cpu")
+    assert parse(torch.ones(1).half()) == (cpu, torch.float16, False, None)
+    assert parse("cpu", torch.int8, True) == (cpu, torch.int8, True, None)
+    assert parse(dtype=torch.float64) == (None, torch.float64, False, None)
+    assert torch._utils._get_device_index("cuda:0") == 0
+    pinned = type("Pinned", (nn.Linear,), {"to": lambda self, device: self.cpu()})(1, 1)
+    assert pinned.to("meta").weight.device == cpu
+
+
+def test_swapped_tensors_keep_their_identity():
+    first, second = nn.Parameter(torch.ones(2)), torch.arange(3)
+    first.grad, first.note = torch.zeros(2), "kept"
+    torch.utils.swap_tensors(first, second)
+    assert (type(first), first.tolist(), first.requires_grad) == (torch.Tensor, [0, 1, 2], False)
+    (second * 2).sum().backward()
+    assert (type(second), second.note, second.grad.tolist()) == (nn.Parameter, "kept", [2, 2])
+
+
+def test_settings_are_told_back():
+    for precision in ("medium", "high", "highest"):
+        torch.set_float32_matmul_precision(precision)
+        assert torch.get_float32_matmul_precision() == precision
+    with torch.inference_mode(), torch.inference_mode(False):
+        assert torch.is_grad_enabled()
+
+
+def test_flops_are_counted_from_shapes():
+    layers = nn.Conv2d(4, 6, 3, groups=2), nn.ConvTranspose2d(6, 2, 2, 2), nn.Linear(6, 5)
+    model, x = nn.Sequential(*layers), torch.ones(2, 4, 5, 5, requires_grad=True)
+    with FlopCounterMode(display=False) as counter:
+        model(x)
+    found = {name: sum(counts.values()) for name, counts in counter.get_flop_counts().items()}
+    assert [found[f"Sequential.{n}"] for n in range(3)] == [3888, 1728, 1440]
+    assert found["Sequential"] == counter.get_total_flops() == 7056
+    with counter:
+        model[1:](torch.ones(2, 6, 3, 3, requires_grad=True)).sum().backward()
+    assert counter.get_total_flops() == 3 * (1728 + 1440)
+    # PyTorch's counter does not know its fused attention on the CPU.
+    with counter, nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        F.scaled_dot_product_attention(x, x[:, :, :3], x[:, :, :3, :2])
+    assert counter.get_total_flops() == 2 * 40 * 3 * (5 + 2)
+    with counter:
+        nn.GRU(3, 4)(torch.ones(5, 2, 3))
+    assert counter.get_total_flops() == 2 * 10 * 12 * (3 + 4)

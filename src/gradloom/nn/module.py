@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
-from gradloom.graph.device import Device
 from gradloom.graph.dtypes import DType, bfloat16, float16, float32, float64
 from gradloom.nn import printing
 from gradloom.nn.hooks import CALL_TABLES, hook_table
@@ -16,6 +15,7 @@ from gradloom.tensor.compile.compiled import compile
 from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import DTypeError, Tensor, kind_of
 from gradloom.tensor.mode import switched
+from gradloom.tensor.ops.conversion import device_and_type
 from gradloom.tensor.ops.creation import empty_like
 
 __all__ = ["Module"]
@@ -267,16 +267,9 @@ class Module(Stateful):
 
         `memory_format` is a hint: kernels arrange weights as they need them.
         """
-        for target in targets:
-            if isinstance(target, Tensor):
-                device, dtype = target.device, target.dtype
-            elif isinstance(target, DType):
-                dtype = target
-            elif target is not None and not isinstance(target, bool):
-                device = target
+        device, dtype = device_and_type(targets, device, dtype)
         if dtype is not None and not (isinstance(dtype, DType) and dtype.is_inexact):
             raise DTypeError(f"Module.to: expected a floating or complex type, got {dtype}")
-        device = None if device is None else Device(device)
         return self._convert(
             lambda tensor: tensor.to(
                 device=device, dtype=dtype if tensor.dtype.is_inexact else None
@@ -292,11 +285,12 @@ class Module(Stateful):
         """Call `share_memory_()` on every tensor."""
         return self._apply(lambda tensor: tensor.share_memory_())
 
+    # These do not call `to`, which a subclass may have written in terms of them.
     def cpu(self) -> Self:
-        return self.to("cpu")
+        return self._convert(lambda x: x.cpu())
 
     def cuda(self, device: Any = None) -> Self:
-        return self.to(Device("cuda", device) if isinstance(device, int | None) else device)
+        return self._convert(lambda x: x.cuda(device))
 
     def _to_floats(self, dtype: DType) -> Self:
         return self._convert(lambda x: x.to(dtype) if x.is_floating_point() else x)

@@ -1,5 +1,7 @@
 """PyTorch's private names that libraries import all the same, and ours for them."""
 
+from typing import Any
+
 import gradloom as gl
 from gradloom.nn import (
     convolution,
@@ -17,8 +19,28 @@ from gradloom.nn import (
 )
 from gradloom.nn.utils import rescaling
 from gradloom.optim import hooks, lr_scheduler, optimizer
+from gradloom.standin import accelerator
 from gradloom.tensor.ops import rejection
+from gradloom.tensor.ops.conversion import device_and_type, device_named
 
+
+def parse_to(
+    *targets: Any,
+    device: Any = None,
+    dtype: Any = None,
+    non_blocking: bool = False,
+    memory_format: Any = None,
+) -> tuple[Any, ...]:
+    non_blocking = non_blocking or any(target is True for target in targets)
+    return *device_and_type(targets, device, dtype), non_blocking, memory_format
+
+
+NATIVE = {"_get_accelerator": accelerator.chosen}
+NATIVE_LAYERS = {"_parse_to": parse_to}
+UTILITIES = {
+    "_element_size": lambda dtype: dtype.itemsize,
+    "_get_device_index": lambda device, **options: device_named(device).index or 0,
+}
 TOP_LEVEL = {
     "_assert": gl._assert,
     "_assert_async": gl._assert_async,

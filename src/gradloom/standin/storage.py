@@ -217,6 +217,17 @@ def set_(self: Tensor, source: Any = None, *args: Any, **options: Any) -> Tensor
     return _set_to_tensor(self, source, *args, **options)
 
 
+def swap_tensors(t1: Tensor, t2: Tensor) -> None:
+    """Exchange all that two leaves hold. Each keeps its identity."""
+    if not (t1.is_leaf and t2.is_leaf):
+        raise RuntimeError("swap_tensors: expected two leaves; detach() them first")
+    states = [(type(x), x.data, x.requires_grad, x.grad, vars(x)) for x in (t2, t1)]
+    for x, state in zip((t1, t2), states):
+        x.requires_grad_(False).grad = None
+        x.__class__, x.data, x.requires_grad, x.grad, x.__dict__ = state
+
+
+UTILITIES = {"swap_tensors": swap_tensors}
 METHODS: dict[str, Callable[..., Any]] = {
     "data_ptr": data_ptr,
     "set_": set_,

@@ -31,6 +31,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     ),
     "functional": ("gradloom", _ + "private:FUNCTIONAL"),
     "_tensor": (_ + "private:TENSOR",),
+    "_utils": (_ + "private:UTILITIES",),
     "version": (_ + "toplevel:VERSION",),
     "torch_version": (_ + "toplevel:VERSION_TYPE",),
     "types": (_ + "toplevel:TYPES",),
@@ -81,8 +82,9 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("amp", "amp.*"), ("gradloom.amp", _ + "amp:NAMES")),
     **dict.fromkeys(("cuda.amp", "cuda.amp.*"), ("gradloom.amp", _ + "amp:CUDA")),
     "cpu.amp": (_ + "amp:HOST",),
-    "utils": (),
+    "utils": (_ + "storage:UTILITIES",),
     "utils.checkpoint": ("gradloom.utils.checkpoint", _ + "marks:CHECKPOINT"),
+    "utils.flop_counter": (_ + "flop_counter",),
     "utils.hooks": ("gradloom.utils.hooks",),
     "utils._pytree": (_ + "pytree",),
     "utils._python_dispatch": (_ + "marks:PYTHON_DISPATCH",),
@@ -137,7 +139,8 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "onnx.symbolic_helper": (_ + "marks:ONNX_HELPERS",),
     "profiler": (_ + "marks:PROFILER",),
     "autograd.profiler": (_ + "marks:PROFILER",),
-    "_C": (_ + "marks:NATIVE",),
+    "_C": (_ + "marks:NATIVE", _ + "private:NATIVE"),
+    "_C._nn": (_ + "private:NATIVE_LAYERS",),
 }
 MODULES = {f"torch.{name}".rstrip("."): sources for name, sources in _TABLE.items()}
 # These are gradloom's very modules, so that the layers see a function that a library swaps in.

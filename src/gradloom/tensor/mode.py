@@ -139,12 +139,12 @@ class enable_grad(_GradMode):
 
 
 class inference_mode(_GradMode):
-    """The same as `no_grad`."""
+    """The same as `no_grad`, or with `mode=False` as `enable_grad`."""
 
     enabled = False
 
     def __init__(self, mode: bool = True) -> None:
-        self.enabled = is_grad_enabled() and not mode
+        self.enabled = not mode
 
 
 class set_grad_enabled(_GradMode):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,20 @@ def device_named(device: Any, default: Device | None = None) -> Device:
     if device is None:
         return default or mode.device
     return Device("cuda", device) if isinstance(device, int) else Device(device)
+
+
+def device_and_type(
+    targets: Iterable[Any], device: Any = None, dtype: Any = None
+) -> tuple[Device | None, Any]:
+    """What the arguments of `Module.to` ask for."""
+    for target in targets:
+        if isinstance(target, Tensor):
+            device, dtype = target.device, target.dtype
+        elif isinstance(target, DType):
+            dtype = target
+        elif target is not None and not isinstance(target, bool):
+            device = target
+    return None if device is None else Device(device), dtype
 
 
 class _Transfer(LinearOp):
