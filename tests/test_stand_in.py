@@ -138,6 +138,8 @@ start.record(); y.sum().backward(); end.record()
 assert start.elapsed_time(end) > 0 and layer.bias.grad.cpu().tolist() == [2, 2]
 assert torch.cuda.max_memory_allocated() >= torch.cuda.memory_allocated() > 0
 assert y.device == torch.device("cuda") == torch.device(0) == gl.device(DEVICE)
+assert torch.ones(1).type(y.type()).device == y.device and isinstance(y, torch.cuda.FloatTensor)
+assert y.type(torch.FloatTensor).is_cpu and isinstance(y, torch.FloatTensor) == y.is_cpu
 assert torch.cuda.get_device_name() and torch.cuda.get_device_properties(0).total_memory
 print(torch.cuda.is_available(), torch.cuda.device_count(), torch.accelerator.current_accelerator())
 print(y.device.type, y.is_cuda, gl.counters(DEVICE).launches > 0)

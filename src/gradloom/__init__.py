@@ -97,6 +97,7 @@ from gradloom.tensor.ops.special import *
 from gradloom.tensor.ops.spectrograms import *
 from gradloom.tensor.ops.statistics import *
 from gradloom.tensor.ops.switches import *
+from gradloom.tensor.ops.tensor_classes import *
 from gradloom.tensor.ops.views import *
 from gradloom.tensor.ops.writes import *
 from gradloom.tensor.transforms.vmap import vmap

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 import time
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -14,7 +16,7 @@ from gradloom.backends import backends
 from gradloom.graph.device import CPU, Device
 from gradloom.standin.finder import DEVICE_VARIABLE
 from gradloom.tensor.ops.conversion import device_named
-from gradloom.tensor.ops.creation import tensor_type
+from gradloom.tensor.ops.tensor_classes import TENSOR_CLASSES, tensor_type
 
 # `torch.cuda`. The namespaces of `torch.accelerator` and of the other makers are at the end.
 __all__ = [
@@ -113,6 +115,10 @@ def get_device_properties(device: Any = None) -> SimpleNamespace:
 
 
 def _host_memory() -> int:
+    if sys.platform == "win32":
+        kibibytes = ctypes.c_uint64()
+        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kibibytes))
+        return kibibytes.value * 1024
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
@@ -242,13 +248,10 @@ def current_accelerator(check_available: bool = False) -> Device | None:
     return chosen() if is_available() else None
 
 
-_NAMED_TYPES = {
-    "Double": gl.float64, "Float": gl.float32, "Half": gl.float16, "BFloat16": gl.bfloat16,
-    "Long": gl.int64, "Int": gl.int32, "Short": gl.int16, "Char": gl.int8, "Byte": gl.uint8,
-    "Bool": gl.bool,
-}  # fmt: skip
 TENSOR_TYPES = {
-    f"{name}Tensor": tensor_type(name, dtype, device="cuda") for name, dtype in _NAMED_TYPES.items()
+    kind.__name__: tensor_type(kind.__name__.removesuffix("Tensor"), dtype, device="cuda")
+    for dtype, kind in TENSOR_CLASSES.items()
+    if not dtype.is_complex
 }
 ACCELERATOR = {
     "current_accelerator": current_accelerator,

@@ -15,6 +15,7 @@ from gradloom.nn import containers
 from gradloom.standin import accelerator, arrays, storage
 from gradloom.tensor.core import method
 from gradloom.tensor.ops.layers import conventions as layers
+from gradloom.tensor.ops.tensor_classes import TENSOR_CLASSES
 
 # These once had no underscore at the end, and PyTorch still answers to that.
 _INITIALISERS = (
@@ -41,6 +42,8 @@ def follow() -> None:
         (nn.Module, "__copy__", _sharing_members),
     ):
         setattr(owner, name, value)
+    for tensor_class in TENSOR_CLASSES.values():
+        tensor_class.device = "cpu"
     # Libraries parse these.
     for kind in (gl.dtype, gl.Size, gl.memory_format, gl.layout, type(gl.FloatTensor)):
         kind.__repr__ = _renamed(kind.__repr__)  # type: ignore[method-assign]
