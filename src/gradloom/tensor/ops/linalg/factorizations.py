@@ -15,7 +15,7 @@ from gradloom.tensor.ops.creation import arange
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.linalg import lapack
 from gradloom.tensor.ops.linalg.routine import (
-    Routine,
+    MatrixOp,
     adjoint,
     full_precision,
     identity,
@@ -65,7 +65,7 @@ def _hermitian_from_lower(x: Tensor) -> Tensor:
     return half + adjoint(half)
 
 
-class _Cholesky(Routine):
+class _Cholesky(MatrixOp):
     compute = staticmethod(lapack.cholesky)  # type: ignore[assignment]
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
@@ -110,7 +110,7 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(identity(input, input.shape[-1]), input, upper)
 
 
-class _RowOrder(Routine):
+class _RowOrder(MatrixOp):
     compute = staticmethod(lapack.row_order)  # type: ignore[assignment]
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
@@ -139,7 +139,7 @@ def lu_unpack(
     return LUFactors(swap, lower, upper)
 
 
-class _LU(Routine):
+class _LU(MatrixOp):
     compute = staticmethod(lapack.lu_factor)  # type: ignore[assignment]
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
@@ -205,7 +205,7 @@ def lu_solve(
     return solve_triangular(LU, halfway, upper=True)
 
 
-class _QR(Routine):
+class _QR(MatrixOp):
     compute = staticmethod(np.linalg.qr)  # type: ignore[assignment]
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
@@ -238,7 +238,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QRFactors:
     return QRFactors(A.new_empty(0) if mode == "r" else q, r)
 
 
-class _Reflectors(Routine):
+class _Reflectors(MatrixOp):
     compute = staticmethod(lapack.reflectors)  # type: ignore[assignment]
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:

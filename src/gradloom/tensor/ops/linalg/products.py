@@ -11,7 +11,7 @@ from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
 from gradloom.tensor.ops.joining import cat, stack
 from gradloom.tensor.ops.linalg import lapack
 from gradloom.tensor.ops.linalg.routine import (
-    Routine,
+    MatrixOp,
     adjoint,
     conjugate,
     full_precision,
@@ -22,7 +22,7 @@ from gradloom.tensor.ops.linalg.solving import inv
 from gradloom.tensor.primitive import Grads
 
 
-class _MatrixExp(Routine):
+class _MatrixExp(MatrixOp):
     compute = staticmethod(lapack.matrix_exp)  # type: ignore[assignment]
 
     def gradients(self, grads: Grads, *saved: Tensor) -> Grads:

@@ -18,7 +18,7 @@ from gradloom.tensor.primitive import Grads, Needs, Primitive
 Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
 
 
-class Routine(Primitive):
+class MatrixOp(Primitive):
     """A function of stacks of matrices, which runs on the host. It has a list of outputs."""
 
     def __init__(self, label: str, *options: Any) -> None:

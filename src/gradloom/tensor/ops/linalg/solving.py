@@ -14,7 +14,7 @@ from gradloom.tensor.core import Tensor, method
 from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.linalg import lapack
 from gradloom.tensor.ops.linalg.routine import (
-    Routine,
+    MatrixOp,
     adjoint,
     conjugate,
     full_precision,
@@ -39,7 +39,7 @@ class LogDeterminant(NamedTuple):
     logabsdet: Tensor
 
 
-class _Solve(Routine):
+class _Solve(MatrixOp):
     compute = staticmethod(lapack.solve)  # type: ignore[assignment]
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
@@ -51,7 +51,7 @@ class _Solve(Routine):
         return -to_b @ adjoint(x), to_b
 
 
-class _SolveTriangular(Routine):
+class _SolveTriangular(MatrixOp):
     compute = staticmethod(lapack.solve_triangular)  # type: ignore[assignment]
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
@@ -64,7 +64,7 @@ class _SolveTriangular(Routine):
         return to_a.triu(int(unit)) if upper else to_a.tril(-int(unit)), to_b
 
 
-def _solved(op: Routine, a: Tensor, b: Tensor, left: bool) -> list[Tensor]:
+def _solved(op: MatrixOp, a: Tensor, b: Tensor, left: bool) -> list[Tensor]:
     """The right-hand sides that share a matrix become its columns, so it is factorised once."""
     if b.ndim < 2 or b.shape[-2 if left else -1] != a.shape[-1]:
         raise ShapeError(
@@ -154,7 +154,7 @@ def _as_matrices(numbers: Tensor) -> Tensor:
     return numbers[..., None, None]
 
 
-class _Determinant(Routine):
+class _Determinant(MatrixOp):
     @staticmethod
     def compute(*arrays: Any) -> Sequence[Any]:
         return (np.linalg.det(*arrays),)
@@ -166,7 +166,7 @@ class _Determinant(Routine):
         return (_as_matrices(grads[0]) * _Cofactors(self.backward_label).apply(saved[0])[0],)
 
 
-class _Cofactors(Routine):
+class _Cofactors(MatrixOp):
     compute = staticmethod(lapack.cofactors)  # type: ignore[assignment]
 
     def gradients(self, grads: Grads, *saved: Tensor) -> Grads:
@@ -176,7 +176,7 @@ class _Cofactors(Routine):
         return (along * inverse - cofactors @ grad.mT @ inverse,)
 
 
-class _LogDeterminant(Routine):
+class _LogDeterminant(MatrixOp):
     compute = staticmethod(np.linalg.slogdet)  # type: ignore[assignment]
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:

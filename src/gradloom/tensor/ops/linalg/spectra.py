@@ -15,7 +15,7 @@ from gradloom.tensor.ops.arithmetic import where
 from gradloom.tensor.ops.conversion import finfo
 from gradloom.tensor.ops.linalg.lapack import Array, converging
 from gradloom.tensor.ops.linalg.routine import (
-    Routine,
+    MatrixOp,
     adjoint,
     diagonal_of,
     full_precision,
@@ -57,7 +57,7 @@ def _values_spec(a: Spec) -> Spec:
     return a.like((*a.shape[:-2], min(a.shape[-2:])), a.dtype.to_real())
 
 
-class _Values(Routine):
+class _Values(MatrixOp):
     """Its options are the name of NumPy's function, and further arguments. It has no gradient."""
 
     @staticmethod
@@ -69,7 +69,7 @@ class _Values(Routine):
         return (_values_spec(inputs[0]),)
 
 
-class _SVD(Routine):
+class _SVD(MatrixOp):
     @staticmethod
     def compute(*args: Any) -> Sequence[Array]:
         return converging("linalg.svd", np.linalg.svd, *args)
@@ -115,7 +115,7 @@ def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     return svd(A, False).S if tracks(A) else _Values("linalg.svdvals", "svdvals").run(A)[0]
 
 
-class _Eigh(Routine):
+class _Eigh(MatrixOp):
     @staticmethod
     def compute(*args: Any) -> Sequence[Array]:
         return converging("linalg.eigh", np.linalg.eigh, *args)
@@ -155,7 +155,7 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     return eigh(A, UPLO).eigenvalues if tracks(A) else routine.run(A)[0]
 
 
-class _Eig(Routine):
+class _Eig(MatrixOp):
     @staticmethod
     def compute(*args: Any) -> Sequence[Array]:
         return converging("linalg.eig", np.linalg.eig, *args)
@@ -226,7 +226,7 @@ def matrix_rank(
     )
 
 
-class _PseudoInverse(Routine):
+class _PseudoInverse(MatrixOp):
     """Its own gradient holds where singular values repeat, and that of `svd` does not."""
 
     @staticmethod
