@@ -44,4 +44,6 @@ def environment(device: str) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(dict.fromkeys([_STARTUP, *paths])),
         "GRADLOOM_DEFER": "1",
         finder.DEVICE_VARIABLE: str(device),
+        # On "cuda", transformers would download kernels that only PyTorch itself can run.
+        "USE_HUB_KERNELS": os.environ.get("USE_HUB_KERNELS", "NO"),
     }
