@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from PIL import Image
+from stand_in import gradloom_run, python
 
 import gradloom as gl
 import gradloom.nn.functional as F
@@ -15,14 +16,18 @@ from gradloom.data import DataLoader, TensorDataset
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These need a pretrained model, ranks or data, so the tests of their topic run them.
-RUN_ELSEWHERE = ("export.md", "fine-tuning.md", "from-matlab.md", "parallel.md")
+# These need a pretrained model, ranks, data or a Python of their own, so other tests run them.
+RUN_ELSEWHERE = ("export.md", "fine-tuning.md", "from-matlab.md", "parallel.md", "run.md")
 # These show a few lines of a program that the reader already has.
 FRAGMENTS = ("data.md", "memory.md", "optimizers.md")
 
 
+def blocks_of(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
 def code_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    return "\n".join(blocks_of(page))
 
 
 def readers_program():
@@ -61,6 +66,13 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     finally:
         gl.set_deferred(False)
     assert any(value is not given.get(name) for name, value in names.items() if name[0] != "_")
+
+
+def test_the_pytorch_programs_run(tmp_path):
+    script, notebook = blocks_of(ROOT / "docs/run.md")
+    done = gradloom_run("-c", f"import torch; torch.manual_seed(0)\n{script}", cwd=tmp_path)
+    assert float(done.stdout.split()[1]) < 0.2 and "0.weight" in gl.load(tmp_path / "circle.pt")
+    assert python("-c", notebook).stdout == "tensor([2., 2.])\n"
 
 
 def anchors(page):
