@@ -153,3 +153,12 @@ def test_modes_see_each_call_once():
         return seen, [each.item() for each in results], (step() == before).item()
 
     assert run(gl) == run(torch)
+
+
+def test_a_class_that_counts_on_torch_dispatch_is_refused_when_it_is_used():
+    class Counting(gl.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args, kwargs): ...
+
+    with pytest.raises(NotImplementedError, match="add: Counting has a __torch_dispatch__"):
+        gl.ones(2).as_subclass(Counting) + 1

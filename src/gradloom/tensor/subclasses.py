@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import cache, partial, wraps
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from gradloom.tensor.conventions import conventional, leaves
 from gradloom.tensor.core import Tensor
@@ -131,8 +131,18 @@ def _giving_way(plain: Callable[..., Any], overridable: Callable[..., Any]) -> C
     return call
 
 
+def _refuse_dispatch(cls: type[Tensor], func: Callable[..., Any], *rest: Any) -> NoReturn:
+    raise NotImplementedError(
+        f"{func.__name__}: {cls.__name__} has a __torch_dispatch__, which gradloom never calls; "
+        "use __torch_function__"
+    )
+
+
 def _init_subclass(cls: type[Tensor], **options: Any) -> None:
     super(Tensor, cls).__init_subclass__(**options)
+    if hasattr(cls, "__torch_dispatch__"):
+        # Not at once, since libraries define such classes whether or not they will use them.
+        cls.__torch_function__ = classmethod(_refuse_dispatch)
     if not issubclass(cls, root := _Overridable if overrides(cls) else _Plain):
         bases = [root if base is Tensor else base for base in cls.__bases__]
         cls.__bases__ = (*bases,) if root in bases else (*bases, root)
