@@ -22,6 +22,7 @@ _SUBMODULES = """
     func
     io
     linalg
+    masked
     matlab
     models
     nn

@@ -16,9 +16,10 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @pytest.mark.parametrize("run", [python, gradloom_run])
-def test_pytorchs_conventions(run):
+@pytest.mark.parametrize("program", ["conventions.py", "tools.py"])
+def test_pytorchs_conventions(program, run):
     options = "--noconftest", "--import-mode=prepend", "-p", "no:cacheprovider", "-q"
-    assert " passed" in run("-m", "pytest", *options, PROGRAMS / "conventions.py").stdout
+    assert " passed" in run("-m", "pytest", *options, PROGRAMS / program).stdout
 
 
 SCRIPT = """

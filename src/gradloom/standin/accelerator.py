@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from types import SimpleNamespace
@@ -21,13 +22,13 @@ from gradloom.tensor.ops.tensor_classes import TENSOR_CLASSES, tensor_type
 # `torch.cuda`. The namespaces of `torch.accelerator` and of the other makers are at the end.
 __all__ = [
     "Event", "OutOfMemoryError", "Stream", "StreamContext", "current_device", "current_stream",
-    "default_stream", "device", "device_count", "empty_cache", "get_device_capability",
-    "get_device_name", "get_device_properties", "get_rng_state", "get_rng_state_all", "init",
-    "initial_seed", "ipc_collect", "is_available", "is_bf16_supported",
+    "default_generators", "default_stream", "device", "device_count", "empty_cache",
+    "get_device_capability", "get_device_name", "get_device_properties", "get_rng_state",
+    "get_rng_state_all", "init", "initial_seed", "ipc_collect", "is_available", "is_bf16_supported",
     "is_current_stream_capturing", "is_initialized", "manual_seed", "manual_seed_all",
     "max_memory_allocated", "max_memory_reserved", "mem_get_info", "memory_allocated",
     "memory_reserved", "memory_stats", "reset_max_memory_allocated", "reset_peak_memory_stats",
-    "set_device", "set_rng_state", "set_rng_state_all", "stream", "synchronize",
+    "seed", "seed_all", "set_device", "set_rng_state", "set_rng_state_all", "stream", "synchronize",
 ]  # fmt: skip
 
 OutOfMemoryError = MemoryError
@@ -191,7 +192,23 @@ def set_rng_state_all(new_states: list[gl.Tensor]) -> None:
         set_rng_state(state)
 
 
-manual_seed_all, initial_seed = manual_seed, gl.initial_seed
+def seed() -> None:
+    if is_available():
+        gl.seed()
+
+
+class _Generators(Sequence[gl.Generator]):
+    """Counted only when it is used, since that chooses the device."""
+
+    def __len__(self) -> int:
+        return device_count()
+
+    def __getitem__(self, index: Any) -> Any:
+        return ((gl.default_generator,) * len(self))[index]
+
+
+manual_seed_all, seed_all, initial_seed = manual_seed, seed, gl.initial_seed
+default_generators = _Generators()
 
 
 # All work on a device runs in order, so no stream ever has to wait for another.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from gradloom.tensor.dispatch import cell_of, copy_of, lock, materialised
 from gradloom.tensor.ops.conversion import device_named
 from gradloom.tensor.sharing import SharedCell, SharedMemory, array_over, bytes_at, share
 
-__all__ = ["as_tensor", "asarray", "from_dlpack", "from_numpy", "frombuffer"]
+__all__ = ["as_tensor", "asarray", "from_dlpack", "from_numpy", "frombuffer", "to_dlpack"]
 
 _TYPES = {dtype.name: dtype for dtype in TENSOR_TYPES}
 _copied = Tensor.numpy
@@ -126,5 +127,19 @@ def frombuffer(
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor that shares the host memory of another library's array."""
-    return from_numpy(np.from_dlpack(ext_tensor))
+    """A tensor that shares the host memory of another library's array, or of a DLPack capsule."""
+    if type(ext_tensor).__name__ != "PyCapsule":
+        return from_numpy(np.from_dlpack(ext_tensor))
+    # NumPy takes only an object that hands out a capsule, and then forbids writing.
+    array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: ext_tensor))
+    layout = array.__array_interface__
+    layout["data"] = layout["data"][0], False
+    return from_numpy(np.asarray(SimpleNamespace(__array_interface__=layout, keeper=array)))
+
+
+def to_dlpack(tensor: Tensor) -> Any:
+    """A DLPack capsule of what `numpy` gives."""
+    return _dlpack(tensor)
+
+
+DLPACK = {"from_dlpack": from_dlpack, "to_dlpack": to_dlpack}

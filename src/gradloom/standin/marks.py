@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -66,8 +65,10 @@ class _Future:
         return self._result
 
 
-# A scripted function gives the eager one's results, so it stays as it is.
+# A scripted or traced function gives the eager one's results, so it stays as it is.
 JIT = {
+    "trace": lambda func, *args, **options: func,
+    **_all("trace_module freeze optimize_for_inference", lambda mod, *args, **options: mod),
     **_all("script script_method script_if_tracing _script_if_tracing interface", unchanged),
     **_all("export ignore unused _overload _overload_method", unchanged),
     **_all("is_scripting is_tracing", no),
@@ -128,11 +129,6 @@ CHECKPOINT = {
 }
 PYTHON_DISPATCH = _all("is_traceable_wrapper_subclass is_in_torch_dispatch_mode", no)
 NVTX = {**_all("mark range_push range_pop", hint), "range": block}
-PROFILER = {
-    "record_function": block,
-    "kineto_available": no,
-    "ProfilerActivity": enum.Enum("ProfilerActivity", "CPU XPU MTIA CUDA HPU PrivateUse1"),
-}
 # One process. `gradloom.parallel` is the way to several.
 DISTRIBUTED = _all(
     "is_available is_initialized is_torchelastic_launched is_gloo_available is_mpi_available "

@@ -22,6 +22,7 @@ from gradloom.optim import hooks, lr_scheduler, optimizer
 from gradloom.standin import accelerator
 from gradloom.tensor.ops import rejection
 from gradloom.tensor.ops.conversion import device_and_type, device_named
+from gradloom.tensor.ops.layers.losses import reduction_from_flags
 
 
 def parse_to(
@@ -39,12 +40,34 @@ NATIVE = {"_get_accelerator": accelerator.chosen}
 NATIVE_LAYERS = {"_parse_to": parse_to}
 UTILITIES = {
     "_element_size": lambda dtype: dtype.itemsize,
+    "_flatten_dense_tensors": lambda tensors: gl.cat([x.reshape(-1) for x in tensors]),
+    "_unflatten_dense_tensors": lambda flat, tensors: tuple(
+        part.view_as(x) for part, x in zip(flat.split([x.numel() for x in tensors]), tensors)
+    ),
     "_get_device_index": lambda device, **options: device_named(device).index or 0,
 }
+
+
+def legacy_get_string(
+    size_average: bool | None, reduce: bool | None, emit_warning: bool = True
+) -> str:
+    return reduction_from_flags(size_average, reduce)
+
+
+_REDUCTIONS = "none", "mean", "sum"
+REDUCTION = {
+    "get_enum": _REDUCTIONS.index,
+    "legacy_get_string": legacy_get_string,
+    "legacy_get_enum": lambda *args, **options: _REDUCTIONS.index(
+        legacy_get_string(*args, **options)
+    ),
+}
+OLDER_CLIPPING = {"clip_grad_norm": gl.nn.utils.clip_grad_norm_}
 TOP_LEVEL = {
     "_assert": gl._assert,
     "_assert_async": gl._assert_async,
     "_sample_dirichlet": rejection.dirichlet,
+    "_shape_as_tensor": lambda input: gl.tensor(input.shape, dtype=gl.int64, device="cpu"),
     "_standard_gamma": rejection.standard_gamma,
     "_weight_norm": rescaling.with_norm,
     "norm_except_dim": rescaling.norm_except_dim,

@@ -15,7 +15,7 @@ _BOARD = "gradloom.utils.tensorboard"
 _COMPILER = (_ + "marks:COMPILER",)
 _CUDA = (_ + "accelerator", _ + "accelerator:TENSOR_TYPES")
 _DATA = (_ + "data_names:DATA",)
-_NN = ("gradloom.nn",)
+_NN = ("gradloom.nn", _ + "one_process")
 
 
 def _with_insides(*names: str) -> dict[str, tuple[Any, ...]]:
@@ -41,6 +41,8 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "special": ("gradloom.special",),
     "fft": ("gradloom.fft",),
     "sparse": ("gradloom.sparse",),
+    "masked": ("gradloom.masked",),
+    "return_types": (_ + "return_types:NAMES",),
     "distributions": ("gradloom.distributions",),
     "distributions.*": ("gradloom.distributions", "gradloom.distributions.relaxed+"),
     **_with_insides(
@@ -60,6 +62,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "nn.modules": _NN,
     "nn.modules.*": (*_NN, _ + "private:LAYERS"),
     "nn.modules.utils": (_ + "private:SIZES",),
+    "nn._reduction": (_ + "private:REDUCTION",),
     "nn.common_types": (_ + "private:SIZE_TYPES",),
     "nn.attention": ("gradloom.nn.attention",),
     "nn.modules.module": (*_NN, "gradloom.nn.global_hooks", _ + "private:MODULE"),
@@ -68,7 +71,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "nn.parallel.*": ("gradloom.nn.parallel",),
     "nn.functional": ("gradloom.overrides", _ + "private:TENSOR", "gradloom.nn.functional"),
     "nn.init": ("gradloom.nn.init",),
-    "nn.utils": ("gradloom.nn.utils",),
+    "nn.utils": ("gradloom.nn.utils", _ + "private:OLDER_CLIPPING"),
     "nn.utils.*": ("gradloom.nn.utils", "gradloom.nn.utils.rescaling+"),
     **_with_insides(
         *(f"nn.utils.{name}" for name in ("fusion", "parametrizations", "parametrize", "prune")),
@@ -85,6 +88,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "utils": (_ + "storage:UTILITIES",),
     "utils.checkpoint": ("gradloom.utils.checkpoint", _ + "marks:CHECKPOINT"),
     "utils.flop_counter": (_ + "flop_counter",),
+    "utils.dlpack": (_ + "arrays:DLPACK",),
     "utils.hooks": ("gradloom.utils.hooks",),
     "utils._pytree": (_ + "pytree",),
     "utils._python_dispatch": (_ + "marks:PYTHON_DISPATCH",),
@@ -135,10 +139,10 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "fx._symbolic_trace": (_ + "marks:FX",),
     "fx.experimental": (),
     "fx.experimental.symbolic_shapes": (_ + "marks:SYMBOLIC_SHAPES",),
-    "onnx": (_ + "marks:ONNX",),
+    "onnx": (_ + "marks:ONNX", _ + "onnx"),
     "onnx.symbolic_helper": (_ + "marks:ONNX_HELPERS",),
-    "profiler": (_ + "marks:PROFILER",),
-    "autograd.profiler": (_ + "marks:PROFILER",),
+    "profiler": (_ + "profiler",),
+    "autograd.profiler": (_ + "profiler:OLDER",),
     "_C": (_ + "marks:NATIVE", _ + "private:NATIVE"),
     "_C._nn": (_ + "private:NATIVE_LAYERS",),
 }

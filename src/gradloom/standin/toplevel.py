@@ -9,6 +9,7 @@ from typing import Any
 
 import gradloom as gl
 from gradloom.standin import accelerator, finder
+from gradloom.standin.storage import UntypedStorage
 from gradloom.tensor.ops.conversion import device_named
 
 
@@ -60,6 +61,17 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     _hints.update(deterministic=mode, warn_only=warn_only)
 
 
+_DEBUG_MODES: dict[Any, int] = {"default": 0, "warn": 1, "error": 2}
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    if (level := _DEBUG_MODES.get(debug_mode, debug_mode)) not in _DEBUG_MODES.values():
+        raise RuntimeError(
+            f"set_deterministic_debug_mode: expected one of {_DEBUG_MODES}, got {debug_mode!r}"
+        )
+    use_deterministic_algorithms(level != 0, warn_only=level == 1)
+
+
 VERSION_TYPE = {"TorchVersion": TorchVersion}
 VERSION = {
     "__version__": TorchVersion(finder.VERSION),
@@ -86,6 +98,10 @@ NAMES = {
     "use_deterministic_algorithms": use_deterministic_algorithms,
     "are_deterministic_algorithms_enabled": lambda: _hints["deterministic"],
     "is_deterministic_algorithms_warn_only_enabled": lambda: _hints["warn_only"],
+    "set_deterministic_debug_mode": set_deterministic_debug_mode,
+    "get_deterministic_debug_mode": lambda: _hints["deterministic"] * (2 - _hints["warn_only"]),
+    "legacy_contiguous_format": gl.contiguous_format,
+    "is_storage": lambda obj: isinstance(obj, UntypedStorage),
     "set_num_interop_threads": lambda threads: _hints.update(interop_threads=threads),
     "get_num_interop_threads": lambda: _hints["interop_threads"],
     "set_flush_denormal": lambda mode: False,

@@ -26,6 +26,8 @@ class Mode(threading.local):
     # The default floating type. It is set on the class.
     dtype = float32
     grad_enabled = True
+    # Whether `inference_mode` is on. No op depends on it.
+    inference = False
     autocast: DType | None = None
     # Where ops are recorded. Without one they run at once.
     graph: LazyGraph | None = None
@@ -45,7 +47,10 @@ class Mode(threading.local):
 
 
 mode = Mode()
-_PER_THREAD = "grad_enabled", "autocast", "graph", "trace", "tape", "generator", "transforms"
+_PER_THREAD = (
+    *("grad_enabled", "inference", "autocast", "graph"),
+    *("trace", "tape", "generator", "transforms"),
+)
 Result = TypeVar("Result")
 
 
@@ -106,10 +111,13 @@ class _GradMode:
     def __exit__(self, *exception: object) -> None:
         mode.grad_enabled = self._outer.pop()
 
+    def _switches(self) -> dict[str, bool]:
+        return {"grad_enabled": self.enabled}
+
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            with switched(grad_enabled=self.enabled):
+            with switched(**self._switches()):
                 return function(*args, **kwargs)
 
         @functools.wraps(function)
@@ -117,7 +125,7 @@ class _GradMode:
             generator, reply = function(*args, **kwargs), None
             while True:
                 try:
-                    with switched(grad_enabled=self.enabled):
+                    with switched(**self._switches()):
                         item = generator.send(reply)
                 except StopIteration as stop:
                     return stop.value
@@ -146,6 +154,18 @@ class inference_mode(_GradMode):
     def __init__(self, mode: bool = True) -> None:
         self.enabled = not mode
 
+    def __enter__(self) -> None:
+        self._outer.append(mode.inference)
+        mode.inference = not self.enabled
+        super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        mode.inference = self._outer.pop()
+
+    def _switches(self) -> dict[str, bool]:
+        return {"grad_enabled": self.enabled, "inference": not self.enabled}
+
 
 class set_grad_enabled(_GradMode):
     """Switch gradient recording now; as a context manager, switch it back at the end."""
@@ -164,3 +184,8 @@ class set_grad_enabled(_GradMode):
 
 def is_grad_enabled() -> bool:
     return mode.grad_enabled
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this is inside `inference_mode`."""
+    return mode.inference

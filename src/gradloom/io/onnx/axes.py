@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, combinations, islice
 from random import Random
 
@@ -179,10 +179,18 @@ def _groupings(places: list[tuple[int, int]]) -> Iterator[AxisGroup]:
     yield tuple(places)
 
 
-def most_dynamic(subject: Subject) -> tuple[bytes, list[str]]:
-    """The file, and a sentence for each axis that the model leaves free and the file does not."""
+def most_dynamic(
+    subject: Subject, wanted: Collection[tuple[int, int]] | None = None
+) -> tuple[bytes, list[str]]:
+    """The file, and a sentence for each axis that the model leaves free and the file does not.
+
+    With `wanted`, only those axes of those inputs are tried, and what has to change with them.
+    """
     search = _Search(subject)
-    if free := search.free_groups():
+    free = search.free_groups() if wanted is None or wanted else {}
+    if wanted:
+        free = {group: size for group, size in free.items() if not set(group).isdisjoint(wanted)}
+    if free:
         try:
             return search.graph(free), []
         except Unfaithful:

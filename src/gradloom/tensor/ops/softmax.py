@@ -15,6 +15,14 @@ from gradloom.tensor.primitive import Grads, Needs, Primitive
 __all__ = ["log_softmax", "softmax"]
 
 
+def _softmax_backward_data(
+    grad_output: Tensor, output: Tensor, dim: int, input_dtype: DType
+) -> Tensor:
+    """The gradient of a softmax's input, for those who write their own backward."""
+    centred = grad_output - (grad_output * output).sum(dim, keepdim=True)
+    return (output * centred).to(input_dtype)
+
+
 class _Softmax(Primitive):
     lowering = lower_softmax
 
@@ -30,7 +38,7 @@ class _Softmax(Primitive):
             return [_SoftmaxBackward(self.backward_label, y._spec, *self.attributes).run(y, grad)]
         if self.logarithm:
             return [grad - y.exp() * grad.sum(self.axis, keepdim=True)]
-        return [y * (grad - (grad * y).sum(self.axis, keepdim=True))]
+        return [_softmax_backward_data(grad, y, self.axis, y.dtype)]
 
     def jvp(self, tangents: Grads, y: Tensor) -> Tensor:
         (tangent,), weights = tangents, y.exp() if self.logarithm else y

@@ -26,6 +26,11 @@ __all__ = [
 REDUCTIONS: tuple[str, ...] = ("none", "mean", "sum")
 
 
+def reduction_from_flags(size_average: bool | None, reduce: bool | None) -> str:
+    averages, reduces = (flag is None or flag for flag in (size_average, reduce))
+    return ("mean" if averages else "sum") if reduces else "none"
+
+
 def chosen_reduction(
     op: str,
     reduction: str,
@@ -35,8 +40,7 @@ def chosen_reduction(
 ) -> str:
     """`reduction`, unless one of the two flags that it replaced is given."""
     if size_average is not None or reduce is not None:
-        averages, reduces = (flag is None or flag for flag in (size_average, reduce))
-        reduction = ("mean" if averages else "sum") if reduces else "none"
+        reduction = reduction_from_flags(size_average, reduce)
         message = f"{op}: size_average and reduce are deprecated; pass reduction={reduction!r}"
         warnings.warn(message, stacklevel=4)
     if reduction not in allowed:
