@@ -66,7 +66,8 @@ def heading(name, function, imports, receiver):
             part += f" = {each.default!r}" if is_literal else " = ..."
         parts.append(part)
     result = annotation(signature.return_annotation, name, function, imports)
-    return f"def {name}({', '.join(parts)}) -> {'Self' if keeps_class(name) else result}:"
+    result = "Self" if receiver and keeps_class(name) else result
+    return f"def {name}({', '.join(parts)}) -> {result}:"
 
 
 def body(thing):

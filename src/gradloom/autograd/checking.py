@@ -116,9 +116,9 @@ def gradcheck(
             constant = np.repeat([not y.requires_grad for y in outputs], list(map(_size, outputs)))
             found["backward"][:, constant] = expected[:, constant]
     if check_forward_ad:
-        graph, seeds = Linearization(run, leaves), np.eye(len(expected))
+        graph, basis = Linearization(run, leaves), np.eye(len(expected))
         found["forward"] = np.array(
-            [_flat(graph.jvp(_shaped(x, leaves)), graph.outputs) for x in seeds]
+            [_flat(graph.jvp(_shaped(x, leaves)), graph.outputs) for x in basis]
         )
     for direction, jacobian in found.items():
         if len(wrong := np.argwhere(~np.isclose(jacobian, expected, rtol, atol))):

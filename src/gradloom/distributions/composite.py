@@ -96,7 +96,8 @@ class TransformedDistribution(Distribution):
         transforms: Transform | Sequence[Transform],
         validate_args: Validate = None,
     ) -> None:
-        self.transforms = list(transforms) if isinstance(transforms, list | tuple) else [transforms]
+        given: Any = transforms if isinstance(transforms, list | tuple) else [transforms]
+        self.transforms: list[Transform] = list(given)
         for each in self.transforms:
             if not isinstance(each, Transform):
                 raise ValueError(

@@ -48,8 +48,8 @@ class _Dependent(Constraint):
             raise NotImplementedError(f"{name} of a dependent constraint is not known")
         return self._known[name]
 
-    is_discrete = property(lambda self: self._fact("is_discrete"))  # type: ignore[assignment]
-    event_dim = property(lambda self: self._fact("event_dim"))  # type: ignore[assignment]
+    is_discrete = property(lambda self: self._fact("is_discrete"))
+    event_dim = property(lambda self: self._fact("event_dim"))
 
     def __call__(self, **facts: Any) -> _Dependent:
         return _Dependent(**self._known | facts)

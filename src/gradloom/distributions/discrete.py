@@ -300,7 +300,7 @@ class Classes(_Weighted):
                 None if logits is None else logits.to(gl.result_type(logits, 1.0)).log_softmax(-1)
             )
         self._start_from(probs, logits, validate_args, events if self._has_vector_events else ())
-        self._num_events = events[0]
+        self._num_events = events[0]  # type: ignore[misc]
 
     def _drawn(self, sample_shape: Shape) -> Tensor:
         count, rows = Size(sample_shape).numel(), self.probs.reshape(-1, self._num_events)

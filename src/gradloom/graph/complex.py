@@ -219,6 +219,7 @@ def split(label: str, formula: Expr, operands: tuple[DType, ...]) -> tuple[Expr,
 
     (result,) = transform([formula], visit)
     if isinstance(result, Parts):
+        assert result.dtype is not None
         return s.cast(result.re, result.dtype), s.cast(result.im, result.dtype)
     return (result,)
 

@@ -111,12 +111,8 @@ class _Conv(_ConvNd):
         device: Any = None,
         dtype: DType | None = None,
     ) -> None:
-        geometry = (
-            *_geometry(self, kernel_size, stride, padding, dilation),
-            False,
-            (0,) * self._rank,
-        )
-        options = groups, bias, padding_mode, device, dtype
+        geometry: Any = _geometry(self, kernel_size, stride, padding, dilation)
+        options: Any = False, (0,) * self._rank, groups, bias, padding_mode, device, dtype
         super().__init__(in_channels, out_channels, *geometry, *options)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -200,8 +196,8 @@ class _ConvTranspose(_ConvTransposeNd):
         name = type(self).__name__
         padding = per_axis(name, "padding", padding, self._rank, 0)
         extra = per_axis(name, "output_padding", output_padding, self._rank, 0)
-        geometry = *_geometry(self, kernel_size, stride, padding, dilation), True, extra
-        options = groups, bias, padding_mode, device, dtype
+        geometry: Any = _geometry(self, kernel_size, stride, padding, dilation)
+        options: Any = True, extra, groups, bias, padding_mode, device, dtype
         super().__init__(in_channels, out_channels, *geometry, *options)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:

@@ -65,7 +65,8 @@ class _Table(Module):
                 f"from_pretrained: expected [rows, width], got {list(embeddings.shape)}"
             )
         options |= zip(cls._options, args)
-        layer = cls(*embeddings.shape, _weight=embeddings, **options)
+        rows, width = embeddings.shape
+        layer = cls(rows, width, _weight=embeddings, **options)
         layer.weight.requires_grad_(not freeze)
         return layer
 

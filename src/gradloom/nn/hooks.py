@@ -24,7 +24,7 @@ class hook_table:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, module: Hooked | None, owner: type | None = None) -> Any:
+    def __get__(self, module: HookTables | None, owner: type | None = None) -> Any:
         if module is None:
             return self
         if self.name in CALL_TABLES:
@@ -109,7 +109,7 @@ class Hooked(HookTables):
 
 
 def _hooks(owners: Sequence[HookTables], table: str) -> list[tuple[HookTables, int, Function]]:
-    return [(owner, *item) for owner in owners for item in vars(owner).get(table, {}).items()]
+    return [(x, key, hook) for x in owners for key, hook in vars(x).get(table, {}).items()]
 
 
 def _call_with_hooks(

@@ -19,7 +19,7 @@ class Parameter(Tensor):
     """A leaf that a `Module` trains. It shares the elements of `data`."""
 
     __slots__ = ()
-    __torch_function__ = plain_torch_function  # type: ignore[assignment]
+    __torch_function__ = plain_torch_function
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         if data is None:
@@ -49,7 +49,7 @@ class Buffer(Tensor, metaclass=_BufferKind):
     """An alias of `data` that becomes a buffer when it is assigned to a `Module`."""
 
     __slots__ = ()
-    __torch_function__ = plain_torch_function  # type: ignore[assignment]
+    __torch_function__ = plain_torch_function
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
         if data is None:

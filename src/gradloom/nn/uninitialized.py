@@ -67,7 +67,7 @@ class UninitializedTensorMixin(Tensor):
         return f"<{type(self).__name__}>"
 
 
-class UninitializedParameter(UninitializedTensorMixin, Parameter):
+class UninitializedParameter(UninitializedTensorMixin, Parameter):  # type: ignore[misc]
     """A parameter that has no shape until `materialize(shape)`."""
 
     __slots__ = ()
@@ -148,4 +148,4 @@ def _initialize(module: Any, args: Any, kwargs: Any) -> None:
 
 def skip_init(module_cls: type[Module], *args: Any, device: Any = "cpu", **kwargs: Any) -> Module:
     """`module_cls(*args, **kwargs)` with uninitialised tensors. The class must take `device`."""
-    return module_cls(*args, device="meta", **kwargs).to_empty(device=device)  # type: ignore[call-arg]
+    return module_cls(*args, device="meta", **kwargs).to_empty(device=device)

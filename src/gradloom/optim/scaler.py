@@ -171,7 +171,9 @@ class GradScaler:
 
     def _change(self, place: int, value: Any) -> None:
         refuse_replay("a replay would not change GradScaler's options; do it outside")
-        self._set(1, *self._policy[:place], value, *self._policy[place + 1 :])
+        policy: list[Any] = [*self._policy]
+        policy[place] = value
+        self._set(1, *policy)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_finite": dict(self._finite) if self._stages else {}}

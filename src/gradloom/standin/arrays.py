@@ -63,7 +63,7 @@ def _array_wrap(self: Tensor, array: np.ndarray, *context: Any) -> Tensor:
     return from_numpy(array.astype(np.uint8) if array.dtype == bool else array)
 
 
-METHODS = {
+METHODS: dict[str, Any] = {
     "numpy": numpy,
     "__array__": _array,
     "__array_wrap__": _array_wrap,

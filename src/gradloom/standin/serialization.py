@@ -95,7 +95,8 @@ class _Writer(Writer):
         if is_dense and type(obj).__reduce_ex__ is not Tensor.__reduce_ex__:
             return NotImplemented
         if isinstance(obj, Module):
-            make, args, *rest = obj.__reduce_ex__(DEFAULT_PROTOCOL)
+            reduced: Any = obj.__reduce_ex__(DEFAULT_PROTOCOL)
+            make, args, *rest = reduced
             if rest and isinstance(rest[0], dict) and "_modules" in rest[0]:
                 rest[0] = pytorch_state(obj, rest[0])
             return make, args, *rest
@@ -114,7 +115,7 @@ def save(
     refuse_replay("torch.save would write its file only once; call it outside")
     if not hasattr(f, "write") and not isinstance(f, str | os.PathLike):
         raise TypeError(f"save: expected a path or a file after the object, got {type(f).__name__}")
-    kind = _Writer
+    kind: Any = _Writer
     if pickle_module.Pickler is not pickle.Pickler:
         if issubclass(pickle_module.Pickler, pickle.Pickler):
             raise NotImplementedError(
@@ -141,8 +142,10 @@ class _Reader(Reader):
             placed = map_location(storage, location)
             return default_restore_location(storage, location) if placed is None else placed
 
-        placing = (lambda _: CPU, place) if callable(map_location) else (device_for, None)
-        super().__init__(file, name, *placing, _trusted())
+        if callable(map_location):
+            super().__init__(file, name, place=place, trusted=_trusted())
+        else:
+            super().__init__(file, name, device_for, trusted=_trusted())
 
     def device_named(self, name: str) -> Device:
         try:

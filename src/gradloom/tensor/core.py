@@ -98,6 +98,7 @@ class Tensor(TensorMethods):
         _retained_by: dict[Any, Any]
 
         __torch_function__: Any
+        _over_pairs: Any
 
     # So that NumPy leaves `array + tensor` to us.
     __array_priority__ = 1000

@@ -198,9 +198,8 @@ def _map(label: str, formulas: Any, inputs: Sequence[Any], specs: Sequence[Spec]
     real_formulas, operands, is_uniform = _real_map(label, formulas, inputs, specs[0])
     if is_uniform:
         wanted = [spec_of_pairs(specs[0])]
-        return [
-            seen_as(*specs, *dispatch.launch(label, lower_map, real_formulas, operands, wanted))
-        ]
+        (both,) = dispatch.launch(label, lower_map, real_formulas, operands, wanted)
+        return [seen_as(specs[0], both)]
     if not any_complex((), specs):
         return dispatch.launch(label, lower_map, real_formulas, operands, specs)
     outputs = list(map(dispatch.empty, specs))

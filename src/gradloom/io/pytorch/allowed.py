@@ -65,7 +65,7 @@ class AllowList(Unpickler):
         self._makers: dict[int, Callable[..., Any]] = {}
         # By id: NumPy's objects that still wait for their state. Setting it twice is not safe.
         self._blank: dict[int, Any] = {}
-        for kind, maker in {
+        makers: dict[Any, Any] = {
             OrderedDict: self._ordered_dict,
             Counter: lambda counts=(): Counter(self._ordered_dict(counts)),
             set: lambda items=(): set(map(self.key, expect(items, list, tuple))),
@@ -78,7 +78,8 @@ class AllowList(Unpickler):
             codecs.encode: self._encode,
             np.dtype: self._array_type,
             np.ndarray: None,
-        }.items():
+        }
+        for kind, maker in makers.items():
             self.allow(f"{kind.__module__}.{kind.__name__}", kind, maker)
         for core in ("numpy.core", "numpy._core"):
             self.allow_function(f"{core}.multiarray._reconstruct", self._blank_array)

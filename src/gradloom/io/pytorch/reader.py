@@ -307,14 +307,14 @@ class Reader:
         if expect(kind, layout) is strided:
             raise ValueError("a sparse tensor is marked as dense")
         count = 2 if kind is sparse_coo else 3
-        tensors, shape = expect(parts, tuple)[:count], sizes(parts[count])
-        for part in tensors:
+        shape = sizes(expect(parts, tuple)[count])
+        for part in parts[:count]:
             # Checking the indices takes memory for each element, even of an expanded view.
             self._budget.spend(8 * expect(part, Tensor).numel())
         if kind is sparse_coo:
-            made = sparse_coo_tensor(*tensors, shape, is_coalesced=parts[3:] == (True,))
+            made = sparse_coo_tensor(parts[0], parts[1], shape, is_coalesced=parts[3:] == (True,))
         else:
-            made = sparse_csr_tensor(*tensors, shape)
+            made = sparse_csr_tensor(parts[0], parts[1], parts[2], shape)
         return self._finished(made, False)
 
     def _meta_tensor(self, dtype: Any, shape: Any, strides: Any, requires_grad: Any) -> Tensor:

@@ -26,6 +26,7 @@ from gradloom.tensor.batching import require_unbatched
 from gradloom.tensor.core import Size, Tensor, wrap
 from gradloom.tensor.dispatch import cell_of, to_host, whole
 from gradloom.tensor.ops.exchange import from_numpy
+from gradloom.tensor.ops.sparse.tensor import SparseTensor
 
 # Records start at multiples of this, so that PyTorch can map them into memory.
 _ALIGNMENT = 64
@@ -61,6 +62,12 @@ class _Storage:
 
 def _rebuild(what: str) -> Global:
     return Global("torch._utils", f"_rebuild_{what}")
+
+
+def _sparse_parts(x: SparseTensor) -> tuple[Any, ...]:
+    if x.is_sparse_csr:
+        return x.crow_indices(), x.col_indices(), x._values(), x.shape
+    return x._indices(), x._values(), x.shape, x.is_coalesced()
 
 
 # The pickler that is written in Python, since the one in C imports every name that it writes.
@@ -123,12 +130,8 @@ class Writer(pickle._Pickler):
 
     def _reduce_tensor(self, x: Tensor) -> tuple[Any, ...]:
         require_unbatched("save", x, "a tensor has a value for each example, which cannot be saved")
-        if x.is_sparse_csr:
-            parts = x.crow_indices(), x.col_indices(), x._values(), x.shape
-            return _rebuild("sparse_tensor"), (x.layout, parts)
-        if x.is_sparse:
-            parts = x._indices(), x._values(), x.shape, x.is_coalesced()
-            return _rebuild("sparse_tensor"), (x.layout, parts)
+        if isinstance(x, SparseTensor):
+            return _rebuild("sparse_tensor"), (x.layout, _sparse_parts(x))
         state, kind = self.attributes(x), self.class_of(x)
         if isinstance(x, Parameter):
             hooks: OrderedDict[int, Any] = OrderedDict()

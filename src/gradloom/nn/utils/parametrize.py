@@ -26,9 +26,10 @@ AnyModule = TypeVar("AnyModule", bound=Module)
 
 
 def _register(module: Module, name: str, tensor: Tensor) -> None:
-    (module.register_parameter if isinstance(tensor, Parameter) else module.register_buffer)(
-        name, tensor
-    )
+    if isinstance(tensor, Parameter):
+        module.register_parameter(name, tensor)
+    else:
+        module.register_buffer(name, tensor)
 
 
 def _require_alike(role: str, value: Any, model: Tensor) -> None:

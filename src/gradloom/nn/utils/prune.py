@@ -143,11 +143,11 @@ class _ByAmount(BasePruningMethod):
             raise TypeError(f"prune: expected a number as amount, got {type(amount).__name__}")
         if not (amount >= 0 and (isinstance(amount, Integral) or amount <= 1)):
             raise ValueError(f"prune: expected a count or a share in [0, 1], got {amount}")
-        self.amount = amount
+        self.amount: Any = amount
 
     def _kept(self, scores: Tensor) -> Tensor:
         """Ones, with zeros for the lowest of the vector `scores`."""
-        count = self.amount if isinstance(self.amount, Integral) else self.amount * len(scores)
+        count: Any = self.amount if isinstance(self.amount, Integral) else self.amount * len(scores)
         if (count := round(count)) > len(scores):
             raise ValueError(f"prune: expected an amount of at most {len(scores)}, got {count}")
         kept = scores.new_ones(len(scores))

@@ -44,12 +44,14 @@ def _retyped(buffer: Buffer, dtype: DType) -> Buffer:
         twin.pin()
         return twin
     is_bitcast = {buffer.dtype, dtype} in _BITCASTS
-    how = (lower_map, (bitcast(argument(0), dtype),)) if is_bitcast else (lower_transfer, ())
+    op: Any = lower_map if is_bitcast else lower_transfer
+    formulas = (bitcast(argument(0), dtype),) if is_bitcast else ()
     # The graph may be halfway through another op, so it must not be cut here.
     due, graph._due = graph._due, inf  # type: ignore[assignment]
     try:
         spec = dense(buffer.device, dtype, (size,))
-        return dispatch.launch("view", *how, [dispatch.whole(buffer)], [spec])[0]._cell.buffer
+        (copy,) = dispatch.launch("view", op, formulas, [dispatch.whole(buffer)], [spec])
+        return copy._cell.buffer
     finally:
         graph._due = due
 

@@ -16,7 +16,7 @@ from gradloom.graph.expr import Expr
 from gradloom.tensor.core import Tensor, method, require_tensor
 from gradloom.tensor.ops import special_formulas as formulas
 from gradloom.tensor.ops.conversion import get_default_dtype, result_type
-from gradloom.tensor.ops.operators import published
+from gradloom.tensor.ops.operators import UnaryFunction, published
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.writes import in_place
 
@@ -39,7 +39,7 @@ def to_precision(name: str, formula: Callable[..., Expr]) -> Callable[..., Tenso
     return call
 
 
-def _unary(name: str, formula: Callable[..., Expr], doc: str) -> Callable[[Tensor], Tensor]:
+def _unary(name: str, formula: Callable[..., Expr], doc: str) -> UnaryFunction:
     op = to_precision(name, formula)
 
     def function(input: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ ROOT_HALF, ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(2 * pi)
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """The constant term comes first."""
     *rest, last = coefficients
-    return reduce(lambda total, c: s.fma(x, total, c), reversed(rest), last)  # type: ignore[arg-type, return-value]
+    return reduce(lambda total, c: s.fma(x, total, c), reversed(rest), last)  # type: ignore[return-value]
 
 
 @cache

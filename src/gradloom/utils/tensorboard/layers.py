@@ -29,7 +29,7 @@ def layer_graph(model: Module, inputs: Any) -> Any:
 
     def sources(values: Any) -> list[str]:
         left = [x if x.grad_fn is None else x.grad_fn for x in _tensors(values)]
-        seen, found = set(left), {}
+        seen, found = set(left), dict[str, Any]()
         while left:
             if (step := left.pop()) in makers:
                 found[makers[step]] = None

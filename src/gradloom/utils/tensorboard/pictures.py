@@ -33,8 +33,8 @@ def pixels(value: Any, axes: str) -> np.ndarray:
     absent = "".join(axis for axis in "NC" if axis not in axes)
     array = array.reshape(array.shape + (1,) * len(absent))
     array = array.transpose([(axes + absent).index(axis) for axis in "NHWC"])
-    if array.shape[3] > 4:
-        raise ValueError(f"SummaryWriter: expected at most 4 channels, got {array.shape[3]}")
+    if (channels := np.size(array, 3)) > 4:
+        raise ValueError(f"SummaryWriter: expected at most 4 channels, got {channels}")
     if array.dtype != np.uint8:
         array = np.nan_to_num(array.astype(np.float32) * 255).clip(0, 255).astype(np.uint8)
     return array.repeat(3, 3) if array.shape[3] == 1 else array

@@ -64,7 +64,7 @@ class _Lattice(FusedOp):
 
     label = _NAME
 
-    def definition(self, emissions: Tensor, *structure: Tensor) -> list[Tensor]:  # type: ignore[override]
+    def definition(self, emissions: Tensor, *structure: Tensor) -> list[Tensor]:
         skips, lengths, counts = structure
         states, emissions = counting(skips, skips.shape[1]), emissions.clamp_min(_IMPOSSIBLE)
         paths = where(states == 0, emissions.new_zeros(skips.shape), _IMPOSSIBLE)

@@ -174,6 +174,6 @@ def multi_head_attention_forward(
         for x, static in zip(others, (static_k, static_v))
     )
     extras, masks = (bias_k, bias_v, add_zero_attn), (attn_mask, key_padding_mask, is_causal)
-    options = dropout_p if training else 0.0, need_weights, average_attn_weights, query.ndim == 3
-    out, weights = attend((q, k, v), extras, *masks, *options)
+    options: Any = need_weights, average_attn_weights, query.ndim == 3
+    out, weights = attend((q, k, v), extras, *masks, dropout_p if training else 0.0, *options)
     return linear(out.movedim(2, 0).reshape(query.shape), out_proj_weight, out_proj_bias), weights

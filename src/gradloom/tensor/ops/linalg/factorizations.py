@@ -66,7 +66,7 @@ def _hermitian_from_lower(x: Tensor) -> Tensor:
 
 
 class _Cholesky(MatrixOp):
-    compute = staticmethod(lapack.cholesky)  # type: ignore[assignment]
+    compute = staticmethod(lapack.cholesky)
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
         return inputs[0], inputs[0].like(inputs[0].shape[:-2], int32)
@@ -111,7 +111,7 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
 
 
 class _RowOrder(MatrixOp):
-    compute = staticmethod(lapack.row_order)  # type: ignore[assignment]
+    compute = staticmethod(lapack.row_order)
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
         return (inputs[0].like((*inputs[0].shape[:-1], *self.options), int64),)
@@ -140,14 +140,14 @@ def lu_unpack(
 
 
 class _LU(MatrixOp):
-    compute = staticmethod(lapack.lu_factor)  # type: ignore[assignment]
+    compute = staticmethod(lapack.lu_factor)
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
         batch, rank = (a := inputs[0]).shape[:-2], min(a.shape[-2:])
         return a, a.like((*batch, rank), int32), a.like(batch, int32)
 
     def gradients(self, grads: Grads, *saved: Tensor) -> Grads:
-        (swap, lower, upper), grad = lu_unpack(*saved[1:3]), grads[0]
+        (swap, lower, upper), grad = lu_unpack(saved[1], saved[2]), grads[0]
         rank, lower, upper = min(grad.shape[-2:]), adjoint(lower), adjoint(upper)
 
         def by_lower(x: Tensor) -> Tensor:
@@ -186,7 +186,8 @@ def lu_factor_ex(
 
 def lu(A: Tensor, *, pivot: bool = True) -> LUFactors:
     """A permutation, a lower and an upper triangle, with `P @ L @ U = A`."""
-    return lu_unpack(*_lu("linalg.lu", A, pivot, False)[:2], unpack_pivots=pivot)
+    factors, pivots, _ = _lu("linalg.lu", A, pivot, False)
+    return lu_unpack(factors, pivots, unpack_pivots=pivot)
 
 
 @full_precision
@@ -206,7 +207,7 @@ def lu_solve(
 
 
 class _QR(MatrixOp):
-    compute = staticmethod(np.linalg.qr)  # type: ignore[assignment]
+    compute = staticmethod(np.linalg.qr)
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
         *batch, rows, columns = (a := inputs[0]).shape
@@ -239,7 +240,7 @@ def qr(A: Tensor, mode: str = "reduced") -> QRFactors:
 
 
 class _Reflectors(MatrixOp):
-    compute = staticmethod(lapack.reflectors)  # type: ignore[assignment]
+    compute = staticmethod(lapack.reflectors)
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
         return (a := inputs[0]), a.like((*a.shape[:-2], min(a.shape[-2:])))

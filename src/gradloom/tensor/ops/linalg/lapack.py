@@ -81,8 +81,9 @@ def lu_factor(a: Array, pivot: bool, op: str | None) -> tuple[Array, Array, Arra
         lu[each, j], lu[each, best] = lu[each, best], lu[each, j]
         lu[:, j : j + 1, j + 1 :] -= lu[:, j : j + 1, :j] @ lu[:, :j, j + 1 :]
         lu[:, j + 1 :, j] /= np.where(lu[:, j, j] == 0, 1, lu[:, j, j])[:, None]
-    check(op, status := _first(_diagonal(lu := lu.reshape(a.shape)) == 0), SINGULAR)
-    return lu, pivots.reshape(*batch, min(rows, columns)) + 1, status
+    factors = lu.reshape(a.shape)
+    check(op, status := _first(_diagonal(factors) == 0), SINGULAR)
+    return factors, pivots.reshape(*batch, min(rows, columns)) + 1, status
 
 
 def row_order(pivots: Array, rows: int) -> tuple[Array]:

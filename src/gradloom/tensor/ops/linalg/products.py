@@ -23,7 +23,7 @@ from gradloom.tensor.primitive import Grads
 
 
 class _MatrixExp(MatrixOp):
-    compute = staticmethod(lapack.matrix_exp)  # type: ignore[assignment]
+    compute = staticmethod(lapack.matrix_exp)
 
     def gradients(self, grads: Grads, *saved: Tensor) -> Grads:
         """A corner of the exponential of `[[A^H, grad], [0, A^H]]`."""

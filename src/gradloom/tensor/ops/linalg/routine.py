@@ -15,7 +15,8 @@ from gradloom.tensor.ops.creation import eye
 from gradloom.tensor.ops.host import on_host
 from gradloom.tensor.primitive import Grads, Needs, Primitive
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class MatrixOp(Primitive):

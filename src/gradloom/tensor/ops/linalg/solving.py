@@ -40,7 +40,7 @@ class LogDeterminant(NamedTuple):
 
 
 class _Solve(MatrixOp):
-    compute = staticmethod(lapack.solve)  # type: ignore[assignment]
+    compute = staticmethod(lapack.solve)
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
         return inputs[1], inputs[0].like(inputs[0].shape[:-2], int32)
@@ -52,7 +52,7 @@ class _Solve(MatrixOp):
 
 
 class _SolveTriangular(MatrixOp):
-    compute = staticmethod(lapack.solve_triangular)  # type: ignore[assignment]
+    compute = staticmethod(lapack.solve_triangular)
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
         return inputs[1:]
@@ -167,7 +167,7 @@ class _Determinant(MatrixOp):
 
 
 class _Cofactors(MatrixOp):
-    compute = staticmethod(lapack.cofactors)  # type: ignore[assignment]
+    compute = staticmethod(lapack.cofactors)
 
     def gradients(self, grads: Grads, *saved: Tensor) -> Grads:
         (a, cofactors), grad = saved, conjugate(grads[0])
@@ -177,7 +177,7 @@ class _Cofactors(MatrixOp):
 
 
 class _LogDeterminant(MatrixOp):
-    compute = staticmethod(np.linalg.slogdet)  # type: ignore[assignment]
+    compute = staticmethod(np.linalg.slogdet)
 
     def results(self, *inputs: Spec) -> Sequence[Spec]:
         (a,) = inputs

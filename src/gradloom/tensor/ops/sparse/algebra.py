@@ -211,7 +211,7 @@ def _mul(a: Any, b: Any) -> SparseTensor:
 
 @handles("div", "divide", "true_divide")
 def _div(a: Any, b: Any, *, rounding_mode: str | None = None) -> SparseTensor:
-    if not isinstance(a, SparseTensor) or getattr(b, "ndim", 0):
+    if not isinstance(a, SparseTensor) or getattr(b, "ndim", 0) > 0:
         raise unsupported("div", "a sparse one and a divisor that is not one number")
     return (_mapped if rounding_mode else _converted)("div", a, b, rounding_mode=rounding_mode)
 

@@ -113,13 +113,13 @@ class SparseTensor(Tensor):
         if self._layout is not kind:
             raise RuntimeError(f"{op}: expected the layout {kind}, got {self._layout}")
 
-    layout = property(lambda self: self._layout)  # type: ignore[assignment]
-    is_sparse = property(lambda self: self._layout is sparse_coo)  # type: ignore[assignment]
-    is_sparse_csr = property(lambda self: self._layout is sparse_csr)  # type: ignore[assignment]
-    is_leaf = property(lambda self: self._entries.is_leaf)  # type: ignore[assignment]
-    grad_fn = property(lambda self: self._entries.grad_fn)  # type: ignore[assignment]
-    data = property(lambda self: self.detach())  # type: ignore[assignment]
-    T = mT = property(lambda self: self.t())  # type: ignore[assignment]
+    layout = property(lambda self: self._layout)
+    is_sparse = property(lambda self: self._layout is sparse_coo)
+    is_sparse_csr = property(lambda self: self._layout is sparse_csr)
+    is_leaf = property(lambda self: self._entries.is_leaf)
+    grad_fn = property(lambda self: self._entries.grad_fn)
+    data = property(lambda self: self.detach())
+    T = mT = property(lambda self: self.t())
 
     def sparse_dim(self) -> int:
         """How many leading dimensions have coordinates."""
@@ -236,7 +236,7 @@ class SparseTensor(Tensor):
         self._entries.requires_grad_(requires_grad)
         return self
 
-    requires_grad = property(lambda self: self._entries.requires_grad, requires_grad_)  # type: ignore[assignment]
+    requires_grad = property(lambda self: self._entries.requires_grad, requires_grad_)  # type: ignore[arg-type]
 
     @property
     def grad(self) -> Tensor | None:
