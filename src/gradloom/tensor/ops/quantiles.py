@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
 from gradloom.graph.dtypes import extremes
 from gradloom.graph.spec import ShapeError
@@ -69,6 +69,10 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Extremes:
     return element_at("mode", input, axis, gather_along("mode", order, axis, end), keepdim)
 
 
+@overload
+def nanmedian(input: Tensor, dim: None = None, keepdim: bool = False) -> Tensor: ...
+@overload
+def nanmedian(input: Tensor, dim: int, keepdim: bool = False) -> Extremes: ...
 @method
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median` of the elements that are not NaN."""
