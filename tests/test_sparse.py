@@ -40,6 +40,28 @@ def hybrid(lib, s, d):
     return rows, lib.sparse.sum(rows, 0), lib.sparse.sum(rows, 1), d.detach().relu().to_sparse(1)
 
 
+def sampled(lib, s, d):
+    return (lib.sparse.sampled_addmm(s.detach().to_sparse_csr(), d.T, d[:, :3], beta=2, alpha=3),)
+
+
+def by_hand(lib, s, d):
+    class Product(lib.autograd.Function):
+        @staticmethod
+        def forward(ctx, pattern, values, dense):
+            ctx.pattern = pattern
+            matrix = lib.sparse_coo_tensor(pattern._indices(), values, pattern.shape)
+            ctx.save_for_backward(matrix, dense)
+            return matrix @ dense
+
+        @staticmethod
+        def backward(ctx, grad):
+            matrix, dense = ctx.saved_tensors
+            return None, (grad @ dense.T)[tuple(ctx.pattern._indices())], matrix.t() @ grad
+
+    merged = s.coalesce()
+    return (Product.apply(merged.detach(), merged.values(), d),)
+
+
 CALLS = {
     "parts": parts,
     "products": lambda t, s, d: (t.sparse.mm(s, d), t.spmm(s, d), d @ s, s.t() @ d[0]),
@@ -50,6 +72,8 @@ CALLS = {
     "softmax": lambda t, s, d: (t.sparse.softmax(s, 1), t.sparse.log_softmax(s, 0)),
     "csr": on_csr,
     "hybrid": hybrid,
+    "sampled": sampled,
+    "by-hand": by_hand,
 }
 
 
@@ -85,6 +109,8 @@ def test_rearranging_and_reducing():
                 lib.sparse.FloatTensor(s._indices(), s._values(), s.shape),
                 lib.sparse.FloatTensor(2, 3),
             ),
+            *(s.permute(1, 0), s.norm(), s.isnan().any(), s.clone().zero_(), lib.empty_like(s)),
+            lib.nn.Dropout().eval()(s).type(lib.float64),
             *(lib.nn.functional.linear(s, d.T, d[0]), lib.sparse_coo_tensor(INDICES, [1] * 6)),
         ]
 
@@ -126,6 +152,21 @@ def test_a_buffer(mode):
         assert_close(each(features), expected)
 
 
+def test_a_frozen_parameter():
+    s, features, _ = (x.detach() for x in operands(gl))
+    layer = GraphLayer(None)
+    layer.adjacency = parameter = gl.nn.Parameter(s.double(), requires_grad=False)
+    optimizer = gl.optim.Adam(layer.float().parameters())
+    layer(features).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    assert next(layer.parameters()) is parameter and parameter.dtype is gl.float32
+    for each in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert isinstance(each.adjacency, gl.nn.Parameter)
+        each.load_state_dict(layer.state_dict())
+        assert_close(each(features), s.to_dense() @ layer.linear(features))
+
+
 def test_a_step_with_sparse_operands_replays():
     @replayed
     def step(adjacency, weights, features):
@@ -141,6 +182,7 @@ def test_a_step_with_sparse_operands_replays():
 def test_facts():
     s = gl.sparse_coo_tensor([[5], [7]], [1.0], (2**20, 2**20))
     assert isinstance(s, gl.Tensor) and s.is_sparse and not gl.ones(1).is_sparse
+    assert (s.type(), gl.ones(1).sparse_dim()) == ("gradloom.sparse.FloatTensor", 0)
     assert (s.numel(), s._nnz(), s.to("meta").is_meta) == (2**40, 1, True)
     assert "size=(1048576, 1048576), nnz=1, layout=gradloom.sparse_coo" in f"{s}"
 
@@ -155,6 +197,11 @@ def test_facts():
         (lambda s: s.numpy(), NotImplementedError, "numpy: expected a dense"),
         (lambda s: gl.nn.LayerNorm(3)(s), NotImplementedError, "expected a dense"),
         (lambda s: gl.tensor(s) * 2, NotImplementedError, "expected a dense"),
+        (lambda s: gl.nn.Dropout()(s), NotImplementedError, "dropout: expected a dense"),
+        (lambda s: gl.optim.SGD([gl.nn.Parameter(s)]), NotImplementedError, "train the values"),
+        (lambda s: gl.autograd.Function.apply(s.requires_grad_()), NotImplementedError, "values"),
+        (lambda s: s.permute(0, 0), RuntimeError, "an order of the 2"),
+        (lambda s: gl.sparse.sampled_addmm(s, *gl.ones(2, 4, 3)), RuntimeError, "got shapes"),
         (lambda s: s.values(), RuntimeError, "coalesce"),
         (lambda s: s @ gl.ones(4, 2), RuntimeError, r"got shapes \[4, 3\] and \[4, 2\]"),
         (lambda s: gl.sparse_coo_tensor(INDICES, [1] * 6, (3, 3)), IndexError, "index 3"),

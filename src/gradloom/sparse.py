@@ -7,7 +7,7 @@ from typing import Any
 
 from gradloom.graph.dtypes import DType, float32, float64, int32, int64
 from gradloom.tensor.core import Tensor, require_tensor
-from gradloom.tensor.ops.sparse.algebra import require_sparse, sparse_product
+from gradloom.tensor.ops.sparse.algebra import require_sparse, sampled_addmm, sparse_product
 from gradloom.tensor.ops.sparse.algebra import sparse_addmm as addmm
 from gradloom.tensor.ops.sparse.algebra import sparse_log_softmax as log_softmax
 from gradloom.tensor.ops.sparse.algebra import sparse_softmax as softmax
@@ -16,7 +16,7 @@ from gradloom.tensor.ops.sparse.creation import sparse_coo_tensor
 
 __all__ = [
     "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor", "addmm", "log_softmax", "mm",
-    "softmax", "sum",
+    "sampled_addmm", "softmax", "sum",
 ]  # fmt: skip
 
 
@@ -25,11 +25,8 @@ def mm(mat1: Tensor, mat2: Tensor, reduce: str = "sum") -> Tensor:
     require_tensor("sparse.mm", mat1, mat2)
     if reduce == "sum":
         return mat1 @ mat2
-    if (reduce := {"max": "amax", "min": "amin"}.get(reduce, reduce)) not in (
-        "mean",
-        "amax",
-        "amin",
-    ):
+    reduce = {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    if reduce not in ("mean", "amax", "amin"):
         raise ValueError(f"sparse.mm: expected sum, mean, amax or amin as reduce, got {reduce!r}")
     return sparse_product(
         require_sparse("sparse.mm", mat1).to_sparse_csr(), mat2.to_dense(), reduce

@@ -133,6 +133,7 @@ def test_modes_are_told_back():
     for level, name in ((2, "error"), (1, "warn"), (0, "default")):
         torch.set_deterministic_debug_mode(name)
         assert torch.get_deterministic_debug_mode() == level
+    assert f"{torch.strided} {torch.channels_last}" == "torch.strided torch.channels_last"
     assert len(torch.cuda.default_generators) == torch.cuda.device_count()
 
 

@@ -10,6 +10,7 @@ from gradloom.graph.spec import dense
 from gradloom.tensor.core import Tensor, require_tensor, wrap
 from gradloom.tensor.dispatch import cell_of, empty
 from gradloom.tensor.ops.conversion import device_named, get_default_dtype
+from gradloom.tensor.ops.sparse.tensor import SparseTensor
 from gradloom.tensor.overriding import plain_torch_function
 
 __all__ = ["Buffer", "Parameter"]
@@ -25,6 +26,8 @@ class Parameter(Tensor):
         if data is None:
             data = empty(dense(device_named(None), get_default_dtype(), (0,)))
         require_tensor("Parameter", data)
+        if isinstance(data, SparseTensor):
+            return _SparseParameter(data, requires_grad)  # type: ignore[return-value]
         parameter = wrap(cell_of(data), data._spec, data._offset, cls)
         return parameter.requires_grad_(requires_grad)  # type: ignore[return-value]
 
@@ -37,6 +40,20 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class _SparseParameter(SparseTensor, Parameter):  # type: ignore[misc]
+    """How some programs make a graph's matrix part of a module. No optimizer steps it."""
+
+    def __new__(cls, data: SparseTensor, requires_grad: bool = True) -> Any:
+        parts = data._indices(), data._values(), data.shape, data._is_merged, data.layout
+        return SparseTensor.__new__(cls, *parts).requires_grad_(requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return Parameter, (self.detach(), self.requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return Parameter(self.detach().clone(), self.requires_grad)
 
 
 class _BufferKind(type):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradloom.graph.dtypes import DType
+from gradloom.graph.formats import strided
 from gradloom.graph.spec import ShapeError
 from gradloom.optim.hooks import TABLES, OptimizerHooks
 from gradloom.tensor.compile.trace import guard_identity, refuse_replay
@@ -245,5 +246,8 @@ def _check_parameter(op: str, parameter: Any, is_differentiable: bool) -> None:
         raise TypeError(f"{op}: expected a Tensor to optimize, got {kind_of(parameter)}")
     if not (parameter.is_leaf or is_differentiable or parameter.retains_grad):
         raise ValueError(f"{op}: expected a leaf tensor, got the result of an operation")
-    if parameter._spec.overlaps_itself:
+    if parameter.layout is not strided:
+        if parameter.requires_grad:
+            raise NotImplementedError(f"{op}: expected a dense parameter; train the values instead")
+    elif parameter._spec.overlaps_itself:
         raise ShapeError(f"{op}: got a parameter whose elements share memory; clone() it first")

@@ -46,7 +46,8 @@ def follow() -> None:
         tensor_class.device = "cpu"
     # Libraries parse these.
     for kind in (gl.dtype, gl.Size, gl.memory_format, gl.layout, type(gl.FloatTensor)):
-        kind.__repr__ = _renamed(kind.__repr__)  # type: ignore[method-assign]
+        for name in {"__repr__", "__str__"} & {*vars(kind)}:
+            setattr(kind, name, _renamed(vars(kind)[name]))
 
 
 def _reversed(self: gl.Tensor) -> gl.Tensor:

@@ -122,6 +122,16 @@ SYMBOLIC_SHAPES = {
 }
 ONNX = {"is_in_onnx_export": no, "register_custom_op_symbolic": hint}
 ONNX_HELPERS = {"parse_args": lambda *kinds: unchanged}
+
+
+class _InvariantChecks(block):
+    """A sparse tensor's coordinates are always checked."""
+
+    enable = disable = staticmethod(hint)
+    is_enabled = staticmethod(lambda: True)
+
+
+SPARSE = {"check_sparse_tensor_invariants": _InvariantChecks}
 AUTOGRAD = {"set_multithreading_enabled": block}
 CHECKPOINT = {
     **_all("set_checkpoint_debug_enabled set_checkpoint_early_stop", block),

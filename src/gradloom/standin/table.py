@@ -40,7 +40,7 @@ _TABLE: dict[str, tuple[Any, ...]] = {
     "linalg": ("gradloom.linalg",),
     "special": ("gradloom.special",),
     "fft": ("gradloom.fft",),
-    "sparse": ("gradloom.sparse",),
+    "sparse": ("gradloom.sparse", _ + "marks:SPARSE"),
     "masked": ("gradloom.masked",),
     "return_types": (_ + "return_types:NAMES",),
     "distributions": ("gradloom.distributions",),

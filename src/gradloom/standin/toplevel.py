@@ -101,6 +101,7 @@ NAMES = {
     "set_deterministic_debug_mode": set_deterministic_debug_mode,
     "get_deterministic_debug_mode": lambda: _hints["deterministic"] * (2 - _hints["warn_only"]),
     "legacy_contiguous_format": gl.contiguous_format,
+    "dsmm": gl.spmm,
     "is_storage": lambda obj: isinstance(obj, UntypedStorage),
     "set_num_interop_threads": lambda threads: _hints.update(interop_threads=threads),
     "get_num_interop_threads": lambda: _hints["interop_threads"],

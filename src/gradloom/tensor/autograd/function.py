@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradloom.graph.formats import strided
 from gradloom.tensor.autograd.graph import edge_of, tracks, with_history
 from gradloom.tensor.batching import exposed, hidden, levels_of
 from gradloom.tensor.core import Tensor
@@ -71,7 +72,7 @@ class Function:
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         if kwargs or hasattr(cls, "setup_context"):
             args = _by_position(cls, args, kwargs)
-        inputs = [arg if isinstance(arg, Tensor) else None for arg in args]
+        inputs = [arg if _is_dense(cls, arg) else None for arg in args]
         ctx = FunctionCtx(tuple(edge_of(tensor) is not None for tensor in inputs))
         with switched(grad_enabled=False):
             if hasattr(cls, "setup_context"):
@@ -83,11 +84,11 @@ class Function:
         results = result if isinstance(result, tuple) else (result,)
         constants = set(map(id, ctx._non_differentiable))
         outputs = [
-            snapshot(y) if isinstance(y, Tensor) and id(y) not in constants else None
+            snapshot(y) if id(y) not in constants and _is_dense(cls, y, True) else None
             for y in results
         ]
         # Tensors leave `ctx` for the graph, which saves them by value and frees them in time.
-        names = [name for name, value in vars(ctx).items() if isinstance(value, Tensor)]
+        names = [name for name, value in vars(ctx).items() if _is_dense(cls, value)]
         kept = [*(vars(ctx).pop(name) for name in names), *ctx.saved_tensors]
         count = len(kept)
         kept += ctx._for_forward if mode.transforms else ()
@@ -96,12 +97,27 @@ class Function:
         new = {id(old): y for old, y in zip(results, outputs) if y is not None}
         new.update({id(x): x for x in inputs if x is not None and id(x) not in dirty})
         op = _UserOp(cls, ctx, names, count, inputs, outputs)
+        for place, x in enumerate(kept):
+            if x is not None and not _is_dense(cls, x):
+                op.sparse[place], kept[place] = x.clone(), None
         record(op, outputs, inputs, [new.get(id(x), x) for x in kept])
         results = tuple(
             old if y is None else old.copy_(y) if id(old) in dirty else y
             for old, y in zip(results, outputs)
         )
         return results if isinstance(result, tuple) else results[0]
+
+
+def _is_dense(function: type, value: Any, is_output: bool = False) -> bool:
+    """A sparse tensor has no place in the graph, so it can only be a constant."""
+    if not isinstance(value, Tensor):
+        return False
+    if value.layout is not strided and (is_output or value.requires_grad):
+        raise NotImplementedError(
+            f"{function.__name__}.apply: a sparse tensor cannot have a gradient here; "
+            "pass its indices and values"
+        )
+    return value.layout is strided
 
 
 def _by_position(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -187,10 +203,17 @@ class _UserOp(Primitive):
         self.ctx, self.names, self.count = ctx, names, count
         self.input_specs = [None if x is None else x._spec for x in inputs]
         self.specs = [None if y is None else y._spec for y in outputs]
+        # By their places among the saved tensors, which have None there.
+        self.sparse: dict[int, Tensor] = {}
+
+    def _restored(self, saved: Sequence[Any]) -> list[Any]:
+        """Copies, so that a rule which writes to its arguments harms nothing else."""
+        copies = [None if x is None else with_history(snapshot(x), edge_of(x)) for x in saved]
+        for place, x in self.sparse.items():
+            copies[place] = x.clone()
+        return copies
 
     def _call(self, rule: Any, seeds: Grads, specs: Any, saved: Sequence[Any]) -> tuple[Any, ...]:
-        # Copies, so that a rule which writes to its arguments harms nothing else.
-        saved = [None if x is None else with_history(snapshot(x), edge_of(x)) for x in saved]
         seeds = [
             seed.clone()
             if seed is not None
@@ -214,7 +237,9 @@ class _UserOp(Primitive):
 
     def vjp(self, grads: Grads, needs: Needs, *saved: Any) -> Grads:
         self.ctx.needs_input_grad = tuple(needs)
-        results = self._call(self._backward(), grads, self.specs, saved[: self.count])
+        results = self._call(
+            self._backward(), grads, self.specs, self._restored(saved)[: self.count]
+        )
         if len(results) < len(needs) or any(extra is not None for extra in results[len(needs) :]):
             raise RuntimeError(
                 f"{self.label}.backward: expected {len(needs)} gradients, got {len(results)}"
@@ -227,7 +252,8 @@ class _UserOp(Primitive):
                 f"{self.label}: forward mode needs a static jvp(ctx, *tangents); "
                 "define one, or use reverse mode"
             )
-        saved = *saved[: len(self.names)], *saved[self.count :]
+        copies = self._restored(saved)
+        saved = *copies[: len(self.names)], *copies[self.count :]
         results = self._call(self.function.jvp, tangents, self.input_specs, saved)
         if len(results) != len(self.specs):
             raise RuntimeError(

@@ -133,4 +133,6 @@ def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     return self.to(device=device, dtype=dtype)
 
 
+# A subclass's `__torch_function__` goes by the name.
+_type.__name__ = "type"
 method(_type, "type")

@@ -25,6 +25,7 @@ from gradloom.tensor.ops.sparse.tensor import (
     summed_into,
     unsupported,
 )
+from gradloom.tensor.ops.views import integers
 
 
 def require_sparse(op: str, x: Any) -> SparseTensor:
@@ -73,10 +74,34 @@ def _type(x: SparseTensor, dtype: Any = None, **options: Any) -> Any:
     return _converted("type", x, dtype, **options)
 
 
-@handles("zeros_like")
+@handles("zeros_like", "empty_like")
 def _zeros_like(x: SparseTensor, **options: Any) -> SparseTensor:
     values = x._entries.new_zeros((0, *x._entries.shape[1:]), **options)
     return SparseTensor(x._coordinates[:, :0].to(values.device), values, x.shape, True, x.layout)
+
+
+@handles("zero_")
+def _zero(x: SparseTensor) -> Tensor:
+    return x.copy_(_zeros_like(x))
+
+
+@handles("any")
+def _any(x: SparseTensor) -> Tensor:
+    return x.coalesce()._entries.any()
+
+
+@handles("norm")
+def _norm(x: SparseTensor, p: Any = "fro") -> Tensor:
+    if p != "fro" and (isinstance(p, str) or p < 0):
+        raise unsupported("norm", f"a sparse one and the order {p!r}")
+    return x.coalesce()._entries.norm(p)
+
+
+@handles("dropout")
+def _dropout(x: SparseTensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
+    if training and p:
+        raise unsupported("dropout", "a sparse one, whose values() can be dropped")
+    return x
 
 
 @handles("pow")
@@ -90,8 +115,17 @@ def _power(x: SparseTensor, exponent: Any) -> SparseTensor:
 def _transpose(x: SparseTensor, dim0: int, dim1: int) -> SparseTensor:
     order, (a, b) = list(range(x.ndim)), (_sparse_axis("transpose", x, n) for n in (dim0, dim1))
     order[a], order[b] = b, a
-    indices = cat([x._coordinates[n : n + 1] for n in order[: x.sparse_dim()]])
-    swapped = _unsorted(indices, x._entries, [x.shape[n] for n in order])
+    return _permute(x, order)
+
+
+@handles("permute")
+def _permute(x: SparseTensor, *order: Any, dims: Any = None) -> SparseTensor:
+    axes = [axis_of("permute", n, x.ndim) for n in integers("permute", order or [dims])]
+    count = x.sparse_dim()
+    if [*sorted(axes[:count]), *axes[count:]] != list(range(x.ndim)):
+        raise ShapeError(f"permute: expected an order of the {count} sparse dimensions, got {axes}")
+    indices = cat([x._coordinates[n : n + 1] for n in axes[:count]])
+    swapped = _unsorted(indices, x._entries, [x.shape[n] for n in axes])
     if x.is_sparse:
         return swapped
     by_row = indices[0].argsort(stable=True)
@@ -366,6 +400,21 @@ def sparse_addmm(
     """`beta * mat + alpha * mm(mat1, mat2)`."""
     product = mat1 @ mat2 if alpha == 1 else mat1 @ mat2 * alpha
     return product + mat * beta if beta else product
+
+
+def sampled_addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1
+) -> Tensor:
+    """`beta * input + alpha * mat1 @ mat2`, computed only where the sparse `input` has a value."""
+    x = require_sparse("sparse.sampled_addmm", input).coalesce()
+    shapes = [list(each.shape) for each in (x, mat1, mat2)]
+    if x.sparse_dim() != 2 or shapes[1:] != [[len(x), len(mat2)], [len(mat2), *x.shape[1:]]]:
+        raise ShapeError(
+            f"sparse.sampled_addmm: expected [m, n], [m, k] and [k, n], got shapes {shapes}"
+        )
+    rows, columns = x._coordinates
+    products = (mat1[rows] * mat2.T[columns]).sum(1) * alpha
+    return x._with(products + x._entries * beta if beta else products)
 
 
 @handles("linear")

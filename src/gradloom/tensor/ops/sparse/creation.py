@@ -10,6 +10,7 @@ from gradloom.graph.dtypes import DType, int64
 from gradloom.graph.formats import sparse_coo, sparse_csr
 from gradloom.graph.spec import ShapeError
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
+from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.exchange import as_tensor
 from gradloom.tensor.ops.gathering import counting
 from gradloom.tensor.ops.joining import stack
@@ -20,6 +21,11 @@ from gradloom.tensor.ops.sparse.algebra import HANDLERS, SparseTensor
 from gradloom.tensor.ops.views import integers
 
 __all__ = ["sparse_coo_tensor", "sparse_csr_tensor", "spmm"]
+
+
+def _as_values(values: Any, dtype: DType | None, device: Any) -> Tensor:
+    values = as_tensor(values, dtype=dtype, device=device)
+    return values if mode.grad_enabled else values.detach()
 
 
 def _as_indices(op: str, indices: Any, values: Tensor) -> Tensor:
@@ -69,7 +75,7 @@ def sparse_coo_tensor(
     if values is None:
         size = indices if size is None else size
         indices, values = [[]] * len(size), []
-    values = as_tensor(values, dtype=dtype, device=device)
+    values = _as_values(values, dtype, device)
     values = values if values.ndim else values.unsqueeze(0)
     indices = _as_indices(op := "sparse_coo_tensor", indices, values)
     shape = _checked(op, indices, values, size)
@@ -90,7 +96,7 @@ def sparse_csr_tensor(
     check_invariants: bool | None = None,
 ) -> Tensor:
     """A sparse matrix whose row `n` has the values from `crow_indices[n]` to the next row's."""
-    op, values = "sparse_csr_tensor", as_tensor(values, dtype=dtype, device=device)
+    op, values = "sparse_csr_tensor", _as_values(values, dtype, device)
     starts, columns = (_as_indices(op, x, values) for x in (crow_indices, col_indices))
     if (starts.ndim, values.ndim) != (1, 1) or columns.shape != values.shape or not len(starts):
         raise ShapeError(
@@ -164,6 +170,18 @@ def to_dense(
 def sparse_mask(self: Tensor, mask: Tensor) -> Tensor:
     """This tensor's elements at the coordinates of the sparse `mask`."""
     return HANDLERS["sparse_mask"](self, mask)
+
+
+@method
+def sparse_dim(self: Tensor) -> int:
+    """How many leading dimensions have coordinates: none, in a dense tensor."""
+    return 0
+
+
+@method
+def dense_dim(self: Tensor) -> int:
+    """How many dimensions have no coordinates."""
+    return self.ndim
 
 
 def _is_sparse(self: Tensor) -> bool:

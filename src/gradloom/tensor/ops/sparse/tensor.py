@@ -87,7 +87,7 @@ class SparseTensor(Tensor):
         self._is_merged, self._layout = merged, kind
         return self
 
-    def __init__(self, *parts: Any) -> None:
+    def __init__(self, *parts: Any, **options: Any) -> None:
         pass
 
     @classmethod
@@ -118,7 +118,6 @@ class SparseTensor(Tensor):
     is_sparse_csr = property(lambda self: self._layout is sparse_csr)
     is_leaf = property(lambda self: self._entries.is_leaf)
     grad_fn = property(lambda self: self._entries.grad_fn)
-    data = property(lambda self: self.detach())
     T = mT = property(lambda self: self.t())
 
     def sparse_dim(self) -> int:
@@ -237,6 +236,21 @@ class SparseTensor(Tensor):
         return self
 
     requires_grad = property(lambda self: self._entries.requires_grad, requires_grad_)  # type: ignore[arg-type]
+
+    @property
+    def data(self) -> Tensor:
+        """This tensor without its history."""
+        return self.detach()
+
+    @data.setter
+    def data(self, new: Tensor) -> None:
+        if not isinstance(new, SparseTensor):
+            raise TypeError("data: expected a sparse tensor, got a dense one")
+        refuse_replay("this replaces what a sparse tensor stores; do it outside")
+        is_tracked = self.requires_grad
+        self._cell, self._spec, self._layout = new._cell, new._spec, new._layout
+        self._coordinates, self._entries = new._indices(), new._values()
+        self._coalesced_(new._is_merged).requires_grad_(is_tracked)
 
     @property
     def grad(self) -> Tensor | None:
