@@ -18,7 +18,9 @@ from tests.zoo import AGREES, UNBUILT
 # Of the largest expected magnitude in a tensor. A gradient that cancels, as a key's bias does, is
 # only rounding, so gradients may also be off by a far smaller share of the model's largest.
 TOLERANCE, GRADIENT_FLOOR = 1e-3, 1e-5
-MOST_PARAMETERS, MOST_SECONDS = 70_000_000, 300
+MOST_PARAMETERS = 70_000_000
+# Of processor time. The stand-in may have kernels to compile.
+MOST_SECONDS = {"oracle": 30, "verdict": 200}
 
 
 def same_draws():
@@ -118,11 +120,11 @@ def work(task, folder, full_name):
     expected, path = folder / f"{full_name}.oracle", folder / f"{full_name}.{task}"
     if child := os.fork():
         if (status := os.waitpid(child, 0)[1]) and task == "oracle":
-            path.write_bytes(pickle.dumps(f"{UNBUILT}: it ended with status {status}"))
+            path.write_bytes(pickle.dumps(f"{UNBUILT}: it took too long, or crashed"))
         elif status:
             path.write_text(f"it crashed or timed out, with status {status}")
         return
-    signal.alarm(MOST_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS[task])
     try:
         if task == "oracle":
             path.write_bytes(pickle.dumps(oracle(library, name)))
