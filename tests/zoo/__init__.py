@@ -11,6 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 AGREES, UNBUILT = "agrees", "PyTorch cannot run it from a small configuration"
+# Ends a name. Rounding can tip a ReLU or a top-k, and far less often does so in float64.
+IN_FLOAT64 = "+float64"
 
 
 def names_in(library):

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.zoo import AGREES, UNBUILT, names_in, verdicts
+from tests.zoo import AGREES, IN_FLOAT64, UNBUILT, names_in, verdicts
 
 parser = argparse.ArgumentParser(prog="python -m tests.zoo", description=__doc__)
 parser.add_argument("names", nargs="*", default=["transformers", "timm"], help="or timm.resnet")
@@ -21,8 +21,12 @@ with tempfile.TemporaryDirectory() as temporary:
         found = verdicts(names, folder.resolve(), options.device, options.jobs)
         built = {name: text for name, text in found.items() if not text.startswith(UNBUILT)}
         others = {name: text for name, text in built.items() if text != AGREES}
+        differing = [name + IN_FLOAT64 for name in others if others[name].startswith("DIFFERS")]
+        again = verdicts(differing, folder.resolve(), options.device, options.jobs)
         for name, text in others.items():
             print(f"{name}: {text.splitlines()[0]}")
+            if second := again.get(name + IN_FLOAT64):
+                print(f"    in float64: {second.splitlines()[0]}")
         if unbuilt := [name.partition(".")[2] for name in found if name not in built]:
             print(f"{UNBUILT} ({len(unbuilt)}): {' '.join(unbuilt)}")
         count = len(built) - len(others)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tests.zoo import AGREES, UNBUILT
+from tests.zoo import AGREES, IN_FLOAT64, UNBUILT
 
 # Of the largest expected magnitude in a tensor. A gradient that cancels, as a key's bias does, is
 # only rounding, so gradients may also be off by a far smaller share of the model's largest.
@@ -58,7 +58,10 @@ def observe(model, inputs, device):
     """The outputs, and the gradients under a fixed, uneven cotangent."""
     same_draws()
     model.to(device).eval().zero_grad()
-    outputs = tensors_in(model(**{k: torch.tensor(x).to(device) for k, x in inputs.items()}))
+    inputs = {k: torch.tensor(x).to(device) for k, x in inputs.items()}
+    real = torch.get_default_dtype()
+    inputs = {k: x.to(real) if x.is_floating_point() else x for k, x in inputs.items()}
+    outputs = tensors_in(model(**inputs))
     loss = 0
     for y in (y for y in outputs.values() if y.requires_grad):
         cotangent = torch.tensor(np.sin(1 + 7.0 * np.arange(y.numel())).reshape(y.shape)).to(y)
@@ -78,7 +81,7 @@ def oracle(library, name):
             if count > MOST_PARAMETERS:
                 raise MemoryError(f"{count:,} parameters")
             torch.manual_seed(0)
-            model = library.build(name, recipe).float()
+            model = library.build(name, recipe).to(torch.get_default_dtype())
             # Many start at 0 or 1, which would hide a fault behind them.
             for parameter in (p.data for p in model.parameters() if p.is_floating_point()):
                 spread = parameter.std() if parameter.numel() > 1 else 0
@@ -96,7 +99,7 @@ def oracle(library, name):
 def verdict(library, name, expected):
     if isinstance(expected, str):
         return expected
-    model = library.build(name, expected["recipe"]).float()
+    model = library.build(name, expected["recipe"]).to(torch.get_default_dtype())
     model.load_state_dict({key[1:]: torch.tensor(x) for key, x in expected["state"].items()})
     seen, wanted = observe(model, expected["inputs"], "cuda"), expected["seen"]
     if seen.keys() != wanted.keys():
@@ -114,7 +117,7 @@ def verdict(library, name, expected):
 
 
 def work(task, folder, full_name):
-    library, _, name = full_name.partition(".")
+    library, _, name = full_name.removesuffix(IN_FLOAT64).partition(".")
     library = import_module(f"tests.zoo.{library}_models")
     gc.freeze()
     expected, path = folder / f"{full_name}.oracle", folder / f"{full_name}.{task}"
@@ -125,6 +128,8 @@ def work(task, folder, full_name):
             path.write_text(f"it crashed or timed out, with status {status}")
         return
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS[task])
+    if full_name.endswith(IN_FLOAT64):
+        torch.set_default_dtype(torch.float64)
     try:
         if task == "oracle":
             path.write_bytes(pickle.dumps(oracle(library, name)))

@@ -485,6 +485,8 @@ class TensorMethods(_Conversions):
         """Degrees as radians."""
     def deg2rad_(self) -> Self:
         """In place: Degrees as radians."""
+    def dense_dim(self) -> int:
+        """How many dimensions have no coordinates."""
     def det(self) -> Tensor:
         """The determinant of each matrix."""
     def detach(self) -> Tensor:
@@ -1244,6 +1246,8 @@ class TensorMethods(_Conversions):
         """`exp(input) / exp(input).sum(dim)`, without overflow. `input` is cast to `dtype` first."""
     def sort(self, dim: int = -1, descending: bool = False, stable: bool | None = False) -> Extremes:
         """The sorted values along `dim` and where each came from."""
+    def sparse_dim(self) -> int:
+        """How many leading dimensions have coordinates: none, in a dense tensor."""
     def sparse_mask(self, mask: Tensor) -> Tensor:
         """This tensor's elements at the coordinates of the sparse `mask`."""
     def split(self, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
