@@ -27,7 +27,7 @@ class Parameter(Tensor):
             data = empty(dense(device_named(None), get_default_dtype(), (0,)))
         require_tensor("Parameter", data)
         if isinstance(data, SparseTensor):
-            return _SparseParameter(data, requires_grad)  # type: ignore[return-value]
+            return _SparseParameter(data, requires_grad)
         parameter = wrap(cell_of(data), data._spec, data._offset, cls)
         return parameter.requires_grad_(requires_grad)  # type: ignore[return-value]
 
