@@ -29,12 +29,15 @@ def _work(launcher, *arguments):
 def verdicts(names, folder, device="cpu", jobs=1):
     """For each name, `AGREES` or the reason why not. What is in `folder` is not made again."""
 
-    def run(share):
-        if new := [name for name in share if not (folder / f"{name}.oracle").exists()]:
-            _work([], "oracle", folder, *new)
-        if new := [name for name in share if not (folder / f"{name}.verdict").exists()]:
-            _work(["-m", "gradloom", "run", "--device", device], "verdict", folder, *new)
+    def lacking(part, names):
+        return [name for name in names if not (folder / f"{name}.{part}").exists()]
 
+    def run(share):
+        if new := lacking("oracle", share):
+            _work([], "oracle", folder, *new)
+        _work(["-m", "gradloom", "run", "--device", device], "verdict", folder, *share)
+
+    todo = lacking("verdict", names)
     with ThreadPoolExecutor(jobs) as pool:
-        list(pool.map(run, [names[n : n + 40] for n in range(0, len(names), 40)]))
+        list(pool.map(run, [todo[n : n + 30] for n in range(0, len(todo), 30)]))
     return {name: (folder / f"{name}.verdict").read_text() for name in names}

@@ -134,7 +134,9 @@ def work(task, folder, full_name):
         if task == "oracle":
             path.write_bytes(pickle.dumps(oracle(library, name)))
         else:
-            path.write_text(verdict(library, name, pickle.loads(expected.read_bytes())))
+            path.write_text(found := verdict(library, name, pickle.loads(expected.read_bytes())))
+            if found == AGREES:
+                expected.unlink()
     except Exception as error:
         if task == "oracle":
             os._exit(1)
