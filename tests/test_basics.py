@@ -285,8 +285,14 @@ def test_copies_keep_class_gradient_and_attributes(duplicate):
     assert (type(twin), twin.notes, twin.grad.tolist()) == (Tagged, ["decay"], [5, 8])
     assert (x.tolist(), x.grad.tolist()) == ([1, 2], [3, 4])
     assert duplicate(gl.arange(6).bfloat16()[1::2]).tolist() == [1, 3, 5]
+
+
+def test_a_result_is_pickled_without_its_history_and_is_not_deep_copied():
+    y = gl.ones(2, requires_grad=True) * 2
+    twin = pickle.loads(pickle.dumps(y))
+    assert (twin.tolist(), twin.is_leaf, twin.requires_grad) == ([2, 2], True, True)
     with pytest.raises(RuntimeError, match="detach"):
-        duplicate(x * 2)
+        copy.deepcopy(y)
 
 
 def test_deep_copies_of_aliases_alias_each_other():

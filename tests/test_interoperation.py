@@ -125,9 +125,8 @@ def test_a_scalar_is_refused_as_one(name, arguments):
         getattr(gl.tensor(5.0), name)(*arguments)
 
 
-def test_a_tensor_is_refused_where_only_a_number_will_do():
-    with pytest.raises(TypeError, match="pad: expected a number, got a Tensor"):
-        nn.functional.pad(gl.ones(2), (1, 1), value=gl.tensor(2.0))
+def test_padding_takes_its_value_from_a_tensor():
+    assert nn.functional.pad(gl.ones(2), (1, 1), value=gl.tensor(2.0)).tolist() == [2, 1, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import inspect
 import pickle
 
 import pytest
@@ -27,9 +28,11 @@ def test_hooks(lib):
     everywhere = hooks if lib is gl else importlib.import_module("torch.optim.optimizer")
 
     class Halved(lib.optim.Adamax):
+        @lib.no_grad()
         def step(self, closure=None, note=None):
             log.append(note)
-            return super().step(closure)
+            # Once it has made an Adamax, PyTorch would run the hooks around this call too.
+            return inspect.unwrap(lib.optim.Adamax.step)(self, closure)
 
     optimizer = Halved([("p", p)])
     optimizer.register_step_pre_hook(lambda o, args, kwargs: (args, {"note": len(args)}))

@@ -122,7 +122,9 @@ def test_options_that_do_not_fit_the_processes(gradloom, options, message):
 @pytest.mark.parametrize("name", ["cuda", "auto"])
 def test_a_rank_takes_its_own_gpu_without_opening_another(name, monkeypatch):
     monkeypatch.setattr(gl.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(gl.device, "_best", lambda: pytest.fail("it opened the first GPU"))
+    monkeypatch.setitem(
+        gl.device._aliases, "auto", lambda _: pytest.fail("it opened the first GPU")
+    )
     chosen = [_own_device(name, SimpleNamespace(size=4), before) for before in range(4)]
     assert chosen == ["cuda:0", "cuda:1", "cuda:0", "cuda:1"]
     assert _own_device(name, parallel.Group(), 0) == name

@@ -6,11 +6,13 @@ arguments at the end of one, but never take anything away.
 
 import importlib
 import inspect
+from operator import attrgetter
 from pathlib import Path
 
 from docs.build_reference import MODULES
 
 RECORD = Path(__file__).with_name("public_surface.txt")
+RELEASED = RECORD.with_name("fixtures") / "released_surface.txt"
 
 
 def described(name, thing):
@@ -35,6 +37,32 @@ def surface():
 
 def test_the_record_is_the_public_surface():
     assert RECORD.read_text().splitlines() == list(surface())
+
+
+def still_accepts(thing, released):
+    """Each released parameter keeps its name, its place and any default. New ones are optional."""
+    parameters = inspect.signature(thing).parameters
+    now = described("", thing).split()
+    names = [each.rstrip("=") for each in released]
+    kinds = {each.kind for each in parameters.values()}
+    positional = [n for n, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+    kept = [name for name in names if name in positional]
+    required = [n for n in positional if n in now]
+    return (
+        positional[: len(kept)] == kept
+        and set(required) <= set(released)
+        and (set(names) <= set(parameters) or inspect.Parameter.VAR_KEYWORD in kinds)
+    )
+
+
+def test_what_was_released_still_works():
+    broken = []
+    for name, *parameters in map(str.split, RELEASED.read_text().splitlines()):
+        module = max((each for each in MODULES if name.startswith(f"{each}.")), key=len)
+        thing = attrgetter(name.removeprefix(f"{module}."))(importlib.import_module(module))
+        if parameters and not still_accepts(thing, parameters):
+            broken.append(name)
+    assert broken == []
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ def test_a_program_runs_as_under_python(how, end, tmp_path):
 
 def test_ctrl_c_is_the_programs():
     code = "import os, signal, time, torch; os.kill(os.getpid(), signal.SIGINT); time.sleep(9)"
-    done = gradloom_run("-c", code, check=False)
+    # A background job starts with the signal ignored.
+    heed = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    done = gradloom_run("-c", code, check=False, **heed)
     assert done.returncode == -signal.SIGINT and done.stderr.endswith("KeyboardInterrupt\n")
 
 

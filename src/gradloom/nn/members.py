@@ -143,8 +143,8 @@ class Members(Hooked):
         if not persistent:
             self._non_persistent_buffers_set.add(name)
 
-    def add_module(self, name: str, module: Module | None) -> None:
+    def add_module(self, name: str, module: Members | None) -> None:
         self._register_member("_modules", name, module)
 
-    def register_module(self, name: str, module: Module | None) -> None:
+    def register_module(self, name: str, module: Members | None) -> None:
         self.add_module(name, module)

@@ -14,6 +14,7 @@ from gradloom.io.pytorch.writer import Global
 from gradloom.nn.hooks import hook_table
 from gradloom.nn.module import Module
 from gradloom.standin.modules import exists
+from gradloom.standin.one_process import SyncBatchNorm
 
 _HOOK_TABLES = [name for name in dir(Module) if isinstance(getattr(Module, name), hook_table)]
 # The module in `torch.nn.modules` of each layer: the first whose pattern its name has.
@@ -47,7 +48,8 @@ def _homes(value: Any) -> list[str]:
     """The modules of `torch` that may hold it, the likeliest first."""
     path, name = value.__module__.split(".")[1:], value.__name__
     homes = [".".join(path[:end]) for end in range(len(path), -1, -1)]
-    if path[:1] == ["nn"] and path[1:2] not in (["utils"], ["parallel"], ["functional"]):
+    is_layer = path[:1] == ["nn"] and path[1:2] not in (["utils"], ["parallel"], ["functional"])
+    if is_layer or value is SyncBatchNorm:
         layers = next(each for each, found in _LAYER_MODULES.items() if re.search(found, name))
         is_tensor = name.endswith(("Parameter", "Buffer"))
         homes = ["nn.parameter" if is_tensor else f"nn.modules.{layers}"]

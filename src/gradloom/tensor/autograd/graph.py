@@ -32,8 +32,8 @@ class GradNode:
     # Where the user called the op. Only anomaly detection sets it.
     line: str
 
-    def __init__(self, op: Primitive, edges: Sequence[Edge | None], specs: Sequence[Any]) -> None:
-        self.op = op
+    def __init__(self, op: Any, edges: Sequence[Edge | None], specs: Sequence[Any]) -> None:
+        self.op: Primitive = op
         self.edges = edges
         self.specs: Sequence[Spec] = specs
         # Nodes only point at nodes with lower numbers.
