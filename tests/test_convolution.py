@@ -74,8 +74,11 @@ def test_extreme_windows(shapes, options):
         ("conv2d", ((5, 410, 7, 7), (401, 410, 3, 3)), {"padding": 1}),
         ("conv_transpose2d", ((3, 18, 15, 20), (18, 21, 3, 3), (21,)), {"padding": (4, 0)}),
         ("conv_transpose3d", ((4, 16, 1, 8, 8), (16, 16, 2, 3, 3)), {"stride": (2, 1, 1)}),
+        ("conv2d", ((9, 70, 2, 2), (75, 70, 3, 3), (75,)), {"padding": 1}),
+        ("conv2d", ((7, 131, 14, 13), (67, 131, 3, 3)), {"padding": 1}),
+        ("conv2d", ((9, 70, 33, 30), (66, 70, 3, 3)), {"padding": (2, 1)}),
     ],
-    ids=["smallest", "wide", "deep", "transposed", "one-plane"],
+    ids=["smallest", "wide", "deep", "transposed", "one-plane", "one-patch", "ahead", "large"],
 )
 def test_winograd(name, shapes, options):
     compare(name, shapes, **options)

@@ -106,6 +106,14 @@ def sliceable(launcher: Launcher, out: Operand | None) -> Iterator[Any]:
     copy(launcher, whole, out)
 
 
+def with_single_runs(launcher: Launcher, x: Operand) -> Operand:
+    """A plain source with one run along each axis: `x`, or a copy of it."""
+    if x.is_plain and all(len(runs) == 1 for runs in x.all_views[0].axes):
+        return x
+    copy(launcher, x, whole := launcher.temporary(x.shape, x.dtype))
+    return whole
+
+
 def copy(launcher: Launcher, source: Operand, out: Operand) -> None:
     lower_map(launcher, out.storing(lambda _, value: value, source))
 

@@ -59,9 +59,9 @@ class Target(ABC):
         """See `Program.copy`."""
         raise NotImplementedError
 
-    def interleave(self, k: Program, out: Tile, even: Value, odd: Value) -> None:
-        """Store two values of each lane side by side, along the first row of `out`."""
-        out[0, 2 * k.lane], out[0, 2 * k.lane + 1] = even, odd
+    def transposed(self, k: Program, vectors: list[Value]) -> list[Value]:
+        """Of as many values as there are lanes: lane `i` of value `j` goes to lane `j` of `i`."""
+        raise NotImplementedError
 
     @abstractmethod
     def matmul(self, launcher: Launcher, a: Operand, b: Operand, out: Operand) -> None:

@@ -40,6 +40,9 @@ class Tile:
         """The tile that starts at an element. A packed tile starts at the first of a panel."""
         return replace(self, offset=self.index(row, column))
 
+    def shifted(self, elements: Any) -> Tile:
+        return replace(self, offset=self.offset + elements)
+
     def index(self, row: Any, column: Any) -> Any:
         start = self.offset + row * self.row_stride
         if self.panel_stride is None:

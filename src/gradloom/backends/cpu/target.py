@@ -67,10 +67,8 @@ class CpuTarget(Target):
         routine = tile.copy_transposing if turns else tile.copy_rows
         tile.call(k, routine, (tile.with_panels(out), source), *extents)
 
-    def interleave(self, k: Program, out: Tile, even: Value, odd: Value) -> None:
-        for start in (0, k.width):
-            picks = tuple(n // 2 + n % 2 * k.width for n in range(start, start + k.width))
-            out[0, start + k.lane] = k.pure("shuffle", (even, odd), picks, even.dtype)
+    def transposed(self, k: Program, vectors: list[Value]) -> list[Value]:
+        return tile.transposed(k, vectors)
 
     def matmul(self, launcher: Launcher, a: Operand, b: Operand, out: Operand) -> None:
         lower_matmul(launcher, self, a, b, out)

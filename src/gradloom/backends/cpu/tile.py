@@ -162,13 +162,20 @@ def copy_transposing(k: Program, out: Tile, source: Tile, rows: Value, columns: 
         starts = [source.at(0, at_most(column + i, columns - 1)) for i in range(k.width)]
         whole = rows - rows % k.width
         for row in k.range(0, whole, k.width):
-            for i, vector in enumerate(_transposed(k, [s[row + k.lane, 0] for s in starts])):
-                to[row + i, k.lane] = vector
-        for row in k.range(whole, rows):
-            to[row, k.lane] = source[row, where(column + k.lane < columns, column + k.lane, column)]
+            block = to.at(row, 0)
+            for i, vector in enumerate(transposed(k, [s[row + k.lane, 0] for s in starts])):
+                block[i, k.lane] = vector
+            # There are too many short columns for the processor to follow by itself.
+            for start in starts:
+                start.prefetch(row, k.width)
+        with k.when(whole < rows):
+            vectors = transposed(k, [start[whole + k.lane, 0] for start in starts])
+            for i, vector in enumerate(vectors[:-1]):
+                with k.when(whole + i < rows):
+                    to[whole + i, k.lane] = vector
 
 
-def _transposed(k: Program, vectors: list[Value]) -> list[Value]:
+def transposed(k: Program, vectors: list[Value]) -> list[Value]:
     """Each round swaps one bit of the vector's number with the same bit of the lane's."""
     width, bit = len(vectors), 1
     while bit < width:

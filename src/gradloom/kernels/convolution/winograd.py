@@ -1,259 +1,385 @@
-"""3 x 3 convolution at stride 1 by Winograd's minimal filtering: 16 multiplications in place of 36.
+"""3 x 3 convolution at stride 1 by Winograd's minimal filtering: down to a quarter of the products.
 
-Each 2 x 2 *patch* of results comes from 4 x 4 inputs. Sums and differences carry inputs and weights
-to 16 *points*, where convolution is one matrix product over the channels for each, and carry the
-products back. Lines are rows of patches. The only coefficients are 1 and 1/2, so rounding errors
-stay near those of a direct sum.
+Results come in square *patches*. At each of the points that `filtering` carries inputs and weights
+to, convolution is one matrix product: `[patch, input] @ [input, output]`. A program transforms a
+block of one factor as it goes. The other factor, which is the smaller, is transformed *ahead*.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradloom.graph.dtypes import float32
-from gradloom.graph.scalar import at_most, ceil_div, clamp, round_up, where
+from gradloom.graph.scalar import at_most, ceil_div, round_up
 from gradloom.kernels.access import Access
-from gradloom.kernels.convolution.strips import (
-    CACHE_LINE_BYTES,
-    GRADIENT_PROGRAMS,
-    Strip,
-    Strips,
-    even_size,
-    share,
-    store_gradient,
-)
+from gradloom.kernels.convolution.filtering import FILTERINGS, Filtering, both_ways
+from gradloom.kernels.convolution.regions import Region, flattened, store_turned
+from gradloom.kernels.convolution.strips import GRADIENT_PROGRAMS, even_size, share
 from gradloom.kernels.ir import Value
-from gradloom.kernels.language import Program
+from gradloom.kernels.language import Program, unravel
 from gradloom.kernels.launch import Launcher
 from gradloom.kernels.operand import Operand
+from gradloom.kernels.pointwise import with_single_runs
+from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.target import Target
 from gradloom.kernels.tile import Tile
-from gradloom.kernels.windows import Stencil, Stencils, prefetch, within
+from gradloom.kernels.windows import Stencils
 
-_POINTS = 16
-_COLUMNS = 64
-_MAX_PITCH = 128
-_GRADIENT_CHANNELS = 96
-# The elements of one point's matrix, and a gap that keeps the points in different cache sets.
-_POINT_SIZE = _GRADIENT_CHANNELS * _MAX_PITCH
-_GAP = CACHE_LINE_BYTES // float32.itemsize
+# The channels at a row and a column of a patch, or of its points.
+Square = Callable[[Any, Any], Tile]
+
+_TAPS = 9
+# The most that a block may have.
+_PATCHES, _INPUTS, _OUTPUTS = 48, 64, 128
+_GRADIENT_OUTPUTS = 64
+# A cache line between the points keeps them in different cache sets.
+_GAP = 16
 # With fewer, the transforms cost more than they save.
-_MIN_CHANNELS = 16
-_MIN_PATCHES = 64
-_WEIGHT_ROWS = 16
+_MIN_CHANNELS, _MIN_PATCHES = 16, 4
+# With more, a gradient's factors would take too much memory to be transformed ahead.
+_MOST_PATCHES_AHEAD = 512
+_SCRATCH_BYTES = 3 << 20
 
 
-def _inputs_to_points(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
-    return a - c, b + c, c - b, b - d
+class Blocks(NamedTuple):
+    """The patches, as images, rows and columns: how many there are, and how many make a block."""
+
+    total: tuple[Any, Any, Any]
+    size: tuple[Any, Any, Any]
+
+    @staticmethod
+    def cut(total: tuple[int, int, int], most: int) -> Blocks:
+        columns = even_size(total[2], min(most, _PATCHES))
+        rows = even_size(total[1], min(most, _PATCHES) // columns)
+        return Blocks(total, (even_size(total[0], most // (rows * columns)), rows, columns))
+
+    @property
+    def counts(self) -> list[Any]:
+        return [*map(ceil_div, self.total, self.size)]
 
 
-def _taps_to_points(a: Value, b: Value, c: Value) -> Sequence[Value]:
-    return a, (a + c + b) * 0.5, (a + c - b) * 0.5, c
+class _Block:
+    """One block of patches, in a kernel. A patch's row in a matrix is its place in the block."""
+
+    def __init__(self, k: Program, blocks: Any, index: Value, filtering: Filtering) -> None:
+        self.k, self.filtering, (total, size) = k, filtering, blocks
+        self.spans = [*map(k.span, unravel(index, Blocks(*blocks).counts), size, total)]
+        self.shape = [stop - start for start, stop in self.spans]
+        self.patches = prod(self.shape)
+
+    def region(self, stage: Tile, frame: Any, halo: int, channels: Value) -> Region:
+        """What the patches cover. `frame` has an image's size, and its first patch's corner."""
+        side, (size, origin) = self.filtering.patch, frame
+        corner = [at + start * side for at, (start, _) in zip(origin, self.spans[1:])]
+        return Region(stage, size, corner, [n * side + halo for n in self.shape[1:]], channels)
+
+    def images(self) -> Iterator[Value]:
+        return self.k.range(*self.spans[0])
+
+    def squares(self, image: Value, region: Region) -> Iterator[tuple[Value, Square]]:
+        """Each patch's row in a matrix, and its pixels."""
+        side, (_, rows, columns) = self.filtering.patch, self.shape
+        for row in self.k.range(rows):
+            for column in self.k.range(columns):
+                corner = region.at(row * side, column * side)
+                yield (
+                    ((image - self.spans[0][0]) * rows + row) * columns + column,
+                    lambda i, j, corner=corner: corner.at(i * region.size[1], 0).at(j, 0),
+                )
 
 
-def _points_to_taps(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
-    return a + (b + c) * 0.5, (b - c) * 0.5, (b + c) * 0.5 + d
+def _transform(
+    between: Tile, function: Any, side: int, source: Square, to: Square, channels: Value
+) -> None:
+    """`both_ways` for all channels. Unrolled, its addresses would not fit in registers."""
+    k, count = between.k, 0
+
+    def along(sources: list[Tile], target: Callable[[int], Tile]) -> int:
+        for channel in k.range(0, channels, k.width):
+            values = function([k.load(x.memory, x.index(0, channel) + k.lane) for x in sources])
+            for out, value in zip(map(target, range(len(values))), values):
+                k.store(out.memory, out.index(0, channel) + k.lane, value)
+        return len(values)
+
+    for j in k.range(side):
+        count = along(
+            [source(i, j) for i in range(side)], lambda i, j=j: between.at(i * side + j, 0)
+        )
+    for i in k.range(count):
+        along([between.at(i * side + j, 0) for j in range(side)], partial(to, i))
 
 
-def _results_to_points(a: Value, b: Value) -> Sequence[Value]:
-    return a, a + b, a - b, -b
+class _Points:
+    """A matrix for each point, from a tile with a row for each."""
+
+    def __init__(self, memory: Tile, rows: Any, columns: Any, packed: bool = False) -> None:
+        self.k, self.stride = memory.k, memory.row_stride
+        self.first = Tile(self.k, memory.memory, memory.offset, round_up(columns, self.k.width), 1)
+        self.first = self.first.as_packed(rows) if packed else self.first
+
+    def __call__(self, point: Any) -> Tile:
+        return self.first.shifted(point * self.stride)
+
+    def square(self, row: Value, filtering: Filtering) -> Square:
+        return lambda i, j: self(i * (filtering.patch + 2) + j).at(row, 0)
+
+    def load(self, count: int, row: Value, column: Value) -> list[Value]:
+        start = self.first.index(row, column) + self.k.lane
+        return [self.k.load(self.first.memory, start + n * self.stride) for n in range(count)]
+
+    def store(self, values: Sequence[Value], row: Value, column: Value) -> None:
+        start = self.first.index(row, column) + self.k.lane
+        for point, value in enumerate(values):
+            self.k.store(self.first.memory, start + point * self.stride, value)
 
 
-def _points_to_results(a: Value, b: Value, c: Value, d: Value) -> Sequence[Value]:
-    return a + b + c, b - c - d
+def _scratch(k: Program, filtering: Filtering, size: int) -> Tile:
+    return k.scratch(filtering.points, size + _GAP, float32)
 
 
-def _both_ways(transform: Callable[..., Sequence[Value]], square: Sequence[Value]) -> list[Value]:
-    """Transform the columns, then the rows, of a row-major square."""
-    side = round(len(square) ** 0.5)
-    columns = [transform(*square[column::side]) for column in range(side)]
-    return [value for row in zip(*columns) for value in transform(*row)]
+def _stage(k: Program, filtering: Filtering) -> Tile:
+    """Room for a region of inputs, which is largest for one long row of patches, or of results."""
+    side = filtering.patch
+    inputs, results = (side + 2) * (side * _PATCHES + 2), side * side * _PATCHES
+    return k.scratch(1, max((inputs + 1) * _INPUTS, (results + 1) * _OUTPUTS), float32)
 
 
-def _points(k: Program, pitch: Value) -> Callable[[Any], Tile]:
-    """A matrix in scratch memory for each point."""
-    memory = k.scratch(1, _POINTS * (_POINT_SIZE + _GAP), float32).memory
-    return lambda point: Tile(k, memory, point * (_POINT_SIZE + _GAP), pitch, 1)
+class _Source(NamedTuple):
+    """Images, in a kernel. With a `halo` they are inputs, and without one results."""
+
+    x: Access
+    frame: Any
+    halo: int
+
+    def transform(
+        self, block: _Block, stage: Tile, first: Value, count: Value, to: _Points
+    ) -> None:
+        filtering, between = block.filtering, _scratch(block.k, block.filtering, _OUTPUTS)
+        transform = filtering.inputs_to_points if self.halo else filtering.results_to_points
+        region = block.region(stage, self.frame, self.halo, count)
+        region.clear()
+        for image in block.images():
+            region.load(self.x, image, first)
+            for patch, pixels in block.squares(image, region):
+                points, side = to.square(patch, filtering), filtering.patch + self.halo
+                _transform(between, transform, side, pixels, points, count)
 
 
-def _patches(stencils: Stencils) -> tuple[int, int]:
-    return ceil_div(stencils[1].count, 2), ceil_div(stencils[2].count, 2)
+def _transform_weights(
+    weight: Access, at: Any, counts: Any, flipped: Value, filtering: Filtering, to: _Points
+) -> None:
+    """`weight` is `[groups, inputs, taps, outputs]`, and `at` a group, an input and an output."""
+    k, (group, front, first), (inputs, outputs) = weight.k, at, counts
+    taps = k.scratch(_TAPS, _OUTPUTS, float32)
+    rows = [taps.at(tap + flipped * (_TAPS - 1 - 2 * tap), 0) for tap in range(_TAPS)]
+    for channel in k.range(inputs):
+        ahead = weight.tile(group, front + channel + 2).at(0, first)
+        for output in k.range(outputs):
+            ahead.prefetch(0, output)
+        k.copy(taps, weight.tile(group, front + channel).at(0, first), _TAPS, outputs)
+        for output in k.range(0, outputs, k.width):
+            square = [row[0, output + k.lane] for row in rows]
+            to.store(both_ways(filtering.taps_to_points, square), channel, output)
+
+
+def transform_weights(
+    k: Program, weight: Access, out: Access, sizes: Any, flipped: Value, filtering: Filtering
+) -> None:
+    group, output_block, input_block = k.position
+    front, back = k.span(input_block, sizes[0], weight.shape[1])
+    first, last = k.span(output_block, sizes[1], weight.shape[3])
+    counts = back - front, last - first
+    to = _Points(out.tile(*k.position), *counts, packed=True)
+    _transform_weights(weight, (group, front, first), counts, flipped, filtering, to)
+
+
+def transform_images(
+    k: Program, x: Access, frame: Any, out: Access, blocks: Any, size: Value, how: Any
+) -> None:
+    (group, index, channel_block), (filtering, has_halo) = k.position, how
+    block, channels = _Block(k, blocks, index, filtering), x.shape[1] // out.shape[0]
+    first, last = k.span(channel_block, size, channels)
+    to = _Points(out.tile(*k.position), block.patches, last - first, packed=not has_halo)
+    source, stage = _Source(x, frame, 2 * has_halo), _stage(k, filtering)
+    source.transform(block, stage, group * channels + first, last - first, to)
+
+
+def _factor(
+    k: Program, x: Access, frame: Any, halo: int, filtering: Filtering, stage: Tile
+) -> Callable[..., _Points]:
+    """Gives a block of images at the points. Without a `frame`, `x` was transformed ahead."""
+    room = None if frame is None else _scratch(k, filtering, _PATCHES * _INPUTS)
+
+    def points(block: _Block, place: Any, first: Value, count: Value) -> _Points:
+        to = _Points(room or x.tile(*place), block.patches, count, packed=not halo)
+        if room is not None:
+            _Source(x, frame, halo).transform(block, stage, first, count, to)
+        return to
+
+    return points
+
+
+def winograd(
+    k: Program,
+    x: Access,
+    weight: Access,
+    out: Access,
+    frames: Any,
+    blocks: Any,
+    channels: Any,
+    flipped: Value,
+    filtering: Filtering,
+) -> None:
+    (group, output_block, index), (inputs, outputs, chunk, most) = k.position, channels
+    block, stage = _Block(k, blocks, index, filtering), _stage(k, filtering)
+    first, last = k.span(output_block, most, outputs)
+    sums = _Points(_scratch(k, filtering, _PATCHES * _OUTPUTS), block.patches, last - first)
+    inputs_at = _factor(k, x, frames[0], 2, filtering, stage)
+    for input_block in k.range(ceil_div(inputs, chunk)):
+        front = input_block * chunk
+        counts = at_most(chunk, inputs - front), last - first
+        left = inputs_at(block, (group, index, input_block), group * inputs + front, counts[0])
+        if frames[0] is None:
+            right = _Points(_scratch(k, filtering, _INPUTS * _OUTPUTS), *counts, packed=True)
+            _transform_weights(weight, (group, front, first), counts, flipped, filtering, right)
+        else:
+            right = _Points(weight.tile(group, output_block, input_block), *counts, packed=True)
+        for point in k.range(filtering.points):
+            tiles = sums(point), left(point), right(point)
+            k.dot(*tiles, block.patches, counts[1], counts[0], add=front > 0)
+    between = _scratch(k, filtering, _OUTPUTS)
+    region = block.region(stage, frames[1], 0, last - first)
+    for image in block.images():
+        for patch, pixels in block.squares(image, region):
+            points, side = sums.square(patch, filtering), filtering.patch + 2
+            _transform(between, filtering.points_to_results, side, points, pixels, last - first)
+        region.store(out, image, group * outputs + first)
+
+
+def winograd_gradient(
+    k: Program,
+    x: Access,
+    y: Access,
+    out: Access,
+    frames: Any,
+    blocks: Any,
+    channels: Any,
+    filtering: Filtering,
+) -> None:
+    """`out[part, output, input and tap]` sums over one part of the blocks."""
+    (part, group, input_block, output_block), (inputs, outputs, chunk, most) = k.position, channels
+    front, back = k.span(input_block, chunk, inputs)
+    first, last = k.span(output_block, most, outputs)
+    rows, columns, stage = back - front, last - first, _stage(k, filtering)
+    sums = _Points(_scratch(k, filtering, _INPUTS * _GRADIENT_OUTPUTS), rows, columns)
+    inputs_at = _factor(k, x, frames[0], 2, filtering, stage)
+    results_at = _factor(k, y, frames[1], 0, filtering, stage)
+    start, stop = share(k, part, out.shape[0], prod(Blocks(*blocks).counts))
+    for index in k.range(start, stop):
+        block = _Block(k, blocks, index, filtering)
+        left = inputs_at(block, (group, index, input_block), group * inputs + front, rows)
+        right = results_at(block, (group, index, output_block), group * outputs + first, columns)
+        for point in k.range(filtering.points):
+            tiles = sums(point), left(point).T, right(point)
+            k.dot(*tiles, rows, columns, block.patches, add=index > start)
+    taps = Tile(k, stage.memory, 0, round_up(columns, k.width), 1)
+    for row in k.range(rows):
+        for column in k.range(0, columns, k.width):
+            values = both_ways(filtering.points_to_taps, sums.load(filtering.points, row, column))
+            for tap, value in enumerate(values):
+                taps[row * _TAPS + tap, column + k.lane] = value
+    corner = part, group * outputs + first, front * _TAPS
+    store_turned(lambda row: taps.at(row, 0), out, corner, columns, rows * _TAPS)
+
+
+def _patches(x: Operand, stencils: Stencils, filtering: Filtering) -> tuple[int, int, int]:
+    _, down, across = (ceil_div(stencil.count, filtering.patch) for stencil in stencils)
+    return x.shape[0], down, across
+
+
+def _products(x: Operand, stencils: Stencils, filtering: Filtering) -> int:
+    """For one input and one output. Transforming their weight costs as much as a few patches."""
+    return filtering.points * (prod(_patches(x, stencils, filtering)) + _MIN_PATCHES)
+
+
+def _cheapest(x: Operand, stencils: Stencils) -> Filtering:
+    return min(FILTERINGS, key=lambda filtering: _products(x, stencils, filtering))
 
 
 def suits(target: Target, x: Operand, stencils: Stencils, channels: int) -> bool:
     """`channels` is the smaller of a group's input and output counts."""
     planes, down, across = stencils
-    patches = prod(_patches(stencils))
+    direct = _TAPS * x.shape[0] * down.count * across.count
     return (
         x.dtype.compute is float32
-        and target.scratch_bytes >= (3 * _POINTS + 5) * _POINT_SIZE * float32.itemsize
+        and target.scratch_bytes >= _SCRATCH_BYTES
         and planes.count == planes.taps == x.shape[2] == 1
         and planes.start == planes.first == planes.first_tap == 0
         and all((w.taps, w.stride, abs(w.spacing), w.step) == (3, 1, 1, 1) for w in (down, across))
         and channels >= _MIN_CHANNELS
-        and x.shape[0] * patches >= _MIN_PATCHES
-        and 3 * patches <= down.count * across.count
+        and 3 * _products(x, stencils, _cheapest(x, stencils)) <= 2 * direct
     )
 
 
-def _transform_inputs(
-    k: Program, x: Access, strip: Strip, geometry: Any, first: Value, channels: Value
-) -> Callable[[Any], Tile]:
-    """`[channels, strip]` at each point."""
-    (patch_rows, top, left), points = geometry, _points(k, strip.pitch)
-    across = Stencil(None, 4, left, 2, 1)
-    for start, image, patch_row in strip.lines(patch_rows):
-        rows = [top + 2 * patch_row + tap for tap in range(4)]
-        for column in k.range(0, strip.width, k.width):
-            index = strip.left + column
-            for channel in k.range(channels):
-                at, square = (image, first + channel, 0), {}
-                for row in rows[2:]:
-                    prefetch(x, *at, row + 2, across.source(index, 1))
-                for tap in range(4):
-                    values = [k.variable(0, float32) for _ in rows]
-                    with k.when(across.lanes_inside(k, index, tap, x.shape[4])):
-                        for variable, row in zip(values, rows):
-                            source = (
-                                clamp(row, 0, x.shape[3] - 1),
-                                across.source(index + k.lane, tap),
-                            )
-                            variable.set(x[(*at, *source)])
-                    square.update({(row, tap): value for row, value in enumerate(values)})
-                inputs = [
-                    where(within(rows[row], x.shape[3]), square[row, tap], 0)
-                    for row, tap in sorted(square)
-                ]
-                for point, value in enumerate(_both_ways(_inputs_to_points, inputs)):
-                    points(point)[channel, start + column + k.lane] = value
-    return points
+def _frames(x: Operand, stencils: Stencils) -> tuple[Any, Any]:
+    """For the inputs and for the results, an image's size and its first patch's corner."""
+    _, down, across = stencils
+    corner = down.ascending.start, across.ascending.start
+    return (x.shape[3:], corner), ((down.count, across.count), (0, 0))
 
 
-def transform_weights(k: Program, weight: Access, out: Access, flipped: bool) -> None:
-    group, block = k.position
-    for channel in k.lanes(weight.shape[2]):
-        for output in k.range(*k.span(block, _WEIGHT_ROWS, weight.shape[1])):
-            taps = [weight[group, output, channel, 0, i, j] for i, j in product(range(3), repeat=2)]
-            for point, value in enumerate(
-                _both_ways(_taps_to_points, taps[:: -1 if flipped else 1])
-            ):
-                out[group, point, output, channel] = value
+def _ahead(launcher: Launcher, grid: Sequence[int], filtering: Filtering, size: int) -> Operand:
+    return launcher.temporary((*grid, filtering.points, round_up(size, _GAP) + _GAP), float32)
 
 
-def winograd(
-    k: Program, x: Access, weight: Access, out: Access, strips: Any, geometry: Any, block: Any
-) -> None:
-    """`weight` is `[groups, points, outputs, inputs]`."""
-    (group, output_block, index), (chunk, most_outputs) = k.position, block
-    strip, inputs = Strip(k, Strips(*strips), index), weight.shape[3]
-    first, last = k.span(output_block, most_outputs, weight.shape[2])
-    sums, results = _points(k, strip.pitch), k.scratch(2, 2 * _MAX_PITCH, float32)
-    for front in k.range(0, inputs, chunk):
-        channels = at_most(chunk, inputs - front)
-        points = _transform_inputs(k, x, strip, geometry, group * inputs + front, channels)
-        for point in k.range(_POINTS):
-            tiles = sums(point), weight.tile(group, point).at(first, front), points(point)
-            k.dot(*tiles, last - first, strip.columns, channels, add=front > 0)
-    left = 2 * strip.left
-    for output in k.range(last - first):
-        channel = group * weight.shape[2] + first + output
-        for start, image, patch_row in strip.lines(geometry[0]):
-            for column in k.range(0, strip.width, k.width):
-                products = [sums(n)[output, start + column + k.lane] for n in range(_POINTS)]
-                patch = _both_ways(_points_to_results, products)
-                for half in range(2):
-                    k.target.interleave(k, results.at(half, 2 * column), *patch[2 * half :][:2])
-            k.barrier()
-            for row in k.range(2 * patch_row, at_most(2 * patch_row + 2, out.shape[3])):
-                for column in k.lanes(left, at_most(left + 2 * strip.width, out.shape[4])):
-                    prefetch(out, image, channel + 2, 0, row, column - k.lane)
-                    out[image, channel, 0, row, column] = results[row & 1, column - left]
-
-
-def _transform_results(
-    k: Program, y: Access, strip: Strip, patch_rows: Value, first: Value, outputs: Value
-) -> Callable[[Any], Tile]:
-    """`[strip, outputs]` at each point, from `y` of `[images, rows, columns, channels]`."""
-    pitch, left = round_up(outputs, k.width), 2 * strip.left
-    points, turned = (
-        _points(k, pitch),
-        Tile(k, k.scratch(4, _POINT_SIZE, float32).memory, 0, pitch, 1),
-    )
-    width = at_most(2 * strip.width, y.shape[2] - left)
-    for start, image, patch_row in strip.lines(patch_rows):
-        height = at_most(y.shape[1] - 2 * patch_row, 2)
-        for row in k.range(height):
-            line = y.tile(image, 2 * patch_row + row).at(left, first)
-            k.copy(turned.at(row * width, 0), line, width, outputs)
-        for patch in k.range(strip.width):
-            for output in k.range(0, outputs, k.width):
-                results = [
-                    where(
-                        (row < height) & (column < width),
-                        turned[row * width + column, output + k.lane],
-                        0,
-                    )
-                    for row, column in product((0, 1), (2 * patch, 2 * patch + 1))
-                ]
-                for point, value in enumerate(_both_ways(_results_to_points, results)):
-                    points(point)[start + patch, output + k.lane] = value
-    return points
-
-
-def winograd_gradient(
-    k: Program, x: Access, y: Access, out: Access, strips: Any, geometry: Any, block: Any
-) -> None:
-    """`out[part, group, input, taps..., output]` sums over one part of the strips."""
-    (part, group, input_block, output_block), (chunk, most_outputs) = k.position, block
-    front, back = k.span(input_block, chunk, out.shape[2])
-    first, last = k.span(output_block, most_outputs, out.shape[6])
-    strips, channels, outputs = Strips(*strips), back - front, last - first
-    sums = _points(k, round_up(outputs, k.width))
-    start, stop = share(k, part, out.shape[0], strips.number)
-    for index in k.range(start, stop):
-        strip = Strip(k, strips, index)
-        inputs = _transform_inputs(k, x, strip, geometry, group * out.shape[2] + front, channels)
-        results = _transform_results(
-            k, y, strip, geometry[0], group * out.shape[6] + first, outputs
-        )
-        for point in k.range(_POINTS):
-            tiles = sums(point), inputs(point), results(point)
-            k.dot(*tiles, channels, outputs, strip.columns, add=index > start)
-    for channel in k.range(channels):
-        for output in k.lanes(outputs):
-            taps = _both_ways(_points_to_taps, [sums(n)[channel, output] for n in range(_POINTS)])
-            for tap, value in enumerate(taps):
-                out[(part, group, front + channel, 0, *divmod(tap, 3), first + output)] = value
-
-
-def _cut(target: Target, x: Operand, stencils: Stencils, unit: int) -> tuple[Strips, Any]:
-    """The strips; and the rows of patches in an image, with the first patch's corner in `x`."""
-    down, across = _patches(stencils)
-    strips = Strips.cut(target, x.shape[0] * down, across, _COLUMNS, _MAX_PITCH, unit)
-    return strips, (down, *(stencil.ascending.start for stencil in stencils[1:]))
+def _images_ahead(
+    launcher: Launcher, x: Operand, frame: Any, groups: int, blocks: Blocks, size: int, how: Any
+) -> Operand:
+    grid = groups, prod(blocks.counts), ceil_div(x.shape[1] // groups, size)
+    out = _ahead(launcher, grid, how[0], prod(blocks.size) * round_up(size, launcher.target.panel))
+    launcher.launch(transform_images, grid, x, frame, out, tuple(blocks), size, how)
+    return out
 
 
 def correlate(
     launcher: Launcher, x: Operand, weight: Operand, out: Operand, stencils: Stencils
 ) -> None:
     target, (groups, outputs, inputs) = launcher.target, weight.shape[:3]
-    spaced = launcher.temporary((groups, _POINTS, outputs * inputs + _GAP), float32)
-    points = spaced.narrow(2, 0, outputs * inputs).split(2, outputs, inputs)
-    grid = groups, ceil_div(outputs, _WEIGHT_ROWS)
-    launcher.launch(
-        transform_weights, grid, weight, points, stencils[1].spacing < 0, cycles=weight.numel
+    filtering, frames, flipped = (
+        _cheapest(x, stencils),
+        _frames(x, stencils),
+        stencils[1].spacing < 0,
     )
-    strips, geometry = _cut(target, x, stencils, target.panel)
-    room = _POINT_SIZE // strips.pitch
-    wanted = ceil_div(2 * target.parallelism, groups * strips.number)
-    block = even_size(inputs, room), even_size(outputs, min(room, max(outputs // wanted, 64)))
-    flops = 2 * points.numel * strips.total * strips.length
-    arguments = x, points, out, tuple(strips), geometry, block
+    patches, chunk = _patches(x, stencils, filtering), even_size(inputs, _INPUTS, target.lanes)
+    weight = with_single_runs(launcher, weight.narrow(3, 0, 1).grouped(0, 2, (3, 4, 5), 1))
+    x, wanted = flattened(launcher, x), ceil_div(4 * target.parallelism, groups)
+    # Cutting the patches and the outputs changes no sum, so that may follow the thread count.
+    if prod(patches) < outputs:
+        # Each block transforms the weights anew, so the blocks are twice as long and half as wide.
+        blocks = Blocks.cut(patches, 2 * _PATCHES)
+        widest = min(outputs * prod(blocks.counts) // wanted, _OUTPUTS // 2)
+        most = even_size(outputs, widest, target.panel)
+        x = _images_ahead(launcher, x, frames[0], groups, blocks, chunk, (filtering, True))
+        frames = None, frames[1]
+    else:
+        blocks = Blocks.cut(patches, min(max(prod(patches) // wanted, _PATCHES // 4), _PATCHES))
+        widest = outputs * prod(blocks.counts) // target.parallelism
+        most = even_size(outputs, min(max(widest, 32), _OUTPUTS), target.panel)
+        grid = groups, ceil_div(outputs, most), ceil_div(inputs, chunk)
+        points = _ahead(launcher, grid, filtering, chunk * most)
+        launcher.launch(
+            transform_weights, grid, weight, points, (chunk, most), int(flipped), filtering
+        )
+        weight = points
     launcher.launch(
-        winograd, (groups, ceil_div(outputs, block[1]), strips.number), *arguments, flops=flops
+        winograd,
+        (groups, ceil_div(outputs, most), prod(blocks.counts)),
+        *(x, weight, out.grouped(0, 1, (2, 3, 4)), frames, tuple(blocks)),
+        *((inputs, outputs, chunk, most), int(flipped), filtering),
+        flops=2 * filtering.points * prod(patches) * groups * inputs * outputs,
     )
 
 
@@ -261,16 +387,24 @@ def weight_gradient(
     launcher: Launcher, x: Operand, y: Operand, out: Operand, stencils: Stencils, groups: int
 ) -> None:
     target, outputs, inputs = launcher.target, out.shape[0] // groups, out.shape[1]
-    strips, geometry = _cut(target, x, stencils, 1)
-    widest = _GRADIENT_CHANNELS // target.panel * target.panel
-    block = (
-        even_size(inputs, _POINT_SIZE // max(strips.pitch, widest)),
-        even_size(outputs, widest, target.panel),
+    filtering, frames = _cheapest(x, stencils), _frames(x, stencils)
+    blocks = Blocks.cut(patches := _patches(x, stencils, filtering), _PATCHES)
+    x, y, out = flattened(launcher, x), flattened(launcher, y), out.grouped((), 0, range(1, 5))
+    chunk = even_size(inputs, _INPUTS, target.lanes)
+    most = even_size(outputs, _GRADIENT_OUTPUTS, target.panel)
+    grid = groups, ceil_div(inputs, chunk), ceil_div(outputs, most)
+    # A part ends with a transform and a sum, so it should have two blocks or more.
+    parts = max(min(GRADIENT_PROGRAMS // prod(grid), prod(blocks.counts) // 2), 1)
+    if min(grid[1:]) > 1 and prod(patches) <= _MOST_PATCHES_AHEAD:
+        x = _images_ahead(launcher, x, frames[0], groups, blocks, chunk, (filtering, True))
+        y = _images_ahead(launcher, y, frames[1], groups, blocks, most, (filtering, False))
+        frames = None, None
+    sums = out if parts == 1 else launcher.temporary((parts, *out.shape[1:]), float32)
+    launcher.launch(
+        winograd_gradient,
+        (parts, *grid),
+        *(x, y, sums, frames, tuple(blocks), (inputs, outputs, chunk, most), filtering),
+        flops=2 * filtering.points * prod(patches) * groups * inputs * outputs,
     )
-    grid = groups, ceil_div(inputs, block[0]), ceil_div(outputs, block[1])
-    parts = min(max(GRADIENT_PROGRAMS // prod(grid), 1), strips.number)
-    sums = launcher.temporary((parts, groups, *out.shape[1:], outputs), float32)
-    flops = 2 * _POINTS * out.shape[0] * inputs * strips.total * strips.length
-    arguments = x, y.grouped(0, (2, 3), 4, 1), sums, tuple(strips), geometry, block
-    launcher.launch(winograd_gradient, (parts, *grid), *arguments, flops=flops)
-    store_gradient(launcher, sums, out)
+    if parts > 1:
+        lower_reduce(launcher, sums, out.select(0, 0), "add", (0,))
