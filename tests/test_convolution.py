@@ -14,13 +14,14 @@ from gradloom import nn
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
-def compare(name, shapes, **options):
+def compare(name, shapes, channels_last=False, **options):
     """Our float32 result and gradients against PyTorch's in float64."""
     torch.manual_seed(0)
     theirs = [torch.randn(shape).double().requires_grad_() for shape in shapes]
     ours = [from_torch(each.float()) for each in theirs]
     expected = getattr(torch.nn.functional, name)(*theirs, **options)
-    actual, seed = getattr(F, name)(*ours, **options), torch.randn(expected.shape)
+    x = ours[0].movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else ours[0]
+    actual, seed = getattr(F, name)(x, *ours[1:], **options), torch.randn(expected.shape)
     assert_close(actual, expected)
     gradients = gl.autograd.grad(actual, ours, from_torch(seed))
     for a, b in zip(gradients, torch.autograd.grad(expected, theirs, seed.double())):
@@ -53,6 +54,26 @@ def test_random_geometry(seed):
 
 
 @pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.full] * (n >= 4)) for n in range(80)]
+)
+def test_many_channels_with_a_filter_each(seed):
+    rng = random.Random(seed)
+    rank, channels = rng.choice([1, 2, 2]), rng.choice([16, 21, 70])
+    kernel, stride, dilation, padding, spare = (
+        rng.choices(choices, k=rank)
+        for choices in ((1, 3, 3, 4, 7), (1, 2), (1, 1, 2), (0, 1, 3), (0, 5, 40, 1500 // rank**3))
+    )
+    sizes = [
+        (k - 1) * d + 1 + extra + 6 * (seed % 3 == 0)
+        for k, d, extra in zip(kernel, dilation, spare)
+    ]
+    shapes = (rng.choice([1, 3]), channels, *sizes), (channels, 1, *kernel), (channels,)
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": channels}
+    name = f"conv{'_transpose' * (seed % 3 == 0)}{rank}d"
+    compare(name, shapes, channels_last=seed % 4 == 1, **options)
+
+
+@pytest.mark.parametrize(
     ("shapes", "options"),
     [
         (((1, 3, 2100, 2), (3, 3, 2000, 1)), {}),
@@ -82,6 +103,10 @@ def test_extreme_windows(shapes, options):
 )
 def test_winograd(name, shapes, options):
     compare(name, shapes, **options)
+
+
+def test_winograd_with_channels_last():
+    compare("conv2d", ((3, 21, 13, 18), (35, 21, 3, 3)), channels_last=True, padding=1)
 
 
 @pytest.mark.parametrize(

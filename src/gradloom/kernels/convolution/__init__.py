@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from types import ModuleType
 
-from gradloom.kernels.convolution import depthwise, unfolded, winograd
+from gradloom.kernels.convolution import channelwise, depthwise, unfolded, winograd
 from gradloom.kernels.gemm import convolution as by_gemm
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
@@ -61,16 +61,21 @@ def _convolve(
 ) -> None:
     source, out = _as_volumes(windows, source, out)
     weight = as_volume(weight).split(0, groups, weight.shape[0] // groups)
-    if not transposed:
-        _correlate(launcher, source, weight, out, forward_stencils(windows, out.shape[2:]))
+    weight = weight.grouped(0, 2, 1, 3, 4, 5) if transposed else weight
+    size = out.shape[2:]
+    phases = (
+        [*transposed_stencils(windows, size)] if transposed else [forward_stencils(windows, size)]
+    )
+    if _is_channelwise(launcher, source, weight.shape, phases):
+        channelwise.correlate(launcher, source, weight, out, phases)
         return
-    phases = list(transposed_stencils(windows, out.shape[2:]))
     reached = [stencils for stencils in phases if all(stencil.taps for stencil in stencils)]
     result = out
     if len(reached) < len(phases):
         fill(launcher, result := launcher.temporary(out.shape, out.dtype.compute), 0)
     for stencils in reached:
-        _correlate(launcher, source, weight.grouped(0, 2, 1, 3, 4, 5), result, stencils)
+        method = _method(launcher, source, stencils, *weight.shape[1:3])
+        method.correlate(launcher, source, weight, result, stencils)
     if result is not out:
         copy(launcher, result, out)
 
@@ -84,16 +89,17 @@ def lower_weight_gradient(
         return
     x, y = _as_volumes(windows, x, y)
     stencils = forward_stencils(windows, y.shape[2:])
-    method = _method(launcher, x, stencils, out.shape[0] // groups, out.shape[1])
+    shape = groups, out.shape[0] // groups, *as_volume(out).shape[1:]
+    method = _method(launcher, x, stencils, *shape[1:3])
+    method = channelwise if _is_channelwise(launcher, x, shape, [stencils]) else method
     with sliceable(launcher, out) if launcher.target.is_gpu else nullcontext(out) as out:
         method.weight_gradient(launcher, x, y, as_volume(out), stencils, groups)
 
 
-def _correlate(
-    launcher: Launcher, x: Operand, weight: Operand, out: Operand, stencils: Stencils
-) -> None:
-    """`weight` is `[groups, outputs, inputs, taps...]`."""
-    _method(launcher, x, stencils, *weight.shape[1:3]).correlate(launcher, x, weight, out, stencils)
+def _is_channelwise(
+    launcher: Launcher, x: Operand, weight: Sequence[int], phases: Sequence[Stencils]
+) -> bool:
+    return not launcher.target.is_gpu and channelwise.suits(launcher.target, x, weight, phases)
 
 
 def _method(

@@ -38,7 +38,7 @@ class Region:
     def __init__(self, stage: Tile, image: Any, corner: Any, size: Any, channels: Any) -> None:
         self.k = k = stage.k
         self.stage, self.corner, self.size, self.width = stage, corner, size, image[1]
-        self.channels, self.pitch = channels, round_up(channels, k.width)
+        self.pitch = round_up(channels, k.width)
         # The part that is inside.
         self.top, self.left = (clamp(k.value(at), 0, end) for at, end in zip(corner, image))
         ends = (clamp(k.value(at + count), 0, end) for at, count, end in zip(corner, size, image))
@@ -77,10 +77,17 @@ class Region:
                 for place in k.range(first * self.pitch, last * self.pitch, k.width):
                     line[0, place + k.lane] = 0
 
-    def load(self, x: Access, image: Value, first_channel: Value) -> None:
+    def load(self, x: Access, image: Value, first_channel: Value, channels: Value) -> None:
         k, planes = self.k, x.tile(image).at(first_channel, 0)
-        for channel in k.range(0, self.channels, k.width):
-            lines = [planes.at(at_most(channel + n, self.channels - 1), 0) for n in range(k.width)]
+        if _has_adjacent_channels(x):
+            for number, start, size in self._runs():
+                for pixel in k.range(size):
+                    to, line = self._pixel(number + pixel), planes.T.at(start + pixel, 0)
+                    for channel in k.range(0, channels, k.width):
+                        to[0, channel + k.lane] = line[0, channel + k.lane]
+            return
+        for channel in k.range(0, channels, k.width):
+            lines = [planes.at(at_most(channel + n, channels - 1), 0) for n in range(k.width)]
             for number, start, size in self._runs():
                 # What the last vector of a run spills, the next run overwrites.
                 for pixel in k.range(0, size, k.width):
@@ -90,10 +97,22 @@ class Region:
                     for line in lines:
                         line.prefetch(k.width, start + pixel)
 
-    def store(self, out: Access, image: Value, first_channel: Value) -> None:
+    def store(self, out: Access, image: Value, first_channel: Value, channels: Value) -> None:
         for number, start, size in self._runs():
-            corner = image, first_channel, start
-            store_turned(lambda j, at=number: self._pixel(at + j), out, corner, self.channels, size)
+            if _has_adjacent_channels(out):
+                for pixel in self.k.range(size):
+                    line = self._pixel(number + pixel)
+                    for channel in self.k.lanes(channels):
+                        out[image, first_channel + channel, start + pixel] = line[0, channel]
+            else:
+                corner = image, first_channel, start
+                store_turned(lambda j, at=number: self._pixel(at + j), out, corner, channels, size)
+
+
+def _has_adjacent_channels(x: Access) -> bool:
+    """Such an image is turned already."""
+    _, stride = (x.targets or x.views)[0].axes[1][-1]
+    return type(stride) is int and stride == 1
 
 
 def _vector(line: Tile, start: Value, stop: Value) -> Value:

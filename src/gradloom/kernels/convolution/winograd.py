@@ -162,7 +162,7 @@ class _Source(NamedTuple):
         region = block.region(stage, self.frame, self.halo, count)
         region.clear()
         for image in block.images():
-            region.load(self.x, image, first)
+            region.load(self.x, image, first, count)
             for patch, pixels in block.squares(image, region):
                 points, side = to.square(patch, filtering), filtering.patch + self.halo
                 _transform(between, transform, side, pixels, points, count)
@@ -256,7 +256,7 @@ def winograd(
         for patch, pixels in block.squares(image, region):
             points, side = sums.square(patch, filtering), filtering.patch + 2
             _transform(between, filtering.points_to_results, side, points, pixels, last - first)
-        region.store(out, image, group * outputs + first)
+        region.store(out, image, group * outputs + first, last - first)
 
 
 def winograd_gradient(
