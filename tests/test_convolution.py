@@ -105,8 +105,10 @@ def test_winograd(name, shapes, options):
     compare(name, shapes, **options)
 
 
-def test_winograd_with_channels_last():
-    compare("conv2d", ((3, 21, 13, 18), (35, 21, 3, 3)), channels_last=True, padding=1)
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("taps", [1, 3])
+def test_both_layouts(taps, channels_last):
+    compare("conv2d", ((3, 21, 13, 18), (35, 21, taps, taps), (35,)), channels_last)
 
 
 @pytest.mark.parametrize(

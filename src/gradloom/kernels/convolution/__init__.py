@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from types import ModuleType
 
-from gradloom.kernels.convolution import channelwise, depthwise, unfolded, winograd
+from gradloom.kernels.convolution import channelwise, depthwise, one_tap, unfolded, winograd
 from gradloom.kernels.gemm import convolution as by_gemm
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
@@ -109,6 +109,8 @@ def _method(
         return by_gemm
     if outputs * inputs <= _FEW_PAIRS or not unfolded.fits(launcher.target, stencils, x.dtype):
         return depthwise
+    if one_tap.suits(x, stencils, outputs, inputs):
+        return one_tap
     return (
         winograd if winograd.suits(launcher.target, x, stencils, min(outputs, inputs)) else unfolded
     )
