@@ -42,6 +42,8 @@ def follow() -> None:
         (nn.Module, "__copy__", _sharing_members),
     ):
         setattr(owner, name, value)
+    # PyTorch has neither, and programs ask `hasattr(self, "weights")` about members of their own.
+    del nn.Module.weights, nn.Module.biases
     for tensor_class in TENSOR_CLASSES.values():
         tensor_class.device = "cpu"
     # Libraries parse these.

@@ -43,8 +43,13 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     if mask.dtype is not bool_:
         raise DTypeError(f"{op}: expected a mask of bool, got {mask.dtype}")
     shape = broadcast_shapes(op, [input._spec.shape, mask._spec.shape])
+
+    def unchanged() -> Tensor:
+        """`source` still gets a gradient, of zeros."""
+        return where(mask.new_zeros(shape), source.sum(dtype=source.dtype), input)
+
     if 0 in shape:
-        return input.expand(shape).clone()
+        return unchanged()
     # A mask that is the same along the last axes, as one of tokens is, moves whole rows.
     mask = mask.expand(shape)
     while mask.ndim and (mask.shape[-1] == 1 or not mask.stride(-1)):
@@ -54,7 +59,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     message = f"{op}: expected a source of at least {{}} elements, got {source.numel()}"
     CheckRange(op, 0, count * width + 1, 0, ShapeError, message).run(taken[-1] * width)
     if not count:
-        return input.expand(shape).clone()
+        return unchanged()
     table = source.flatten()[: count * width].reshape(count, width)
     rows = take_rows(op, table, (taken - 1).clamp(0, count - 1)).view(shape)
     return where(mask.view(*mask.shape, *[1] * (len(shape) - mask.ndim)), rows, input)
