@@ -80,7 +80,7 @@ def padded(mode, *amounts):
     return lambda lib, x: lib.nn.functional.pad(x, amounts, mode)
 
 
-BY_BLOCKS = {
+WITHOUT_INDICES = {
     "flip": lambda lib, x: x.flip(0, 2),
     "flip of a view": lambda lib, x: x.transpose(0, 2)[1:].flip(0),
     **{
@@ -92,17 +92,16 @@ BY_BLOCKS = {
 }
 
 
-@pytest.mark.parametrize("name", BY_BLOCKS)
+@pytest.mark.parametrize("name", WITHOUT_INDICES)
 @pytest.mark.everywhere
 def test_long_axes_give_what_pytorch_does(name, monkeypatch):
-    for module in ("gathering", "layers.padding"):
-        monkeypatch.setattr(sys.modules[f"gradloom.tensor.ops.{module}"], "LONG_AXIS", 4)
+    monkeypatch.setattr(sys.modules["gradloom.tensor.ops.masks"], "_LONG_AXIS", 4)
     x = torch.randn(5, 2, 11, requires_grad=True)
-    expected = BY_BLOCKS[name](torch, x)
+    expected = WITHOUT_INDICES[name](torch, x)
     expected.backward(seed := torch.randn_like(expected))
 
     def run(x, seed):
-        result = BY_BLOCKS[name](gl, x)
+        result = WITHOUT_INDICES[name](gl, x)
         return result.detach(), *gl.autograd.grad(result, x, seed)
 
     for function in [run] if name == "mask" else [run, gl.compile(run)]:

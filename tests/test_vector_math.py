@@ -45,6 +45,23 @@ def test_pow_follows_c():
     np.testing.assert_allclose(found, (x.astype(float) ** y).astype(np.float32), rtol=2e-7)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("name", "ulps"), [("arctan2", 3), ("fmod", 0), ("exp2", 1.5)])
+def test_functions_of_two_numbers_and_powers_of_two(name, ulps, dtype):
+    pairs = np.array(np.meshgrid(SPECIAL, SPECIAL)).reshape(2, -1)
+    a = np.concatenate([samples(dtype), pairs[0], np.arange(-1100, 1100)], dtype=dtype)
+    b = np.concatenate([np.roll(samples(dtype), 25_000), pairs[1], np.full(2200, 7)], dtype=dtype)
+    operands = (a,) if name == "exp2" else (a, b)
+    found = getattr(gl, name)(*map(gl.tensor, operands)).numpy()
+    exact = getattr(np, name)(*(x.astype(np.longdouble) for x in operands))
+    rounded = exact.astype(dtype)
+    is_exact = ~np.isfinite(rounded) | (exact == 0) | ((a == a.round()) & (name == "exp2"))
+    np.testing.assert_array_equal(found[is_exact], rounded[is_exact])
+    np.testing.assert_array_equal(np.signbit(found[exact == 0]), np.signbit(rounded[exact == 0]))
+    assert (np.abs(found - exact) / np.spacing(np.abs(rounded)))[~is_exact].max() <= ulps
+
+
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
 def test_rounding_to_half_types_matches_pytorch(name):
     x = np.frombuffer(np.random.default_rng(0).bytes(400_000), np.float32).copy()

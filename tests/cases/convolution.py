@@ -26,6 +26,8 @@ CASES = [
     functional("conv2d", "same", x(5, 6, 7), x(4, 5, 2, 5), padding="same", dilation=(4, 1)),
     functional("conv2d", "grouped", x(N, 6, 8, 9), x(4, 3, 3, 2), groups=2, padding=(4, 0)),
     functional("conv2d", "depthwise", x(N, 4, 9, 11), x(4, 1, 3, 3), x(4), groups=4, padding=1),
+    functional("conv2d", "channelwise", x(N, 19, 7, 9), x(19, 1, 3, 3), groups=19, stride=2),
+    functional("conv2d", "one-tap", x(2, 5, 12, 13), x(9, 5, 1, 1), x(9)),
     functional("conv2d", "depthwise-large", x(2, 2, 70, 150), x(4, 1, 3, 3), groups=2, stride=2),
     functional("conv1d", "dilated", x(N, 3, 41), x(5, 3, 4), stride=3, padding=5, dilation=2),
     functional("conv3d", "strided", x(N, 2, 5, 6, 7), x(3, 2, 3, 2, 3), stride=2, padding=1),

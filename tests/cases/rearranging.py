@@ -39,6 +39,7 @@ CASES = [
     moves("argsort-long", lambda t, a: t.argsort(a, stable=True), x(2, 4100)),
     moves("argsort-single", lambda t, a: (a.argsort(), a.sum().argsort()), x(N, 1)),
     unalike("topk", lambda t, a: (*a.topk(4), *t.topk(a, 2, 1, largest=False)), N, 5, 9),
+    unalike("topk-long", lambda t, a: (*a.topk(7), *a.topk(50, largest=False)), 2, 120),
     unalike("kthvalue", lambda t, a: (*a.kthvalue(4), *t.kthvalue(a, 1, 1, True)), N, 5, 9),
     unalike("median", lambda t, a: (a.median(), *a.median(0), *t.median(a, 1, True)), 5, 8),
     moves(

@@ -9,7 +9,8 @@ from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
-from gradloom.kernels.pointwise import copy, fill
+from gradloom.kernels.pointwise import accumulating, fill
+from gradloom.kernels.reduce import combine
 
 # How many neighbouring lines a program that walks along them takes.
 _LINE_BLOCK = 256
@@ -67,17 +68,18 @@ def scatter_lines(
     source: Access,
     ids: Access,
     out: Access,
-    add: bool,
+    op: str | None,
     width: Value,
     places: tuple[Value, Value],
+    in_lanes: bool,
 ) -> None:
-    """A lane owns a line of `out` and applies its ids in order."""
+    """Each line of `out` has its ids applied in order."""
     outer, block = k.position
     for place in k.range(*places):
-        for line in k.lanes(*k.span(block, width, ids.shape[2])):
-            at = clamp(ids[outer, place, line], 0, out.shape[1] - 1)
+        for line in (k.lanes if in_lanes else k.range)(*k.span(block, width, ids.shape[2])):
+            at = outer, clamp(ids[outer, place, line], 0, out.shape[1] - 1), line
             value = source[outer, place, line]
-            out[outer, at, line] = out[outer, at, line] + value if add else value
+            out[at] = combine(op, out[at], value) if op else value
 
 
 @lowering(loads=[0, 1, 2])
@@ -88,27 +90,23 @@ def lower_scatter_along(
     base: Operand | None,
     out: Operand,
     axis: int,
-    add: bool,
+    op: str | None,
 ) -> None:
-    """`base` or zeros, with `source[o, j, i]` added to or put in `[o, ids[o, j, i], i]`."""
+    """`base` or zeros, with `source[o, j, i]` put in `[o, ids[o, j, i], i]`, or joined by `op`."""
     if not out.numel:
         return
-    widened = add and out.dtype.compute is not out.dtype
-    totals = launcher.temporary(out.shape, out.dtype.compute) if widened else out
-    if base is None:
-        fill(launcher, totals, 0)
-    else:
-        copy(launcher, base, totals)
-    operands = tuple(_as_lines(operand, axis) for operand in (source, ids, totals))
-    outer, count, lines = operands[1].shape
-    # Lines that lie far apart would evict each other from the cache.
-    width = _LINE_BLOCK if operands[2].strides[2] == 1 else launcher.target.lanes
-    grid = outer, ceil_div(lines, width)
-    for start in range(0, count, launcher.target.longest_loop):
-        places = start, min(start + launcher.target.longest_loop, count)
-        launcher.launch(scatter_lines, grid, *operands, add, width, places, cycles=4 * ids.numel)
-    if widened:
-        copy(launcher, totals, out)
+    with accumulating(launcher, base, out, widened=op == "add") as totals:
+        target, operands = launcher.target, [_as_lines(x, axis) for x in (source, ids, totals)]
+        (outer, count, lines), is_adjacent = operands[1].shape, operands[2].strides[2] == 1
+        # Lines that lie far apart would evict each other from the cache.
+        width = _LINE_BLOCK if is_adjacent else target.lanes
+        # A CPU gains from vectors only where they move whole.
+        is_whole = is_adjacent and not operands[1].strides[2] and lines >= target.lanes
+        grid = outer, ceil_div(lines, width)
+        for start in range(0, count, target.longest_loop):
+            places = start, min(start + target.longest_loop, count)
+            arguments = *operands, op, width, places, target.is_gpu or is_whole
+            launcher.launch(scatter_lines, grid, *arguments, cycles=4 * ids.numel)
 
 
 def compact(k: Program, mask: Access, counts: Access, out: Access, width: Value) -> None:

@@ -13,13 +13,15 @@ from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
-from gradloom.kernels.pointwise import fill
+from gradloom.kernels.pointwise import accumulating, fill
 from gradloom.kernels.sort import lower_sort
 
 _CHECK_GRAINS = 16
 _SCATTER_ROWS = 16
 # A GPU first adds up each bundle of this many equal ids, lest one thread walk a long run alone.
 _BUNDLE = 64
+# Sorting an id costs a CPU about as much as a further pass over this many elements of the table.
+_SORT_COST = 64
 
 
 def _first_bad(k: Program, ids: Access, bounds: tuple[Value, ...], *span: Any) -> Value:
@@ -162,6 +164,31 @@ def scatter_rows(
             out[row, column] = total
 
 
+def scatter_in_order(
+    k: Program, rows: Access, ids: Access, out: Access, add: bool, height: Value, narrow: bool
+) -> None:
+    """Each program owns rows of `out`, and looks through all of the ids."""
+    first, last = k.span(k.position[0], height, out.shape[0])
+    for place in k.range(ids.shape[0]):
+        row = k.value(ids[place], k.target.index)
+        with k.when((row >= first) & (row < last)):
+            for column in (k.range if narrow else k.lanes)(out.shape[1]):
+                term = rows[place, column]
+                out[row, column] = out[row, column] + term if add else term
+
+
+def _scatter_unsorted(
+    launcher: Launcher, rows: Operand, ids: Operand, base: Operand | None, out: Operand, add: bool
+) -> None:
+    """It adds in the same order as `scatter_rows`, but an epilogue takes a pass of its own."""
+    target, (count, width) = launcher.target, out.shape
+    height = ceil_div(count, target.parallelism if width >= 4 * target.lanes else 1)
+    with accumulating(launcher, base, out) as totals:
+        arguments = rows, ids, totals, add, height, width < target.lanes
+        cycles = rows.numel // 2 + 4 * ids.numel
+        launcher.launch(scatter_in_order, (ceil_div(count, height),), *arguments, cycles=cycles)
+
+
 @lowering(loads=[2], stores=[0])
 def lower_scatter(
     launcher: Launcher, rows: Operand, ids: Operand, base: Operand | None, out: Operand, add: bool
@@ -173,10 +200,13 @@ def lower_scatter(
     if not out.numel:
         return
     trailing, count = len(out.shape) - 1, ids.numel
-    ordered, places = launcher.temporary((count,), ids.dtype), launcher.temporary((count,), int32)
-    lower_sort(launcher, ids.grouped(range(len(ids.shape))), ordered, places)
-    rows, out = rows.rows(trailing), out.rows(trailing)
+    rows, ids, out = rows.rows(trailing), ids.grouped(range(len(ids.shape))), out.rows(trailing)
     base = None if base is None else base.rows(trailing)
+    if not launcher.target.is_gpu and count * _SORT_COST > out.numel:
+        _scatter_unsorted(launcher, rows, ids, base, out, add)
+        return
+    ordered, places = launcher.temporary((count,), ids.dtype), launcher.temporary((count,), int32)
+    lower_sort(launcher, ids, ordered, places)
     (table_rows, width), longest = out.shape, launcher.target.longest_loop * _BUNDLE
     height = ceil_div(launcher.target.grain, width)
     if launcher.target.is_gpu:

@@ -60,7 +60,7 @@ class ViewGeometry(NamedTuple):
     strides: Shape
     footprint: int
     reach: tuple[int, int]
-    # A kernel is specialised on whether each run's stride is 0, 1 or, here 2, anything else.
+    # A kernel is specialised on whether each run's stride is -1, 0, 1 or, here 2, anything else.
     stride_classes: tuple[Shape, ...]
     # What that leaves to be passed at launch: the sizes of inner runs, and the other strides.
     arguments: Shape
@@ -79,7 +79,7 @@ def geometry(axes: Axes) -> ViewGeometry:
                 footprint *= size
                 end = (size - 1) * stride if size else 0
                 low, high = (low, high + end) if end > 0 else (low + end, high)
-            if stride in (0, 1):
+            if stride in (-1, 0, 1):
                 kinds += (stride,)
             else:
                 kinds += (2,)

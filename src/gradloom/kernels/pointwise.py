@@ -14,6 +14,7 @@ from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand, StridedView
+from gradloom.kernels.target import Target
 
 # The side of the square blocks that keep a transposing pass within the cache.
 _TRANSPOSE_BLOCK = 64
@@ -30,14 +31,15 @@ def pointwise(k: Program, out: Access, height: Value, width: Value) -> None:
 def lower_map(launcher: Launcher, out: Operand) -> None:
     if not out.numel:
         return
-    out = _as_matrix(out, launcher.target.lanes)
+    out = _as_matrix(out, launcher.target)
     rows, columns = out.shape
     if launcher.target.is_gpu and (halves := _bindable_halves(launcher, out)):
         for half in halves:
             lower_map(launcher, half)
         return
     transposes = rows > 1 and any(view.strides[1] > 1 for view in out.all_views)
-    width = min(columns, _TRANSPOSE_BLOCK if transposes else launcher.target.grain)
+    widest = max(launcher.target.grain // rows, _TRANSPOSE_BLOCK)
+    width = min(columns, widest if transposes else launcher.target.grain)
     height = max(launcher.target.grain // width, 1)
     launcher = launcher if transposes else launcher.wide_for(out, width)
     launcher.launch(
@@ -45,7 +47,7 @@ def lower_map(launcher: Launcher, out: Operand) -> None:
     )
 
 
-def _as_matrix(out: Operand, lanes: int) -> Operand:
+def _as_matrix(out: Operand, target: Target) -> Operand:
     """With rows that are as long as one stride allows, in memory order."""
     numel, axes = out.numel, out.targets[0].axes
     if all(view.axes == axes for view in out.layouts) and coalesce(chain(*axes)) == ((numel, 1),):
@@ -54,10 +56,14 @@ def _as_matrix(out: Operand, lanes: int) -> Operand:
         return out.mapped((1, numel), lambda view: StridedView(view.buffer, view.offset, row))
     flat = out.grouped(out.in_memory_order(range(len(out.shape))))
     columns = flat.straight_run(0)
-    if columns < lanes // 2:
-        # Gathering into full vectors beats a loop over rows that leave most lanes idle.
-        columns = numel
-    return flat.split(0, numel // columns, columns)
+    matrix = flat.split(0, numel // columns, columns)
+    if columns >= target.lanes // 2:
+        return matrix
+    if not target.is_gpu and (run := matrix.straight_run(0)) >= target.lanes:
+        # Lanes that stride along the next axis need no division to find their elements.
+        return matrix.split(0, numel // columns // run, run).grouped((0, 2), 1)
+    # Gathering into full vectors beats a loop over rows that leave most lanes idle.
+    return flat.split(0, 1, numel)
 
 
 def _bindable_halves(launcher: Launcher, out: Operand) -> list[Operand]:
@@ -106,12 +112,35 @@ def sliceable(launcher: Launcher, out: Operand | None) -> Iterator[Any]:
     copy(launcher, whole, out)
 
 
+@contextmanager
+def accumulating(
+    launcher: Launcher, start: Operand | None, out: Operand, widened: bool = True
+) -> Iterator[Operand]:
+    """Plain memory that holds `start` or zeros, for kernels to change. It ends up in `out`."""
+    dtype = out.dtype.compute if widened else out.dtype
+    totals = out if out.is_plain and dtype is out.dtype else launcher.temporary(out.shape, dtype)
+    if start is None:
+        fill(launcher, totals, 0)
+    else:
+        copy(launcher, start, totals)
+    yield totals
+    if totals is not out:
+        copy(launcher, totals, out)
+
+
 def with_single_runs(launcher: Launcher, x: Operand) -> Operand:
     """A plain source with one run along each axis: `x`, or a copy of it."""
     if x.is_plain and all(len(runs) == 1 for runs in x.all_views[0].axes):
         return x
     copy(launcher, x, whole := launcher.temporary(x.shape, x.dtype))
     return whole
+
+
+@lowering(stores=[0])
+def lower_flip(launcher: Launcher, x: Operand, out: Operand, axes: Shape) -> None:
+    for axis in axes if x.numel else ():
+        x = x.narrow(axis, x.shape[axis] - 1, x.shape[axis], -1)
+    copy(launcher, x, out)
 
 
 def copy(launcher: Launcher, source: Operand, out: Operand) -> None:

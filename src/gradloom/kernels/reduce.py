@@ -22,7 +22,8 @@ _ROWS_AT_ONCE = 8
 _COLUMN_BLOCK = 1024
 
 
-def _combine(op: str, total: Any, term: Any) -> Any:
+def combine(op: str, total: Any, term: Any) -> Any:
+    """Extremes pass NaN on."""
     if op in ("max", "min"):
         return (maximum if op == "max" else minimum)(total, term)
     return apply(op, total, term)
@@ -38,7 +39,7 @@ def reduce_rows(
         total = k.variable(identity(op, dtype), dtype)
         for row in k.range(*k.span(part_row, height, x.shape[1])):
             for column in k.lanes(*k.span(part_column, width, x.shape[2])):
-                total.set(_combine(op, total, x[kept, row, column]))
+                total.set(combine(op, total, x[kept, row, column]))
         result = k.across(op, total)
         if op in ("max", "min") and dtype.is_floating_point:
             result = where(k.across("max", isnan(total)), float("nan"), result)
@@ -58,7 +59,7 @@ def reduce_columns(k: Program, x: Access, out: Access, op: str, height: Value) -
         for column in k.lanes(last - first):
             total = k.variable(totals[0, column])
             for row in k.range(start, at_most(start + _ROWS_AT_ONCE, bottom)):
-                total.set(_combine(op, total, x[row, outer, first + column]))
+                total.set(combine(op, total, x[row, outer, first + column]))
             totals[0, column] = total
     for column in k.lanes(last - first):
         out[part, outer, first + column] = totals[0, column]

@@ -1,10 +1,11 @@
 """Orders of integer keys: a stable merge sort, the smallest few, and bisection.
 
-In the sort, every lane merges its own stretch of the output.
+In the sort, every lane merges its own stretch of the output. A CPU mostly takes `serial_sort`.
 """
 
 from gradloom.graph.dtypes import extremes, int32, int64
 from gradloom.graph.scalar import at_least, at_most, cast, ceil_div, where
+from gradloom.kernels import serial_sort
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
@@ -60,6 +61,9 @@ def lower_sort(launcher: Launcher, keys: Operand, ordered: Operand | None, place
     """Sort the last axis of `keys`; `places` gets where each sorted key came from."""
     keys = keys.rows()
     rows, length = keys.shape
+    if not launcher.target.is_gpu and length >= serial_sort.SHORTEST_SORTED:
+        serial_sort.sort(launcher, keys, ordered and ordered.rows(), places.rows())
+        return
     passes = max((length - 1).bit_length(), 1)
     place_type = int32 if length < 2**31 else int64
     source: tuple[Operand, Operand | None] = keys, None
@@ -102,7 +106,10 @@ def lower_smallest(launcher: Launcher, keys: Operand, places: Operand) -> None:
     keys, places = keys.rows(), places.rows()
     (rows, length), count = keys.shape, places.shape[1]
     passes_fit = count * length <= launcher.target.longest_loop * launcher.target.lanes
-    if count <= min(_MOST_SELECTED, length // 2) and length < 2**31 and passes_fit:
+    is_few = count <= min(_MOST_SELECTED, length // 2) and length < 2**31 and passes_fit
+    if not launcher.target.is_gpu and serial_sort.selects(length, count):
+        serial_sort.smallest(launcher, keys, places)
+    elif launcher.target.is_gpu and is_few:
         height = ceil_div(launcher.target.grain, length * count)
         grid, cycles = (ceil_div(rows, height),), count * keys.numel
         launcher.launch(select_smallest, grid, keys, places, height, cycles=cycles)

@@ -117,11 +117,15 @@ class CpuBackend(Backend):
         return self.jit.load(source, [ENTRY], imports)[0]
 
 
+def pieces_of(launch: Launch) -> int:
+    """How many threads it could keep busy."""
+    return max(min(launch.programs, launch.cycles // _CHUNK_CYCLES), 1)
+
+
 @lru_cache(maxsize=4096)
 def _prepared(backend: CpuBackend, launch: Launch) -> tuple[int, int, list[int], list[int]]:
     """Its code, its pieces, its arguments, and where in those each pointer has two blank words."""
     assert isinstance(launch.function, KernelFunction)
-    pieces = max(min(launch.programs, launch.cycles // _CHUNK_CYCLES), 1)
     words: list[Any] = []
     blanks = []
     for argument in launch.arguments:
@@ -132,7 +136,7 @@ def _prepared(backend: CpuBackend, launch: Launch) -> tuple[int, int, list[int],
         else:
             blanks.append(len(words))
             words += 0, 0
-    return backend.address(launch.function), pieces, words, blanks
+    return backend.address(launch.function), pieces_of(launch), words, blanks
 
 
 @lru_cache

@@ -212,9 +212,10 @@ class _Printer(Emitter):
                     x = self.arithmetic(value.attribute, dtype, *halves)
                 return self.extract(x, 0)
             case "unless":
-                (usual, rare, x), before = args, self.block
+                (usual, rare, *operands), before = args, self.block
                 with self.only_if(self.any(rare)):
-                    exact = self.select(rare, self.arithmetic(value.attribute, dtype, x), usual)
+                    exact = self.arithmetic(value.attribute, dtype, *operands)
+                    exact = self.select(rare, exact, usual)
                     sources = f"[{usual.name}, %{before}], [{exact.name}, %{self.block}]"
                 return self.emit(f"phi {usual.type} {sources}", usual)
         return self.arithmetic(value.op, dtype, *args)
@@ -244,6 +245,10 @@ class _Printer(Emitter):
             return self.call(name, whole, address, align, self.mask, zero)
         if index.op == "ramp" and is_constant(index.args[1], 2):
             return self.load_alternate(self.address(memory, self.get(index.args[0])), whole, align)
+        if index.op == "ramp" and is_constant(index.args[1], -1) and not self.mask:
+            last = self.binary("sub", self.get(index.args[0]), self.lanes - 1)
+            backwards = plain(self.address(memory, last), whole)
+            return self.shuffle(backwards, backwards, reversed(range(self.lanes)))
         if index.op == "ramp" and not self.mask:
             for lane, address in enumerate(self.lane_addresses(memory, index)):
                 whole = self.insert(whole, plain(address, one), lane)

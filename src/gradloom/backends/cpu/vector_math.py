@@ -5,7 +5,7 @@ place, are in `ULP_ERROR`, which the tests hold these functions to.
 """
 
 from collections.abc import Callable
-from math import factorial, inf, nan, pi
+from math import factorial, inf, nan, pi, tan
 
 from gradloom.backends.elementary import FORMATS, erf, log, polynomial
 from gradloom.graph.dtypes import DType, float32, float64, int64
@@ -17,8 +17,10 @@ from gradloom.graph.scalar import (
     copysign,
     floor,
     fma,
+    trunc,
     where,
 )
+from gradloom.kernels.builder import is_constant
 from gradloom.kernels.ir import Value
 
 ULP_ERROR = {
@@ -52,12 +54,15 @@ _LARGEST_REDUCED_ANGLE = 1e6
 _LOG2_E = 1.4426950408889634
 
 
-def _exp_parts(x: Value, lift: int = 0) -> tuple[Value, Value]:
-    """The biased exponent of 2^(n + lift), in its low bits, and `m`: exp(x) = 2^n (1 + m)."""
+def _exp_parts(x: Value, lift: int = 0, binary: bool = False) -> tuple[Value, Value]:
+    """The biased exponent of 2^(n + lift), in its low bits, and `m`: exp(x) = 2^n (1 + m).
+
+    If `binary`, that is 2^x instead.
+    """
     form = FORMATS[x.dtype]
-    rounded = fma(x, _LOG2_E, form.rounder + form.bias + lift)
-    n = rounded - (form.rounder + form.bias + lift)
-    r = fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
+    offset = form.rounder + form.bias + lift
+    n = (rounded := x + offset if binary else fma(x, _LOG2_E, offset)) - offset
+    r = (x - n) * sum(form.ln2) if binary else fma(n, -form.ln2[1], fma(n, -form.ln2[0], x))
     series = polynomial(r, [1 / factorial(i) for i in range(2, form.exp_terms + 1)])
     return bitcast(rounded, form.integer), fma(series, r * r, r)
 
@@ -66,17 +71,18 @@ def _power_of_two(biased_exponent: Value, dtype: DType) -> Value:
     return bitcast(biased_exponent << FORMATS[dtype].fraction_bits, dtype)
 
 
-def _exp_factors(x: Value) -> tuple[Value, Value, Value]:
+def _exp_factors(x: Value, binary: bool = False) -> tuple[Value, Value, Value]:
     """As `_exp_parts`, with 2^n as two factors, since it may not fit a normal number itself."""
     form = FORMATS[x.dtype]
-    biased, m = _exp_parts(clamp(x, *form.exp_range))
+    ends = (end * _LOG2_E**binary for end in form.exp_range)
+    biased, m = _exp_parts(clamp(x, *ends), binary=binary)
     both = biased + form.bias
     half = both >> 1
     return m, _power_of_two(half, x.dtype), _power_of_two(both - half, x.dtype)
 
 
-def _exp(x: Value) -> Value:
-    m, first, second = _exp_factors(x)
+def _exp(x: Value, binary: bool = False) -> Value:
+    m, first, second = _exp_factors(x, binary)
     return fma(m, first, first) * second
 
 
@@ -133,10 +139,40 @@ def _sine(x: Value, name: str) -> Value:
     result = where((quadrant & 1) == 0, sine, cosine)
     result = where((quadrant & 2) == 0, result, -result)
     result = where(x == 0, x, result) if name == "sin" else result
-    return x.builder.pure("unless", (result, abs(x) > _LARGEST_REDUCED_ANGLE, x), name, x.dtype)
+    return _unless(abs(x) > _LARGEST_REDUCED_ANGLE, result, name, x)
+
+
+def _unless(is_rare: Value, usual: Value, name: str, *args: Value) -> Value:
+    """`usual`, but the C library's function of that name in the lanes that are rare."""
+    return usual.builder.pure("unless", (usual, is_rare, *args), name, usual.dtype)
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    is_steep = abs(y) > abs(x)
+    low, high = where(is_steep, abs(x), abs(y)), where(is_steep, abs(y), abs(x))
+    # Measured from the nearer of an axis and a diagonal, the slope suits a short series.
+    is_diagonal = low > high * tan(pi / 8)
+    slope = where(is_diagonal, low - high, low) / where(is_diagonal, low + high, high)
+    odd = [(-1) ** i / (2 * i + 1) for i in range(1, 21 if x.dtype is float64 else 9)]
+    angle = fma(slope * slope * slope, polynomial(slope * slope, odd), slope)
+    angle = where(is_diagonal, angle + pi / 4, angle)
+    angle = where(is_steep, pi / 2 - angle, angle)
+    angle = copysign(where(x < 0, pi - angle, angle), y)
+    return _unless(~((high > 1e-30) & (low + high < inf)), angle, "atan2", y, x)
+
+
+def _remainder(a: Value, b: Value) -> Value | None:
+    if a.dtype is not float32:
+        return None
+    # In float64, the product of two 24-bit numbers is exact.
+    whole = trunc(cast(a, float64) / cast(b, float64))
+    rest = copysign(cast(fma(-whole, cast(b, float64), cast(a, float64)), float32), a)
+    return _unless(~((abs(whole) < 2**24) & (abs(b) < inf)), rest, "rem", a, b)
 
 
 def _pow(x: Value, y: Value) -> Value | None:
+    if is_constant(x, 2):
+        return _exp(y, binary=True)
     if x.dtype is float64 or not (x.varying or y.varying):
         return None
     size = abs(x)
@@ -158,4 +194,6 @@ FUNCTIONS: dict[str, Callable[..., Value | None]] = {
     "sin": lambda x: _sine(x, "sin"),
     "cos": lambda x: _sine(x, "cos"),
     "pow": _pow,
+    "atan2": _atan2,
+    "rem": _remainder,
 }

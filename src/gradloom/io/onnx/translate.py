@@ -22,7 +22,7 @@ from gradloom.kernels.gather import lower_gather, lower_scatter_along
 from gradloom.kernels.lookup import lower_scatter, lower_take
 from gradloom.kernels.matmul import lower_matmul
 from gradloom.kernels.norm import lower_statistics
-from gradloom.kernels.pointwise import lower_map
+from gradloom.kernels.pointwise import lower_flip, lower_map
 from gradloom.kernels.pooling import lower_max_pool
 from gradloom.kernels.recurrent import lower_recurrence
 from gradloom.kernels.reduce import lower_reduce
@@ -147,6 +147,12 @@ def _take(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValu
     return [g.take(table, ids, 0)]
 
 
+def _flip(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
+    (axes,), x = step.attributes, memory.read(step.inputs[0])
+    back, ends = ([number] * len(axes) for number in (-1, -(2**63)))
+    return [g("Slice", x, back, ends, list(axes), back, shape=x.shape) if axes else x]
+
+
 def _gather(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     (table, ids), (axis,) = step.inputs, step.attributes
     if prod((places := memory.compact(ids)).shape) == places.shape[axis]:
@@ -156,10 +162,11 @@ def _gather(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxVa
 
 def _scatter(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     """Of whole rows or, if the attributes begin with an axis, of elements along it."""
-    (*axis, add), (out,) = step.attributes, step.outputs
+    (*axis, combine), (out,) = step.attributes, step.outputs
     source, ids, base = (view and widened(g, memory.read(view)) for view in step.inputs)
     base = base or g.zeros(source.dtype, out.shape)
-    options = {"reduction": "add" if add else "none", "shape": out.shape}
+    reduction = combine if axis else combine and "add"
+    options = {"reduction": reduction or "none", "shape": out.shape}
     if axis:
         return [g("ScatterElements", base, ids, source, axis=axis[0], **options)]
     return [g("ScatterND", base, g.reshape(g.cast(ids, int64), (*ids.shape, 1)), source, **options)]
@@ -231,6 +238,7 @@ _RULES: dict[Any, Callable[[OnnxBuilder, BufferValues, TracedOp], Sequence[OnnxV
     lower_attention: _attention,
     lower_convolution: windows.convolution,
     lower_cross_entropy: _cross_entropy,
+    lower_flip: _flip,
     lower_gather: _gather,
     lower_linear_cross_entropy: _linear_cross_entropy,
     lower_map: _map,

@@ -100,6 +100,7 @@ sqrt = unary("sqrt", s.sqrt, "The square root.", "float")
 rsqrt = unary("rsqrt", _rsqrt, "`1 / sqrt(input)`.", "float")
 
 _POWERS: dict[float, Any] = {
+    0: lambda x: with_derivative(s.where(x == 0, x, 0) + 1, (x, lambda d: s.where(False, d, 0))),
     1: lambda x: x * 1,
     2: _square,
     3: lambda x: with_derivative(x * x * x, (x, lambda d: d * (3 * (x * x)))),

@@ -34,9 +34,6 @@ __all__ = [
     "take_along_dim",
 ]
 
-# An index takes 8 bytes, which can outweigh the data, so a longer axis gets none for each element.
-LONG_AXIS = 2**20
-
 _wrapped = Elementwise("index", lambda ids, size: s.where(ids < 0, ids + size, ids))
 
 
@@ -46,11 +43,6 @@ def counting(like: Tensor, count: int) -> Tensor:
     return apply_formula(
         "arange", cast(argument(0), int64), spec, [positions(like.device, (count,))]
     )
-
-
-def block_length(size: int) -> int:
-    """How much of an axis to index at a time: all of a short one, and at least a 64th."""
-    return min(size, max(LONG_AXIS, s.ceil_div(size, 64)))
 
 
 def checked(op: str, ids: Tensor, size: int, negative: bool = False) -> Tensor:
@@ -98,7 +90,8 @@ class _Scatter(Primitive):
 
     def __init__(self, label: str, source: Spec, axis: int, size: int, add: bool) -> None:
         self.label, self.source, self.axis, self.size, self.add = label, source, axis, size, add
-        self.attributes, self.specs = (axis, add), (source.like(resized(source.shape, axis, size)),)
+        self.attributes = axis, "add" if add else None
+        self.specs = (source.like(resized(source.shape, axis, size)),)
 
     def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
         return inputs[1:2]

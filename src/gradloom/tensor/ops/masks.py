@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, Literal, overload
 
 from gradloom.graph.dtypes import bool_, int64
+from gradloom.graph.scalar import ceil_div
 from gradloom.graph.spec import Spec, broadcast_shapes
 from gradloom.kernels.gather import lower_compact
 from gradloom.tensor.batching import require_unbatched
 from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor
-from gradloom.tensor.ops.gathering import block_length
 from gradloom.tensor.ops.joining import cat, stack
 from gradloom.tensor.ops.lookup import take_rows
 from gradloom.tensor.ops.pointwise import Elementwise
@@ -20,6 +20,8 @@ from gradloom.tensor.primitive import Primitive
 
 __all__ = ["argwhere", "masked_select", "nonzero"]
 
+# A running count takes 8 bytes, which can outweigh the data, so a longer mask goes in blocks.
+_LONG_AXIS = 2**20
 _coordinate = Elementwise("nonzero", lambda place, step, size: place // step % size)
 
 
@@ -28,7 +30,7 @@ def true_places(op: str, mask: Tensor) -> Tensor:
     refuse_replay(f"{op} has a result whose shape depends on the data; use where() instead")
     require_unbatched(op, mask, "the shape of a result cannot depend on the data; use where()")
     flat = mask.flatten()
-    if (block := block_length(len(flat))) == len(flat):
+    if (block := max(_LONG_AXIS, ceil_div(len(flat), 64))) >= len(flat):
         return _compacted(op, flat)
     return cat([_compacted(op, part) + n * block for n, part in enumerate(flat.split(block))])
 

@@ -9,19 +9,20 @@ from typing import Any
 from gradloom.graph import scalar as s
 from gradloom.graph.dtypes import int64
 from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes
+from gradloom.kernels.pointwise import lower_flip
 from gradloom.tensor.batching import require_unbatched, start_of
 from gradloom.tensor.compile.trace import refuse_replay
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
-from gradloom.tensor.dispatch import constant, empty, positions
-from gradloom.tensor.ops.gathering import block_length, counting, put_slices, resized, take_slices
+from gradloom.tensor.dispatch import constant, positions
+from gradloom.tensor.ops.gathering import counting, put_slices, resized, take_slices
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.lookup import check_range, require_ids
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.scans import cumsum
 from gradloom.tensor.ops.sorting import searchsorted
 from gradloom.tensor.ops.views import integers, part_of
-from gradloom.tensor.ops.writes import ViewOp, base_of, batched_as, filled, in_place, window, write
-from gradloom.tensor.primitive import ComposedOp, Grads, LinearOp, Needs
+from gradloom.tensor.ops.writes import ViewOp, base_of, filled, in_place, window, write
+from gradloom.tensor.primitive import Grads, LinearOp, Needs
 
 __all__ = [
     "as_strided",
@@ -40,36 +41,17 @@ __all__ = [
 ]
 
 
-def _reversed(x: Tensor, axis: int) -> Tensor:
-    """`x`, which has no history, backwards along `axis`. A long axis goes block by block."""
-    size = x.shape[axis]
-    block = block_length(size)
-    ids = block - 1 - counting(x, block)
-    if block == size:
-        return take_slices("flip", x, axis, ids)
-    out = batched_as(empty(x._spec.like()), x)
-    for start in range(0, size, block):
-        # The last block overlaps the one before it, so that the same indices serve.
-        start = min(start, size - block)
-        source, target = x.narrow(axis, start, block), out.narrow(axis, size - block - start, block)
-        write("flip", target, take_slices("flip", source, axis, ids))
-    return out
+class _Flip(LinearOp):
+    label, lowering = "flip", lower_flip
 
-
-class _Flip(ComposedOp, LinearOp):
-    label = "flip"
-
-    def __init__(self, axes: list[int]) -> None:
-        self.axes = sorted(axes)
-
-    def forward(self, x: Tensor) -> Tensor:
-        out = x.detach()
-        for axis in self.axes if x.ndim else ():
-            out = _reversed(out, axis)
-        return out.clone()
+    def __init__(self, x: Spec, axes: Sequence[int]) -> None:
+        self.attributes, self.specs = (tuple(sorted(axes)),), (x.like(),)
 
     def vjp(self, grad: Tensor, needs: Needs) -> Grads:
         return [self.apply(grad)]
+
+    def batch(self, x: Tensor) -> Tensor:
+        return _Flip(x._spec, [axis + 1 for axis in self.attributes[0]]).run(x)
 
 
 @method
@@ -79,7 +61,7 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     flipped = [axis_of("flip", dim, input.ndim) for dim in given]
     if len(set(flipped)) < len(flipped):
         raise ShapeError(f"flip: expected each dimension at most once, got {list(given)}")
-    return _Flip(flipped).apply(input)
+    return _Flip(input._spec, flipped if input.ndim else ()).apply(input)
 
 
 @method

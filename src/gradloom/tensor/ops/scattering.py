@@ -8,8 +8,9 @@ from math import prod
 from typing import Any
 
 from gradloom.graph.derivative import with_derivative
-from gradloom.graph.dtypes import bool_, int64
-from gradloom.graph.spec import ShapeError, broadcast_shapes
+from gradloom.graph.dtypes import bool_, extremes, int64
+from gradloom.graph.spec import ShapeError, Spec, broadcast_shapes
+from gradloom.kernels.gather import lower_scatter_along
 from gradloom.tensor.core import DTypeError, Tensor, axis_of, method
 from gradloom.tensor.dispatch import constant
 from gradloom.tensor.ops.arithmetic import where
@@ -28,6 +29,7 @@ from gradloom.tensor.ops.operators import published
 from gradloom.tensor.ops.pointwise import Elementwise
 from gradloom.tensor.ops.scans import shifted
 from gradloom.tensor.ops.writes import batched_as, write
+from gradloom.tensor.primitive import Primitive
 
 __all__ = [
     "as_strided_scatter", "diagonal_scatter", "index_reduce", "masked_scatter", "put",
@@ -89,26 +91,30 @@ _standing_for = Elementwise(
 )
 
 
+class _ScatterExtreme(Primitive):
+    lowering = lower_scatter_along
+
+    def __init__(self, label: str, base: Spec, axis: int, op: str) -> None:
+        self.label, self.attributes, self.specs = label, (axis, op), (base.like(),)
+
+    def batch(self, source: Tensor, ids: Tensor, base: Tensor) -> Tensor:
+        axis, op = self.attributes
+        return _ScatterExtreme(self.label, base._spec, axis + 1, op).run(source, ids, base)
+
+
 def _scatter_extreme(
     op: str, base: Tensor, axis: int, ids: Tensor, source: Tensor, reduce: str, kept: Tensor
 ) -> Tensor:
     """`kept` says which elements of `base` take part. Ties share the gradient."""
-    # The last write to a place wins, so they go from worst to best. NaN sorts last.
-    values = source.detach()
-    order = (values if reduce == "amax" else _reversed_order(values)).argsort(axis)
-    places, ranked = (gather_along(op, each, axis, order) for each in (ids, values))
-    best = scatter_along(op, base.detach(), axis, places, ranked, add=False)
-    best = where(kept, (best.maximum if reduce == "amax" else best.minimum)(base.detach()), best)
+    low, high = extremes(base.dtype)
+    start = base.detach().masked_fill(~kept, low if reduce == "amax" else high)
+    best = _ScatterExtreme(op, base._spec, axis, reduce[1:]).run(source, ids, start)
     if not (base.requires_grad or source.requires_grad):
         return best
     wins, base_wins = source == gather_along(op, best, axis, ids), base == best
     ties = scatter_along(op, base_wins.long(), axis, ids, wins.long())
     total = scatter_along(op, where(base_wins & kept, base, 0), axis, ids, where(wins, source, 0))
     return _standing_for(best, total / ties.clamp_min(1))
-
-
-def _reversed_order(x: Tensor) -> Tensor:
-    return -x if x.is_floating_point() else ~x
 
 
 def _reducing(op: str, reduce: str, include_self: bool) -> Callable[..., Tensor]:

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gradloom.graph.scalar import clamp
 from gradloom.graph.spec import Shape, ShapeError
 from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.dispatch import to_host
-from gradloom.tensor.ops.gathering import LONG_AXIS, counting, resized, take_slices
+from gradloom.tensor.ops.gathering import resized
 from gradloom.tensor.ops.indexing import basic_index
 from gradloom.tensor.ops.joining import cat
-from gradloom.tensor.ops.pointwise import Elementwise, as_number
+from gradloom.tensor.ops.pointwise import as_number
 from gradloom.tensor.ops.views import integers
 from gradloom.tensor.ops.writes import filled, write
 from gradloom.tensor.primitive import ComposedOp, Grads, Needs
 
 __all__ = ["pad"]
 
-# For each mode, the element that a place `at`, counted from the first real one, is a copy of.
-_SOURCES = {
-    "reflect": Elementwise("pad", lambda at, size: size - 1 - abs(size - 1 - abs(at))),
-    "replicate": Elementwise("pad", lambda at, size: clamp(at, 0, size - 1)),
-    "circular": Elementwise("pad", lambda at, size: (at + size) % size),
-}
+_MODES = ["constant", "reflect", "replicate", "circular"]
 
 
 def _inside(x: Tensor, margins: Sequence[Shape]) -> Tensor:
@@ -73,12 +67,10 @@ def _with_copies(x: Tensor, axis: int, before: int, after: int, mode: str) -> Te
             f"pad: expected {mode} padding of at most {limit} on dimension {axis} of "
             f"{list(x.shape)}, got ({before}, {after})"
         )
-    if size + before + after > LONG_AXIS:
-        kept = x.narrow(axis, max(-before, 0), size + min(before, 0) + min(after, 0))
-        first = _margin(x, axis, max(before, 0), mode, at_end=False)
-        return cat([first, kept, _margin(x, axis, max(after, 0), mode, at_end=True)], axis)
-    places = counting(x, size + before + after) - before
-    return take_slices("pad", x, axis, _SOURCES[mode](places, size))
+    kept = x.narrow(axis, max(-before, 0), size + min(before, 0) + min(after, 0))
+    first = [_margin(x, axis, before, mode, at_end=False)] if before > 0 else []
+    last = [_margin(x, axis, after, mode, at_end=True)] if after > 0 else []
+    return cat([*first, kept, *last], axis)
 
 
 def pad(
@@ -99,8 +91,8 @@ def pad(
         if isinstance(value, Tensor):
             value = to_host("pad", value).item()
         return _PadWithConstant(pairs, as_number("pad", value or 0)).apply(input)
-    if mode not in _SOURCES:
-        raise ValueError(f"pad: expected a mode among {['constant', *_SOURCES]}, got {mode!r}")
+    if mode not in _MODES:
+        raise ValueError(f"pad: expected a mode among {_MODES}, got {mode!r}")
     if value:
         raise ValueError(f"pad: expected no value with mode {mode!r}, got {value}")
     out = input
