@@ -190,19 +190,27 @@ def test_errors(call, error, message):
         call(gl.ones(2, 4, 5, 5), gl.ones(6, 4, 3, 3))
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-def test_bits_do_not_depend_on_the_thread_count(stride):
-    x, w = gl.randn(1, 24, 40, 9, requires_grad=True), gl.randn(200, 24, 3, 3, requires_grad=True)
+@pytest.mark.parametrize(
+    ("images", "weight", "stride"),
+    [
+        ((1, 24, 40, 9), (200, 24, 3, 3), 1),
+        ((1, 24, 40, 9), (200, 24, 3, 3), 2),
+        ((9, 70, 30, 30), (41, 70, 3, 3), 1),
+        ((5, 70, 30, 30), (70, 1, 3, 3), 1),
+    ],
+)
+def test_bits_do_not_depend_on_the_thread_count(images, weight, stride):
+    x, w = (gl.randn(shape, requires_grad=True) for shape in (images, weight))
 
     def step():
-        y = F.conv2d(x, w, None, stride, 1)
+        y = F.conv2d(x, w, None, stride, 1, 1, images[1] // weight[1])
         return y.detach(), *gl.autograd.grad(y, (x, w), y.detach())
 
     before, results = gl.get_num_threads(), []
     try:
-        for threads in (1, 7):
+        for threads in (1, 7, 64):
             gl.set_num_threads(threads)
             results.append([each.numpy().tobytes() for each in gl.compile(step)()])
     finally:
         gl.set_num_threads(before)
-    assert results[0] == results[1]
+    assert results[0] == results[1] == results[2]

@@ -28,7 +28,7 @@ from gradloom.kernels.target import Target
 
 _BLOCK = 128
 # With fewer key heads than this, backward deals the keys of each out to several programs.
-_ENOUGH_PROGRAMS = 8
+_ENOUGH_PROGRAMS = 32
 # What an exponential and the arithmetic around it cost, for one score.
 _SOFTMAX_CYCLES = 2
 # So few queries would leave most of a tile idle.

@@ -8,7 +8,10 @@
 
 %Launch = type { ptr, ptr, i64, i64 }                  ; kernel, arguments, programs, pieces
 %Slice = type { i64, i64, ptr, i64 }                   ; failed, with what, launches, how many
-%Seat = type { i64, i64, ptr, ptr, i64, [11 x i64] }   ; share, asleep, lock, scratch, most spins
+%Seat = type {
+  i64, [15 x i64],                                     ; share, alone in its cache lines
+  i64, ptr, ptr, i64, [12 x i64]                       ; asleep, lock, scratch, most spins
+}
 %Pool = type {
   ptr, ptr, i64, i64, [12 x i64],                      ; launch, slots, chunks, threads, serial
   i64, [15 x i64],                                     ; chunks done
@@ -74,7 +77,7 @@ define internal void @run_chunk(
   %through = add i64 %before, %programs
   %first = udiv i64 %before, %chunks
   %last = udiv i64 %through, %chunks
-  %scratch_at = getelementptr %Seat, ptr %seat, i64 0, i32 3
+  %scratch_at = getelementptr %Seat, ptr %seat, i64 0, i32 4
   %scratch = load ptr, ptr %scratch_at
   %serial_at = getelementptr %Pool, ptr %pool, i64 0, i32 4, i64 0
   %serial = load i64, ptr %serial_at
@@ -89,7 +92,8 @@ define internal void @run_chunk(
   ret void
 }
 
-; Runs this thread's share and then whatever the others have left.
+; Runs this thread's share and then what others have left. A worker tries those 1, 2, 4... seats
+; away. Thread 0 tries them all, so the share of one that fell asleep is never left undone.
 define internal void @drain(ptr %pool, i64 %thread) nounwind {
 entry:
   %own = call ptr @seat(ptr %pool, i64 %thread)
@@ -116,7 +120,10 @@ work:
   %more = add i64 %count, 1
   br label %try
 move:
-  %further = add i64 %distance, 1
+  %leads = icmp eq i64 %thread, 0
+  %by_one = or i1 %leads, %owner
+  %step = select i1 %by_one, i64 1, i64 %distance
+  %further = add i64 %distance, %step
   %others = icmp ult i64 %further, %threads
   br i1 %others, label %try, label %end
 end:
@@ -142,14 +149,14 @@ help:
 idle:
   call void @relax(i64 %spins)
   %spun = add i64 %spins, 1
-  %patience_at = getelementptr %Seat, ptr %seat, i64 0, i32 4
+  %patience_at = getelementptr %Seat, ptr %seat, i64 0, i32 5
   %patience = load atomic i64, ptr %patience_at monotonic, align 8
   %patient = icmp ult i64 %spun, %patience
   br i1 %patient, label %watch, label %sleep
 sleep:
-  %asleep = getelementptr %Seat, ptr %seat, i64 0, i32 1
+  %asleep = getelementptr %Seat, ptr %seat, i64 0, i32 2
   store atomic i64 1, ptr %asleep seq_cst, align 8
-  %lock_at = getelementptr %Seat, ptr %seat, i64 0, i32 2
+  %lock_at = getelementptr %Seat, ptr %seat, i64 0, i32 3
   %lock = load ptr, ptr %lock_at
   call i32 @acquire_lock(ptr %lock, i32 1)
   br label %watch
@@ -179,12 +186,14 @@ deal:
   %share = or i64 %front, %end
   %seat = call ptr @seat(ptr %pool, i64 %thread)
   store atomic i64 %share, ptr %seat release, align 8
-  %asleep_at = getelementptr %Seat, ptr %seat, i64 0, i32 1
-  %asleep = atomicrmw xchg ptr %asleep_at, i64 0 seq_cst
+  %asleep_at = getelementptr %Seat, ptr %seat, i64 0, i32 2
+  ; A plain load lets the stores to all seats overlap. Only this thread ever clears the flag.
+  %asleep = load atomic i64, ptr %asleep_at acquire, align 8
   %parked = icmp ne i64 %asleep, 0
   br i1 %parked, label %wake, label %dealt
 wake:
-  %lock_at = getelementptr %Seat, ptr %seat, i64 0, i32 2
+  store atomic i64 0, ptr %asleep_at release, align 8
+  %lock_at = getelementptr %Seat, ptr %seat, i64 0, i32 3
   %lock = load ptr, ptr %lock_at
   call void @release_lock(ptr %lock)
   br label %dealt

@@ -22,7 +22,7 @@ _SPINS_BEFORE_SLEEP = 16384
 # Where processor time is scarce, only long enough to bridge two launches of a replay.
 _RATIONED_SPINS = 1024
 # Offsets, in words, into `%Pool` and `%Seat`.
-_THREADS, _SEATS, _SEAT_WORDS, _LOCK, _SCRATCH, _SPINS = 3, 32, 16, 2, 3, 4
+_THREADS, _SEATS, _SEAT_WORDS, _LOCK, _SCRATCH, _SPINS = 3, 32, 32, 17, 18, 19
 
 
 def pool_source(machine: Machine) -> str:

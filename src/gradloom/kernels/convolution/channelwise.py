@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from gradloom.graph.scalar import at_most, ceil_div, fma, round_up
 from gradloom.kernels.access import Access
 from gradloom.kernels.convolution.regions import MOST_PIXELS, Region, flattened
-from gradloom.kernels.convolution.strips import GRADIENT_PROGRAMS, even_size, share
+from gradloom.kernels.convolution.strips import even_size, share
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program, unravel
 from gradloom.kernels.launch import Fixed, Launcher
@@ -30,6 +30,8 @@ _CHANNELS, _MOST_TAPS, _MOST_PHASES = 64, 256, 4
 _REGION_BYTES = 32 << 10
 # The sums that are kept in registers: pixels of the result, or taps of the gradient.
 _PIXELS, _TAPS = 8, 10
+# Partial sums are tiny, so there can be one for each thread of a large machine.
+_GRADIENT_PROGRAMS = 64
 
 
 class _Axis(NamedTuple):
@@ -235,7 +237,7 @@ def weight_gradient(
 ) -> None:
     frame, blocks = _frame(launcher.target, x, y, [stencils])
     taps, channel_blocks = prod(out.shape[1:]), ceil_div(groups, _CHANNELS)
-    parts = min(ceil_div(GRADIENT_PROGRAMS, channel_blocks), x.shape[0] * blocks)
+    parts = min(ceil_div(_GRADIENT_PROGRAMS, channel_blocks), x.shape[0] * blocks)
     sums = launcher.temporary((parts, taps, groups), x.dtype.compute)
     launcher.launch(
         channelwise_gradient,

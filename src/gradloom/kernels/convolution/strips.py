@@ -7,6 +7,7 @@ stretch from each of several *lines*, side by side.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 from gradloom.graph.scalar import ceil_div, round_up
@@ -18,7 +19,7 @@ from gradloom.kernels.pointwise import copy
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.target import Target
 
-# A weight gradient is cut into about this many programs, whatever the thread count.
+# The sum of a weight gradient is cut to make about this many programs, whatever the thread count.
 GRADIENT_PROGRAMS = 16
 CACHE_LINE_BYTES = 64
 
@@ -26,6 +27,21 @@ CACHE_LINE_BYTES = 64
 def even_size(extent: int, most: int, multiple: int = 1) -> int:
     """The size that cuts `extent` into the fewest near-equal blocks of about `most` at most."""
     return round_up(ceil_div(extent, ceil_div(extent, max(most, 1))), multiple)
+
+
+def finer(target: Target, others: int, *axes: tuple[int, int, int]) -> list[int]:
+    """Block sizes, halved in turn until each thread has a program.
+
+    An axis is its extent, the size that is best for one thread, and the least size, of which a
+    block is a multiple. `others` counts the programs along the remaining axes.
+    """
+    extents, sizes, units = map(list, zip(*axes))
+    while others * prod(map(ceil_div, extents, sizes)) < target.parallelism:
+        n = max(range(len(axes)), key=lambda n: sizes[n] / units[n])
+        if sizes[n] <= units[n]:
+            break
+        sizes[n] = round_up(ceil_div(sizes[n], 2), units[n])
+    return sizes
 
 
 class Strips(NamedTuple):

@@ -20,6 +20,7 @@ from gradloom.kernels.convolution.strips import (
     Strip,
     Strips,
     even_size,
+    finer,
     share,
     store_gradient,
 )
@@ -48,6 +49,8 @@ _COLUMNS = 64
 _FEW_WEIGHTS = 1 << 16
 _GRADIENT_OUTPUTS = 128
 _UNROLLED_TAPS = 7
+# Of a product, below which unfolding would take most of the time.
+_FEWEST_ROWS = 24
 
 
 def _ring_size(target: Target, dtype: DType) -> int:
@@ -251,6 +254,9 @@ def correlate(
     block = even_size(outputs, min(rows // min(down.count, 4), max(outputs // wanted, 96)))
     wanted = ceil_div(wanted, ceil_div(outputs, block))
     height = even_size(down.count, min(rows // block, max(down.count // wanted, 4)))
+    block, height = finer(
+        target, groups * strips.number, (outputs, block, _FEWEST_ROWS), (down.count, height, 1)
+    )
     grid = groups, strips.number, ceil_div(down.count, height), ceil_div(outputs, block)
     operands = x, _ordered(launcher, weight, chunk), out, as_arguments(stencils, _UNROLLED_TAPS)
     cuts = tuple(strips), _Ring.motion(stencils), (height, chunk, block)
@@ -271,6 +277,9 @@ def weight_gradient(
     wanted = max(GRADIENT_PROGRAMS // prod(grid), 1)
     height = even_size(down.count, max(down.count // ceil_div(wanted, strips.number), 8))
     parts = min(wanted, strips.number * ceil_div(down.count, height))
+    along = (inputs, chunk, ceil_div(_FEWEST_ROWS, taps)), (outputs, block, target.panel)
+    chunk, block = finer(target, parts * groups, *along)
+    grid = groups, ceil_div(inputs, chunk), ceil_div(outputs, block)
     sums = launcher.temporary((parts, groups, *out.shape[1:], outputs), x.dtype.compute)
     operands = x, y.grouped(0, 2, 3, 4, 1), sums, as_arguments(stencils, _UNROLLED_TAPS)
     cuts = tuple(strips), _Ring.motion(stencils), (height, chunk, block)

@@ -8,6 +8,7 @@ block of one factor as it goes. The other factor, which is the smaller, is trans
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from gradloom.graph.scalar import at_most, ceil_div, round_up
 from gradloom.kernels.access import Access
 from gradloom.kernels.convolution.filtering import FILTERINGS, Filtering, both_ways
 from gradloom.kernels.convolution.regions import Region, flattened, store_turned
-from gradloom.kernels.convolution.strips import GRADIENT_PROGRAMS, even_size, share
+from gradloom.kernels.convolution.strips import GRADIENT_PROGRAMS, even_size, finer, share
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program, unravel
 from gradloom.kernels.launch import Launcher
@@ -35,6 +36,9 @@ _TAPS = 9
 # The most that a block may have.
 _PATCHES, _INPUTS, _OUTPUTS = 48, 64, 128
 _GRADIENT_OUTPUTS = 64
+_FEWEST_PATCHES = 12
+# The inputs of a block of weights that one program transforms ahead.
+_SLICE = 16
 # A cache line between the points keeps them in different cache sets.
 _GAP = 16
 # With fewer, the transforms cost more than they save.
@@ -123,6 +127,11 @@ class _Points:
     def __call__(self, point: Any) -> Tile:
         return self.first.shifted(point * self.stride)
 
+    def at(self, row: Any, column: Any) -> _Points:
+        moved = copy(self)
+        moved.first = self.first.at(row, column)
+        return moved
+
     def square(self, row: Value, filtering: Filtering) -> Square:
         return lambda i, j: self(i * (filtering.patch + 2) + j).at(row, 0)
 
@@ -188,23 +197,27 @@ def _transform_weights(
 def transform_weights(
     k: Program, weight: Access, out: Access, sizes: Any, flipped: Value, filtering: Filtering
 ) -> None:
-    group, output_block, input_block = k.position
+    *place, piece = group, output_block, input_block, _ = k.position
     front, back = k.span(input_block, sizes[0], weight.shape[1])
     first, last = k.span(output_block, sizes[1], weight.shape[3])
-    counts = back - front, last - first
-    to = _Points(out.tile(*k.position), *counts, packed=True)
-    _transform_weights(weight, (group, front, first), counts, flipped, filtering, to)
+    start, stop = k.span(piece, _SLICE, back - front)
+    to = _Points(out.tile(*place), back - front, last - first, packed=True).at(start, 0)
+    counts = stop - start, last - first
+    _transform_weights(weight, (group, front + start, first), counts, flipped, filtering, to)
 
 
 def transform_images(
     k: Program, x: Access, frame: Any, out: Access, blocks: Any, size: Value, how: Any
 ) -> None:
-    (group, index, channel_block), (filtering, has_halo) = k.position, how
+    (group, index, channel_block, piece), (filtering, has_halo) = k.position, how
     block, channels = _Block(k, blocks, index, filtering), x.shape[1] // out.shape[0]
     first, last = k.span(channel_block, size, channels)
-    to = _Points(out.tile(*k.position), block.patches, last - first, packed=not has_halo)
+    start, stop = k.span(piece, k.target.panel, last - first)
+    memory = out.tile(group, index, channel_block)
+    to = _Points(memory, block.patches, last - first, packed=not has_halo).at(0, start)
     source, stage = _Source(x, frame, 2 * has_halo), _stage(k, filtering)
-    source.transform(block, stage, group * channels + first, last - first, to)
+    with k.when(start < stop):
+        source.transform(block, stage, group * channels + first + start, stop - start, to)
 
 
 def _factor(
@@ -340,7 +353,8 @@ def _images_ahead(
 ) -> Operand:
     grid = groups, prod(blocks.counts), ceil_div(x.shape[1] // groups, size)
     out = _ahead(launcher, grid, how[0], prod(blocks.size) * round_up(size, launcher.target.panel))
-    launcher.launch(transform_images, grid, x, frame, out, tuple(blocks), size, how)
+    pieces = ceil_div(size, launcher.target.panel)
+    launcher.launch(transform_images, (*grid, pieces), x, frame, out, tuple(blocks), size, how)
     return out
 
 
@@ -359,19 +373,28 @@ def correlate(
     # Cutting the patches and the outputs changes no sum, so that may follow the thread count.
     if prod(patches) < outputs:
         # Each block transforms the weights anew, so the blocks are twice as long and half as wide.
-        blocks = Blocks.cut(patches, 2 * _PATCHES)
+        along = prod(patches), 2 * _PATCHES, _FEWEST_PATCHES
+        blocks = Blocks.cut(
+            patches, *finer(target, groups * ceil_div(outputs, target.panel), along)
+        )
         widest = min(outputs * prod(blocks.counts) // wanted, _OUTPUTS // 2)
         most = even_size(outputs, widest, target.panel)
         x = _images_ahead(launcher, x, frames[0], groups, blocks, chunk, (filtering, True))
         frames = None, frames[1]
     else:
-        blocks = Blocks.cut(patches, min(max(prod(patches) // wanted, _PATCHES // 4), _PATCHES))
+        blocks = Blocks.cut(patches, min(max(prod(patches) // wanted, _FEWEST_PATCHES), _PATCHES))
         widest = outputs * prod(blocks.counts) // target.parallelism
-        most = even_size(outputs, min(max(widest, 32), _OUTPUTS), target.panel)
+        most = even_size(outputs, min(max(widest, target.panel), _OUTPUTS), target.panel)
         grid = groups, ceil_div(outputs, most), ceil_div(inputs, chunk)
         points = _ahead(launcher, grid, filtering, chunk * most)
         launcher.launch(
-            transform_weights, grid, weight, points, (chunk, most), int(flipped), filtering
+            transform_weights,
+            (*grid, ceil_div(chunk, _SLICE)),
+            weight,
+            points,
+            (chunk, most),
+            int(flipped),
+            filtering,
         )
         weight = points
     launcher.launch(
@@ -395,6 +418,9 @@ def weight_gradient(
     grid = groups, ceil_div(inputs, chunk), ceil_div(outputs, most)
     # A part ends with a transform and a sum, so it should have two blocks or more.
     parts = max(min(GRADIENT_PROGRAMS // prod(grid), prod(blocks.counts) // 2), 1)
+    along = (inputs, chunk, target.lanes), (outputs, most, target.panel)
+    chunk, most = finer(target, parts * groups, *along)
+    grid = groups, ceil_div(inputs, chunk), ceil_div(outputs, most)
     if min(grid[1:]) > 1 and prod(patches) <= _MOST_PATCHES_AHEAD:
         x = _images_ahead(launcher, x, frames[0], groups, blocks, chunk, (filtering, True))
         y = _images_ahead(launcher, y, frames[1], groups, blocks, most, (filtering, False))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gradloom.backends import backends
 from gradloom.compiler.plan import compile_graph, without_collections
-from gradloom.graph.device import Device
+from gradloom.graph.device import CPU, Device
 from gradloom.graph.dtypes import DType
 from gradloom.graph.nodes import Buffer, Node, Ref
 from gradloom.kernels.launch import Lowering
@@ -139,7 +140,8 @@ def planned(
         for number, (buffer, offset) in enumerate(graph.inputs)
         if buffer.literal is not None or buffer in graph.pinned
     ]
-    key = *map(tuple, (entries, graph.facts, special, outputs, donated)), graph.is_whole
+    settings = graph.is_whole, backends[CPU].target.parallelism
+    key = *map(tuple, (entries, graph.facts, special, outputs, donated)), settings
     if (cached := _cache.get(key)) is None:
         cached = CachedPlan(entries, graph, outputs, donated)
         _make_room(cached.op_count)
