@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradloom.graph.dtypes import DType
-from gradloom.kernels.builder import Builder
 from gradloom.kernels.ir import Memory, Value
+
+if TYPE_CHECKING:
+    from gradloom.kernels.language import Program
 
 
 @dataclass(frozen=True, eq=False)
 class Tile:
     """Strides are Python integers where the kernel is specialised on them, and values otherwise."""
 
-    k: Builder
+    k: Program
     memory: Memory
     offset: Any
     row_stride: Any

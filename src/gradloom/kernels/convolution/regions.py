@@ -11,7 +11,6 @@ from typing import Any
 from gradloom.graph.scalar import at_most, clamp, round_up, where
 from gradloom.kernels.access import Access
 from gradloom.kernels.ir import Value
-from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import with_single_runs
@@ -117,7 +116,7 @@ def _has_adjacent_channels(x: Access) -> bool:
 
 def _vector(line: Tile, start: Value, stop: Value) -> Value:
     """Only adjacent elements may be read past their end."""
-    lanes = start + line.k.lane  # type: ignore[attr-defined]
+    lanes = start + line.k.lane
     return line[0, lanes if type(line.column_stride) is int else at_most(lanes, stop - 1)]
 
 
@@ -128,11 +127,8 @@ def store_turned(
 
     `source` is read up to a whole number of vectors both ways.
     """
-    k: Program = out.k
-    (*leading, top, left), turned = (
-        corner,
-        k.scratch(k.width, _TURNED_PIXELS + k.width, out.dtype.compute),
-    )
+    k, (*leading, top, left) = out.k, corner
+    turned = k.scratch(k.width, _TURNED_PIXELS + k.width, out.dtype.compute)
     for first in k.range(0, rows, k.width):
         for start in k.range(0, columns, _TURNED_PIXELS):
             size = at_most(_TURNED_PIXELS, columns - start)
@@ -140,8 +136,8 @@ def store_turned(
                 vectors = [source(start + j + n)[0, first + k.lane] for n in range(k.width)]
                 for i, vector in enumerate(k.target.transposed(k, vectors)):
                     turned[i, j + k.lane] = vector
-            for i in k.range(at_most(k.width, rows - first)):
-                row = top + first + i
+            for line in k.range(at_most(k.width, rows - first)):
+                row = top + first + line
                 for j in k.lanes(size):
                     prefetch(out, *leading, row + k.width, left + start + j - k.lane)
-                    out[(*leading, row, left + start + j)] = turned[i, j]
+                    out[(*leading, row, left + start + j)] = turned[line, j]

@@ -93,7 +93,7 @@ class Strip:
             self.k.barrier()
 
 
-def share(k: Program, part: Value, parts: Value, count: Value) -> Sequence[Value]:
+def share(k: Program, part: Value, parts: Value, count: Any) -> Sequence[Value]:
     """The start and stop of one of `parts` near-equal shares of `count`."""
     return [k.value(count * edge // parts) for edge in (part, part + 1)]
 

@@ -30,7 +30,7 @@ from gradloom.kernels.tile import Tile
 from gradloom.kernels.windows import Stencils
 
 # The channels at a row and a column of a patch, or of its points.
-Square = Callable[[Any, Any], Tile]
+Square = Callable[..., Tile]
 
 _TAPS = 9
 # The most that a block may have.
@@ -88,18 +88,20 @@ class _Block:
         side, (_, rows, columns) = self.filtering.patch, self.shape
         for row in self.k.range(rows):
             for column in self.k.range(columns):
-                corner = region.at(row * side, column * side)
-                yield (
-                    ((image - self.spans[0][0]) * rows + row) * columns + column,
-                    lambda i, j, corner=corner: corner.at(i * region.size[1], 0).at(j, 0),
-                )
+                patch = ((image - self.spans[0][0]) * rows + row) * columns + column
+                yield patch, _square(region.at(row * side, column * side), region.size[1])
+
+
+def _square(corner: Tile, pitch: Any) -> Square:
+    """Of a tile that has a row for each place."""
+    return lambda i, j: corner.at(i * pitch, 0).at(j, 0)
 
 
 def _transform(
     between: Tile, function: Any, side: int, source: Square, to: Square, channels: Value
 ) -> None:
     """`both_ways` for all channels. Unrolled, its addresses would not fit in registers."""
-    k, count = between.k, 0
+    k, count, halfway = between.k, 0, _square(between, side)
 
     def along(sources: list[Tile], target: Callable[[int], Tile]) -> int:
         for channel in k.range(0, channels, k.width):
@@ -109,11 +111,9 @@ def _transform(
         return len(values)
 
     for j in k.range(side):
-        count = along(
-            [source(i, j) for i in range(side)], lambda i, j=j: between.at(i * side + j, 0)
-        )
+        count = along([source(i, j) for i in range(side)], partial(halfway, j=j))
     for i in k.range(count):
-        along([between.at(i * side + j, 0) for j in range(side)], partial(to, i))
+        along([halfway(i, j) for j in range(side)], partial(to, i))
 
 
 class _Points:

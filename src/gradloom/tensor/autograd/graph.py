@@ -69,7 +69,7 @@ class AccumulateGrad(GradNode):
     label = "leaf"
 
     def __init__(self, tensor: Tensor) -> None:
-        super().__init__(None, (), (tensor._spec,))  # type: ignore[arg-type]
+        super().__init__(None, (), (tensor._spec,))
         self.tensor = weakref.ref(tensor)
 
     @property
