@@ -77,7 +77,7 @@ def attend(
     first, last = k.span(number, block, query.shape[1])
     queries = k.scratch(features, block, dtype, packed=True)
     keys, values = k.scratch(block, features, dtype), k.scratch(block, value_features, dtype)
-    scores, running = k.scratch(block, panel, dtype), k.scratch(2, max(block, panel), dtype)
+    scores, running = k.scratch(block + 1, panel, dtype), k.scratch(2, max(block, panel), dtype)
     sums = k.scratch(value_features, max(block, panel), dtype)
     turned = k.scratch(block, panel, dtype) if turns_mask else None
     k.copy(queries, query.tile(head).at(first, 0).T, features, last - first)
@@ -96,9 +96,7 @@ def attend(
             if mask is not None and turned is not None:
                 k.copy(turned, mask.tile(head).at(origin, start).T, seen, width)
             for column in k.range(0, width, k.width):
-                # Idle lanes repeat the last query, which keeps every vector whole.
                 i = column + k.lane
-                row = at_most(origin + i, last - 1)
                 top = k.variable(earlier := running[0, left + i])
                 for j in k.range(seen):
                     at = (j, i) if turns_mask else (head, origin, start + j)
@@ -111,9 +109,12 @@ def attend(
                 decay = exp(earlier - shift)
                 total = k.variable(running[1, left + i] * decay)
                 for j in k.range(seen):
-                    weight = exp(scores[j, i] - shift)
+                    scores[j, i] = weight = exp(scores[j, i] - shift)
                     total.set(total + weight)
-                    scores[j, i] = weight if keep is None else weight * keep[head, row, start + j]
+                # Random bits are a long chain of dependent steps, so two are drawn side by side.
+                for j in k.range(0, seen, 2) if keep is not None else ():
+                    for n in j, j + 1:
+                        scores[n, i] *= keep[head, origin + i, start + n]  # type: ignore[index]
                 running[0, left + i], running[1, left + i] = top, total
                 with k.when(start > 0):
                     for feature in k.range(value_features):

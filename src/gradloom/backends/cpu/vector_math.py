@@ -83,6 +83,8 @@ def _exp_factors(x: Value, binary: bool = False) -> tuple[Value, Value, Value]:
 
 def _exp(x: Value, binary: bool = False) -> Value:
     m, first, second = _exp_factors(x, binary)
+    # Masked scores are common, and a product that underflows is far slower than one with zero.
+    second = where(x < FORMATS[x.dtype].exp_range[0] * _LOG2_E**binary, 0, second)
     return fma(m, first, first) * second
 
 
