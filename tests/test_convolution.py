@@ -105,6 +105,18 @@ def test_winograd(name, shapes, options):
     compare(name, shapes, **options)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("size", [(2, 4, 4), (2, 8, 8), (8, 2, 96), (4, 4, 192), (30, 6, 6)])
+def test_winograd_with_full_blocks(size, threads):
+    """Each scratch tile is then used to its end, for both sizes of patch."""
+    before, (images, *sides) = gl.get_num_threads(), size
+    gl.set_num_threads(threads)
+    try:
+        compare("conv2d", ((images, 128, *sides), (128, 128, 3, 3)), padding=1)
+    finally:
+        gl.set_num_threads(before)
+
+
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("taps", [1, 3])
 def test_both_layouts(taps, channels_last):

@@ -38,7 +38,14 @@ def same_draws():
         setattr(torch, name, drawn(torch.empty, draw))
         setattr(torch, f"{name}_like", drawn(torch.empty_like, draw))
     torch.randperm = lambda n, **options: torch.tensor(generator.permutation(n))
+    torch.multinomial = lambda x, n, **options: (x * torch.rand_like(x)).topk(n).indices
     np.random.seed(0)
+
+
+def first_of_equals(x, k, dim=-1, largest=True, sorted=True):
+    """PyTorch leaves open which of equal elements `topk` takes. This takes the ones that we do."""
+    order = x.argsort(dim=dim, descending=largest, stable=True).narrow(dim, 0, k)
+    return torch.return_types.topk((x.gather(dim, order), order))
 
 
 def tensors_in(tree, path="output"):
@@ -151,6 +158,7 @@ if __name__ == "__main__":
         from benchmarks.peers import mend_torchvision
 
         mend_torchvision()
+        torch.topk = first_of_equals
     if task == "list":
         print(*import_module(f"tests.zoo.{place}_models").names())
     for each in names:

@@ -298,7 +298,7 @@ def winograd_gradient(
         for point in k.range(filtering.points):
             tiles = sums(point), left(point).T, right(point)
             k.dot(*tiles, rows, columns, block.patches, add=index > start)
-    taps = Tile(k, stage.memory, 0, round_up(columns, k.width), 1)
+    taps = k.scratch(_INPUTS * _TAPS + k.width, _GRADIENT_OUTPUTS, float32)
     for row in k.range(rows):
         for column in k.range(0, columns, k.width):
             values = both_ways(filtering.points_to_taps, sums.load(filtering.points, row, column))
