@@ -18,7 +18,7 @@ from tests.zoo import AGREES, IN_FLOAT64, UNBUILT
 # Of the largest expected magnitude in a tensor. A gradient that cancels, as a key's bias does, is
 # only rounding, so gradients may also be off by a far smaller share of the model's largest.
 TOLERANCE, GRADIENT_FLOOR = 1e-3, 1e-5
-MOST_PARAMETERS = 70_000_000
+MOST_PARAMETERS = 140_000_000
 # Of processor time. The stand-in may have kernels to compile.
 MOST_SECONDS = {"oracle": 30, "verdict": 200}
 
@@ -40,12 +40,6 @@ def same_draws():
     torch.randperm = lambda n, **options: torch.tensor(generator.permutation(n))
     torch.multinomial = lambda x, n, **options: (x * torch.rand_like(x)).topk(n).indices
     np.random.seed(0)
-
-
-def first_of_equals(x, k, dim=-1, largest=True, sorted=True):
-    """PyTorch leaves open which of equal elements `topk` takes. This takes the ones that we do."""
-    order = x.argsort(dim=dim, descending=largest, stable=True).narrow(dim, 0, k)
-    return torch.return_types.topk((x.gather(dim, order), order))
 
 
 def tensors_in(tree, path="output"):
@@ -158,7 +152,6 @@ if __name__ == "__main__":
         from benchmarks.peers import mend_torchvision
 
         mend_torchvision()
-        torch.topk = first_of_equals
     if task == "list":
         print(*import_module(f"tests.zoo.{place}_models").names())
     for each in names:
