@@ -1,5 +1,6 @@
 """Other vector widths and processors, the thread pool, the allocator and the code cache."""
 
+import itertools
 import os
 import re
 import signal
@@ -14,10 +15,9 @@ import pytest
 
 import gradloom as gl
 from gradloom.backends import backends
-from gradloom.backends.allocator import Allocator
 from gradloom.backends.base import Counters
 from gradloom.backends.cpu import jit, printer
-from gradloom.backends.cpu.allocator import reserve
+from gradloom.backends.cpu.allocator import HostAllocator
 from gradloom.backends.cpu.machine import Machine
 from gradloom.backends.cpu.pool import pool_source
 from gradloom.backends.cpu.target import CpuTarget
@@ -194,13 +194,37 @@ def test_idle_workers_sleep():
 
 
 def test_allocator_reuses_blocks_and_bounds_what_it_keeps():
-    allocator = Allocator(counters := Counters(), reserve, "cpu")
+    allocator = HostAllocator(counters := Counters())
     address = allocator.allocate(1000).address
     assert allocator.allocate(1001).address == address
-    for megabytes in range(1, 60):
-        allocator.allocate(megabytes << 20)
-    assert (counters.live_bytes, counters.peak_bytes) == (0, 59 << 20)
+    for pages in range(1, 256):
+        [allocator.allocate(pages << 12) for _ in range(60)]
+    assert (counters.live_bytes, counters.peak_bytes) == (0, 60 * 255 << 12)
     assert allocator._reserved < 2 * counters.peak_bytes
+
+
+def test_large_blocks_never_overlap_and_share_their_pages():
+    allocator, rng, live = HostAllocator(counters := Counters()), np.random.default_rng(0), {}
+    for _ in range(2000):
+        live[rng.integers(20)] = block = allocator.allocate(int(2 ** rng.uniform(20, 25)))
+        assert block.bytes.ctypes.data == block.address and len(block.bytes) >= block.nbytes
+        spans = sorted((each.address, each.address + each.nbytes) for each in live.values())
+        assert all(before[1] <= after[0] for before, after in itertools.pairwise(spans))
+    assert sum(segment.touched for segment in allocator._segments) < 1.5 * counters.peak_bytes
+    del live, block
+    allocator.release()
+    assert allocator._segments == []
+
+
+def test_a_tensor_that_was_seen_as_bytes_is_updated_in_place():
+    raw = gl.zeros(4096, dtype=gl.uint8)
+    kept, x = raw.clone(), raw.view(gl.float32)
+    alone = gl.zeros(4096, dtype=gl.uint8).view(gl.float32)
+    del raw
+    memory = id(alone._cell.buffer.memory)
+    x[:9] = alone[:9] = 1
+    assert id(alone._cell.buffer.memory) == memory
+    assert not kept.any() and x.sum() == alone.sum() == 9
 
 
 def test_an_impossible_allocation_names_its_size():

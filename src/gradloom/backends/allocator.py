@@ -81,7 +81,7 @@ class Allocator:
         try:
             found = home.pop()
         except IndexError:
-            found = self._reserve(capacity, nbytes)
+            found, home = self._obtain(capacity, nbytes)
         block, counters = Allocation(), self.counters
         block.address, block.bytes = found
         block.counters, block.home, block.nbytes = counters, home, nbytes
@@ -90,7 +90,8 @@ class Allocator:
             counters.peak_bytes = counters.live_bytes
         return block
 
-    def _reserve(self, capacity: int, nbytes: int) -> Reserved:
+    def _obtain(self, capacity: int, nbytes: int) -> tuple[Reserved, list[Reserved]]:
+        """A block for which none is idle, and the list that it goes back to."""
         # Idle blocks may add half to the most that was ever in use, so changing shapes cannot
         # grow the process without bound.
         needed = max(self.counters.peak_bytes, self.counters.live_bytes + capacity)
@@ -99,7 +100,7 @@ class Allocator:
             with suppress(MemoryError, ValueError, OverflowError):
                 found = self._new(capacity)
                 self._reserved += capacity
-                return found
+                return found, self._free[capacity]
         raise self.shortage(f"allocate {nbytes:,} bytes ({nbytes / 2**30:,.1f} GiB)")
 
     def shortage(self, task: str) -> MemoryError:

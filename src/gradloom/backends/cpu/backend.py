@@ -13,10 +13,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gradloom.backends.allocator import Allocation, Allocator
+from gradloom.backends.allocator import Allocation
 from gradloom.backends.base import Backend, Counters, Event, Executable, Places
 from gradloom.backends.code_cache import CodeCache, default_directory
-from gradloom.backends.cpu.allocator import reserve
+from gradloom.backends.cpu.allocator import HostAllocator
 from gradloom.backends.cpu.jit import Jit
 from gradloom.backends.cpu.machine import Machine, usable_cores
 from gradloom.backends.cpu.pool import MAX_THREADS, Pool
@@ -45,7 +45,7 @@ class CpuBackend(Backend):
         machine, threads = Machine.host(), min(usable_cores(), MAX_THREADS)
         self.target = CpuTarget(machine, threads, lanes)
         self.counters = Counters()
-        self.allocator = Allocator(self.counters, reserve, "cpu")
+        self.allocator = HostAllocator(self.counters)
         self.jit = Jit(machine, CodeCache(default_directory()))
         # Scratch tiles are each aligned, which takes a little more than their sizes.
         self.pool = Pool(self.jit, threads, self.target.scratch_bytes + 4096)

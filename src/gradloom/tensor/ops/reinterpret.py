@@ -80,11 +80,14 @@ class _RetypedCell(Cell):
             self.link(
                 self.claim.source, _retyped(self.claim.source.buffer, self.claim.buffer.dtype)
             )
-        buffer = self.claim.buffer
-        if getrefcount(self.claim.source) == _ALONE:
-            self.__class__ = Cell  # type: ignore[assignment]
-            self.hold(buffer)
-        return buffer
+        if getrefcount(self.claim.source) != _ALONE:
+            return self.claim.buffer
+        self.__class__ = Cell  # type: ignore[assignment]
+        self.hold(self.claim.buffer)
+        # safetensors loads weights this way, and their first update should not copy them all.
+        if getrefcount(self.buffer) == getrefcount(self.buffer.memory) == _ALONE:
+            self.buffer._pin = None
+        return self.buffer
 
     def hold(self, buffer: Buffer) -> None:
         source = self.claim.source
