@@ -5,7 +5,7 @@ DEMO_STEPS := 1000
 GPU := auto
 CUDA := $(if $(shell command -v nvidia-smi),.venv/installed-cuda)
 
-.PHONY: demo test test-full test-gpu lint docs bench bench-gpu
+.PHONY: demo test test-full test-gpu zoo lint docs bench bench-gpu
 
 demo: .venv/installed-plot
 	mkdir -p $(DEMO)
@@ -23,6 +23,9 @@ test-full: .venv/installed-dev
 test-gpu: .venv/installed-dev $(CUDA)
 	$(BIN)/pytest -n 4 --full --gpu $(GPU) -k 'gpu or portable or cuda or test_devices'
 
+zoo: .venv/installed-dev
+	$(BIN)/python -m tests.zoo
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -36,6 +39,7 @@ docs: .venv/installed-dev
 	$(BIN)/python -m tests.test_public_surface
 
 bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks.networks
 	$(BIN)/python -m benchmarks
 
 bench-gpu: .venv/installed-bench $(CUDA)

@@ -125,11 +125,15 @@ def main():
     warnings.simplefilter("ignore")
     for lib in gl, torch:
         lib.set_num_threads(options.threads)
-    small, large = [], []
+    small, large, refused = [], [], []
     for each in (*all_cases(), *RANDOM):
         if re.search(options.only or "", each.name):
             small += (few := measure(each, [each.inputs], False)[1])
-            shapes, many = measure(each, enlarged(each.inputs), True)
+            try:
+                shapes, many = measure(each, enlarged(each.inputs), True)
+            except (MemoryError, RuntimeError) as error:
+                shapes, many = error, []
+                refused.append(f"`{each.name}`")
             large += many
             cells = (
                 [f"{b / a:.2f}x" for a, b in few],
@@ -137,7 +141,9 @@ def main():
             )
             print(each.name, *map(", ".join, cells), shapes, sep=" | ", flush=True)
     header = ["Size", "Passes timed", "Against PyTorch, geometric mean", f"At {FLOOR}x or more"]
-    print(text := report.markdown(header, [summary("Small", small), summary("Large", large)]))
+    text = report.markdown(header, [summary("Small", small), summary("Large", large)])
+    text += f"\n\nAt the large size, gradloom refuses {', '.join(refused)}." * bool(refused)
+    print(text)
     if not options.only:
         report.publish("ops", text)
 
