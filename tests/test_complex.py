@@ -295,3 +295,9 @@ def test_a_fourier_operator_trains_as_in_pytorch(mode, optimizer):
 
     wrap = replayed if mode == "compiled" else MODES[mode]
     same(program(gl, wrap), program(torch, lambda f: f), 1e-4)
+
+
+def test_a_scatter_has_no_complex_extreme():
+    z = gl.tensor([1 + 2j, 2 + 1j])
+    with pytest.raises(NotImplementedError, match="scatter_reduce"):
+        z.scatter_reduce(0, gl.tensor([0, 0]), z, "amax")

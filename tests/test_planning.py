@@ -17,7 +17,6 @@ from gradloom import nn
 from gradloom.backends import backends
 from gradloom.backends.allocator import Allocator
 from gradloom.backends.base import Counters
-from gradloom.backends.cpu.allocator import reserve
 from gradloom.compiler import lowering, plan, rules, schedule, steps
 from gradloom.compiler.explain import explain
 from gradloom.compiler.plan import compile_graph
@@ -267,6 +266,6 @@ def test_donated_inputs_go_as_results_come():
 
 
 def test_a_smaller_arena_takes_the_memory_of_a_larger_one():
-    allocator = Allocator(Counters(), reserve, "cpu")
+    allocator = Allocator(Counters(), lambda size: (id(memory := bytearray(size)), memory), "cpu")
     first = allocator.allocate_arena(9 << 20).address
     assert {allocator.allocate_arena(n << 20).address for n in range(1, 10)} == {first}

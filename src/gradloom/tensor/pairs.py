@@ -22,15 +22,15 @@ from gradloom.kernels.host import lower_host_call, lower_transfer
 from gradloom.kernels.launch import Lowering
 from gradloom.kernels.lookup import lower_scatter, lower_take
 from gradloom.kernels.matmul import lower_matmul
-from gradloom.kernels.pointwise import lower_map
+from gradloom.kernels.pointwise import lower_flip, lower_map
 from gradloom.kernels.reduce import lower_reduce
 from gradloom.kernels.scan import lower_scan
 from gradloom.tensor import dispatch
 from gradloom.tensor.core import Tensor, wrap
 from gradloom.tensor.mode import mode
 
-# These move and add elements, so they treat each part on its own.
-_LINEAR = (lower_gather, lower_scatter_along, lower_take, lower_scatter)
+# Where these only move and add elements, they treat each part on its own.
+_LINEAR = (lower_flip, lower_gather, lower_scan, lower_scatter, lower_scatter_along, lower_take)
 
 
 def any_complex(tensors: Sequence[Tensor | None], specs: Sequence[Spec | None] = ()) -> bool:
@@ -173,7 +173,7 @@ def launch(
         return _reduce(label, attributes, inputs, *specs)
     if op is lower_matmul:
         return _matmul(label, *inputs, *specs)
-    if op in _LINEAR or (op is lower_scan and attributes[0] == "add"):
+    if op in _LINEAR and {"mul", "max", "min"}.isdisjoint(attributes):
         re, im = (
             dispatch.launch(label, op, attributes, each, [_real(specs[0])])[0]
             for each in zip(*map(parts, inputs))
