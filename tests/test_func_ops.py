@@ -23,7 +23,15 @@ TRANSFORMS = ("vmap", "jvp", "vmap_of_grad", "grad_of_vmap")
 # Which inputs have a value for each example.
 PATTERNS = {"all": lambda n: True, "first": lambda n: n == 0, "others": lambda n: n > 0}
 # PyTorch's `vmap` of these gives other results than its own loop over the examples does.
-UNLIKE_ITS_LOOP = {"assign-apart", "embedding-padding", "index-scalar", "index_fill"}
+UNLIKE_ITS_LOOP = {
+    "assign-apart",
+    "embedding-padding",
+    "index-scalar",
+    "index_fill",
+    "view-scatters",
+}
+# PyTorch's forward derivatives of these are at odds with its own gradients.
+UNLIKE_ITS_BACKWARD = {"scatter_reduce-prod", "scatter_reduce-ties"}
 # The default run takes the first case of each op, bar the formulas, which are all one op.
 FIRSTS = {case.name.partition("-")[0]: case.name for case in reversed(all_cases())}
 ALWAYS = {*FIRSTS.values()} - {case.name for case in elementwise.CASES}
@@ -179,7 +187,8 @@ def test_transform(case, transform, pattern, dtype, layout, mode, kind, pytestco
         if (refusal is None and case.compiles) or "inside vmap" not in str(error):
             raise
         return
-    if refusal is not None or (case.name in UNLIKE_ITS_LOOP and transform != "jvp"):
+    doubted = UNLIKE_ITS_BACKWARD if transform == "jvp" else UNLIKE_ITS_LOOP
+    if refusal is not None or case.name in doubted:
         jvp = torch.autograd.functional.jvp if case.second_in_torch else by_differences
         expected = expect(looped, by_autograd, jvp)
         floor = 1e-6 * (not case.second_in_torch)
