@@ -37,7 +37,7 @@ def verdicts(names, folder, device="cpu", jobs=1):
             _work([], "oracle", folder, *new)
         _work(["-m", "gradloom", "run", "--device", device], "verdict", folder, *share)
 
-    todo = lacking("verdict", names)
+    remaining = lacking("verdict", names)
     with ThreadPoolExecutor(jobs) as pool:
-        list(pool.map(run, [todo[n : n + 30] for n in range(0, len(todo), 30)]))
+        list(pool.map(run, [remaining[n : n + 30] for n in range(0, len(remaining), 30)]))
     return {name: (folder / f"{name}.verdict").read_text() for name in names}

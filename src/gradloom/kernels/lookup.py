@@ -4,7 +4,7 @@ The gather and the scatter stay in bounds whatever the ids are. It is the check 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from gradloom.graph.dtypes import int32
 from gradloom.graph.scalar import at_least, at_most, ceil_div, clamp, round_up, where
@@ -191,7 +191,12 @@ def _scatter_unsorted(
 
 @lowering(loads=[2], stores=[0])
 def lower_scatter(
-    launcher: Launcher, rows: Operand, ids: Operand, base: Operand | None, out: Operand, add: bool
+    launcher: Launcher,
+    rows: Operand,
+    ids: Operand,
+    base: Operand | None,
+    out: Operand,
+    op: Literal["add"] | None,
 ) -> None:
     """`base` or zeros, with each of `rows` added to, or replacing, the row that its id names.
 
@@ -199,7 +204,7 @@ def lower_scatter(
     """
     if not out.numel:
         return
-    trailing, count = len(out.shape) - 1, ids.numel
+    trailing, count, add = len(out.shape) - 1, ids.numel, op == "add"
     rows, ids, out = rows.rows(trailing), ids.grouped(range(len(ids.shape))), out.rows(trailing)
     base = None if base is None else base.rows(trailing)
     if not launcher.target.is_gpu and count * _SORT_COST > out.numel:

@@ -162,10 +162,9 @@ def _gather(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxVa
 
 def _scatter(g: OnnxBuilder, memory: BufferValues, step: TracedOp) -> list[OnnxValue]:
     """Of whole rows or, if the attributes begin with an axis, of elements along it."""
-    (*axis, combine), (out,) = step.attributes, step.outputs
+    (*axis, reduction), (out,) = step.attributes, step.outputs
     source, ids, base = (view and widened(g, memory.read(view)) for view in step.inputs)
     base = base or g.zeros(source.dtype, out.shape)
-    reduction = combine if axis else combine and "add"
     options = {"reduction": reduction or "none", "shape": out.shape}
     if axis:
         return [g("ScatterElements", base, ids, source, axis=axis[0], **options)]

@@ -1,7 +1,7 @@
-"""What the convolutions that use the matrix tile share.
+"""How convolutions cut their work into programs.
 
-Rows of an image are too short to be the columns of a product. So a program owns a *strip*: one
-stretch from each of several *lines*, side by side.
+Rows of an image are too short to be the columns of a product. So a program of `unfolded` owns a
+*strip*: one stretch from each of several *lines*, side by side.
 """
 
 from __future__ import annotations

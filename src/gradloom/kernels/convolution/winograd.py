@@ -362,11 +362,8 @@ def correlate(
     launcher: Launcher, x: Operand, weight: Operand, out: Operand, stencils: Stencils
 ) -> None:
     target, (groups, outputs, inputs) = launcher.target, weight.shape[:3]
-    filtering, frames, flipped = (
-        _cheapest(x, stencils),
-        _frames(x, stencils),
-        stencils[1].spacing < 0,
-    )
+    filtering, frames = _cheapest(x, stencils), _frames(x, stencils)
+    flipped = int(stencils[1].spacing < 0)
     patches, chunk = _patches(x, stencils, filtering), even_size(inputs, _INPUTS, target.lanes)
     weight = with_single_runs(launcher, weight.narrow(3, 0, 1).grouped(0, 2, (3, 4, 5), 1))
     x, wanted = flattened(launcher, x), ceil_div(4 * target.parallelism, groups)
@@ -393,7 +390,7 @@ def correlate(
             weight,
             points,
             (chunk, most),
-            int(flipped),
+            flipped,
             filtering,
         )
         weight = points
@@ -401,7 +398,7 @@ def correlate(
         winograd,
         (groups, ceil_div(outputs, most), prod(blocks.counts)),
         *(x, weight, out.grouped(0, 1, (2, 3, 4)), frames, tuple(blocks)),
-        *((inputs, outputs, chunk, most), int(flipped), filtering),
+        *((inputs, outputs, chunk, most), flipped, filtering),
         flops=2 * filtering.points * prod(patches) * groups * inputs * outputs,
     )
 

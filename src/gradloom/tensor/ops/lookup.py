@@ -96,7 +96,7 @@ class _ScatterRows(Primitive):
     def __init__(self, label: str, rows: Spec, ids: Spec, count: int, add: bool) -> None:
         self.label, self.rows, self.count, self.add = label, rows, count, add
         self.spec = rows.like((count, *rows.shape[len(ids.shape) :]))
-        self.attributes, self.specs = (add,), (self.spec,)
+        self.attributes, self.specs = ("add" if add else None,), (self.spec,)
 
     def forward(self, rows: Tensor, ids: Tensor, table: Tensor | None) -> Tensor:
         if ids.numel():
