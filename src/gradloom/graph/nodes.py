@@ -62,6 +62,11 @@ class Buffer:
 _UNCLAIMED = (lambda owner: getrefcount(owner.claim))(SimpleNamespace(claim=object()))
 
 
+def claimed(buffers: list[Buffer]) -> list[Buffer]:
+    """Those that have `holders`."""
+    return [buffer for buffer in buffers if getrefcount(buffer.claim) > _UNCLAIMED]
+
+
 class Ref(NamedTuple):
     """A strided view of a buffer."""
 

@@ -37,7 +37,7 @@ class Spec(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        return 0 in self.shape or _is_packed(zip(self.shape, self.strides))
+        return _is_contiguous(self.shape, self.strides)
 
     @property
     def is_dense(self) -> bool:
@@ -68,6 +68,11 @@ class Spec(NamedTuple):
 def _is_packed(runs: Iterable[tuple[int, int]]) -> bool:
     (_, stride), *rest = coalesce(runs)
     return stride == 1 and not rest
+
+
+@lru_cache(maxsize=4096)
+def _is_contiguous(shape: Shape, strides: Shape) -> bool:
+    return 0 in shape or _is_packed(zip(shape, strides))
 
 
 @lru_cache(maxsize=4096)

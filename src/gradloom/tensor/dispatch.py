@@ -101,8 +101,9 @@ def launch(
     else:
         if mode.trace is not None:
             mode.trace.touch(*inputs)
-        start = _launch_effect if op.effect else graph.launch
-        outputs = start(label, op, attributes, inputs, specs)
+        if op.effect:
+            return _launch_effect(label, op, attributes, inputs, specs)
+        outputs = graph.launch(label, op, attributes, inputs, specs)
     if mode.tape is not None and not op.effect:
         mode.tape.note(label, op, attributes, inputs, outputs)
     return outputs
@@ -216,7 +217,7 @@ def map_in_place(
     if buffer.graph is None or target._offset or dense_size(spec) != buffer.size:
         update(label, lower_map, formulas, inputs, [target])
     else:
-        overwrite(label, target, *launch(label, lower_map, formulas, inputs, [spec]))
+        overwrite(label, target, launch(label, lower_map, formulas, inputs, (spec,))[0])
 
 
 def flush() -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache, wraps
+from typing import Any, TypeVar
 
 from gradloom.graph.spec import Spec
 from gradloom.kernels.launch import Lowering
@@ -16,7 +16,7 @@ from gradloom.tensor.batching import (
     levels_of,
     live_levels,
 )
-from gradloom.tensor.core import Tensor
+from gradloom.tensor.core import Tensor, require_tensor
 from gradloom.tensor.dispatch import launch, snapshot
 from gradloom.tensor.mode import mode, switched
 
@@ -24,6 +24,35 @@ from gradloom.tensor.mode import mode, switched
 Needs = Sequence[Any]
 # A gradient or a tangent for each input. None stands for zeros.
 Grads = Sequence[Any]
+Result = TypeVar("Result")
+
+
+def prepared(prepare: Callable[..., Result]) -> Callable[..., Result]:
+    """Caches the checks and shape rules of an op by its specs and options, as a step repeats them.
+
+    An option that cannot be hashed, such as a list, goes past the cache.
+    """
+    cached = lru_cache(maxsize=4096, typed=True)(prepare)
+
+    @wraps(prepare)
+    def call(*args: Any) -> Result:
+        try:
+            return cached(*args)
+        except TypeError:
+            pass
+        return prepare(*args)
+
+    return call
+
+
+def specs_of(op: str, *tensors: Tensor | None) -> list[Any]:
+    """None stands for a tensor that is absent."""
+    specs: list[Spec | None] = []
+    for x in tensors:
+        if x is not None and not isinstance(x, Tensor):
+            require_tensor(op, x)
+        specs.append(None if x is None else x._spec)
+    return specs
 
 
 class Primitive:

@@ -64,12 +64,12 @@ def total_norm(parameters: list[Tensor], grads: list[Tensor], power: float) -> T
     if not parameters:
         return filled(dense(CPU, float32, ()), 0)
     op, home = "max" if power == inf else "add", parameters[0].device
-    grads = [each.abs() if each.dtype.is_complex else each for each in grads]
-    dtype = reduce(promote_types, {each.dtype.compute for each in grads})
+    grads = [each.abs() if each._spec.dtype.is_complex else each for each in grads]
+    dtype = reduce(promote_types, {each._spec.dtype.compute for each in grads})
     by_group: dict[Any, dict[Device, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
     for each, grad in zip(parameters, grads):
         shard = shard_of(each)
-        by_group[shard and shard.group][each.device] += [grad] * bool(each.numel())
+        by_group[shard and shard.group][each._spec.device] += [grad] * (0 not in each._spec.shape)
 
     def joined(totals: list[Tensor]) -> Tensor:
         return reduce(lambda a, b: a.maximum(b) if power == inf else a + b, totals)
@@ -88,12 +88,12 @@ def total_norm(parameters: list[Tensor], grads: list[Tensor], power: float) -> T
 
 def scale_in_place(label: str, grads: list[Tensor], factor: Tensor) -> None:
     """Multiply each of `grads` by the 0-d `factor`."""
-    factors = {device: factor.to(device=device) for device in {grad.device for grad in grads}}
+    factors = {device: factor.to(device=device) for device in {x._spec.device for x in grads}}
     for grad in grads:
-        if grad._spec.is_dense and not grad.dtype.is_complex:
-            map_in_place(label, _PRODUCT, [grad, factors[grad.device]], grad)
+        if (spec := grad._spec).is_dense and not spec.dtype.is_complex:
+            map_in_place(label, _PRODUCT, [grad, factors[spec.device]], grad)
         else:
-            grad.mul_(factors[grad.device])
+            grad.mul_(factors[spec.device])
 
 
 @no_grad()
@@ -121,7 +121,7 @@ def clip_grad_norm_(
 def _shrink(parameters: list[Tensor], factor: Tensor) -> None:
     op, fusable = "clip_grad_norm_", []
     for each, grad in zip(parameters, gradients_of(parameters)):
-        if hasattr(shard_of(each), "gatherer"):
+        if (shard := shard_of(each)) is not None and hasattr(shard, "gatherer"):
             # Fused into the optimizer, it would be stored a second time, where memory is scarce.
             update(op, lower_map, _PRODUCT, [grad, factor.to(grad.device)], [grad])
         else:

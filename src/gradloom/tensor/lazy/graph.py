@@ -15,7 +15,7 @@ from typing import Any
 
 from gradloom.backends import backends
 from gradloom.graph.dtypes import position
-from gradloom.graph.nodes import Buffer, Node
+from gradloom.graph.nodes import Buffer, Node, claimed
 from gradloom.graph.spec import Spec
 from gradloom.kernels.launch import Lowering
 from gradloom.tensor.core import Cell, Tensor, wrap
@@ -122,7 +122,7 @@ class LazyGraph:
         with lock:
             if len(self.entries) >= self._due:
                 self._when_due(label, specs)
-            refs, buffers = self._refs(inputs), self.buffers
+            refs, buffers = self._refs(label, op, inputs, specs), self.buffers
             first = number = len(buffers)
             outputs: list[Any] = []
             for spec in specs:
@@ -135,7 +135,7 @@ class LazyGraph:
                 outputs.append(wrap(Cell(buffer, self.origin), spec))
                 refs += number, spec, 0
                 number += 1
-            self._add(first, label, op, attributes, len(inputs), refs)
+            self.entries.append((first, label, op, attributes, self.barrier, len(inputs), (*refs,)))
             return outputs
 
     def update(
@@ -148,12 +148,14 @@ class LazyGraph:
     ) -> None:
         """Each target's cell moves on to a new buffer, which starts from the old one."""
         with lock:
+            specs = []
             for x in targets:
+                specs.append(x._spec)
                 if x._cell.buffer.literal is not None:
                     x._cell.hold(launch_copy(x._cell.buffer))
             if len(self.entries) >= self._due:
-                self._when_due(label, [x._spec for x in targets])
-            refs, buffers = self._refs(inputs), self.buffers
+                self._when_due(label, specs)
+            refs, buffers = self._refs(label, op, inputs, specs), self.buffers
             first = len(buffers)
             moves: dict[Cell, Buffer] = {}
             for x in targets:
@@ -169,16 +171,16 @@ class LazyGraph:
                     buffers.append(new)
                     self.facts.append((new.number, replaced))
                 refs += new.number, x._spec, 0 + x._offset
-            self._add(first, label, op, attributes, len(inputs), refs)
+            self.entries.append((first, label, op, attributes, self.barrier, len(inputs), (*refs,)))
             for cell, new in moves.items():
-                cell.hold(new)
+                cell.buffer, cell.claim = new, new.claim
 
     def check(
         self, label: str, op: Lowering, attributes: tuple[Any, ...], inputs: Sequence[Any]
     ) -> bool:
         """Run an index check now, on a copy of the pending work behind it, unless that is long."""
         with lock:
-            refs = tuple(self._refs(inputs))
+            refs = tuple(self._refs(label, op, inputs, ()))
             if (entries := self._ancestors(refs[::3])) is None:
                 return False
             entries.append((0, label, op, attributes, 0, len(inputs), refs))
@@ -216,7 +218,7 @@ class LazyGraph:
         return decoded(self.entries, places)
 
     def live(self) -> list[Buffer]:
-        return [buffer for buffer in self.buffers if buffer.holders]
+        return claimed(self.buffers)
 
     def flush(self) -> None:
         with lock:
@@ -293,18 +295,29 @@ class LazyGraph:
             memories.append(uploaded_numbers(values, dtype, device))
         return memories, offsets
 
-    def _refs(self, tensors: Sequence[Tensor | None]) -> list[Any]:
-        """A number, a spec and an offset for each. Adding 0 refuses the offsets of `vmap`."""
+    def _refs(
+        self, label: str, op: Lowering, inputs: Sequence[Any], outputs: Sequence[Spec | None]
+    ) -> list[Any]:
+        """A number, a spec and an offset for each input. Adding 0 refuses the offsets of `vmap`."""
         refs: list[Any] = []
-        for x in tensors:
+        device, changes = None, 0
+        for spec in outputs:
+            if spec is not None and spec[0] is not device:
+                device, changes = spec[0], changes + 1
+        for x in inputs:
             if x is None:
                 refs += _ABSENT
-            elif (buffer := x._cell.buffer).graph is self:
+                continue
+            if (buffer := x._cell.buffer).device is not device:
+                device, changes = buffer.device, changes + 1
+            if buffer.graph is self:
                 refs += buffer.number, x._spec, 0 + x._offset
             else:
                 # Each start is an input of its own, so that a new slice needs no new plan.
                 key = (buffer, offset) if (offset := 0 + x._offset) else buffer
                 refs += self._numbers.get(key) or self._input(buffer, offset), x._spec, 0
+        if changes > 1:
+            require_one_device(label, op, [*refs[1::3], *outputs])
         return refs
 
     def _input(self, buffer: Buffer, offset: int) -> int:
@@ -319,23 +332,6 @@ class LazyGraph:
         self.inputs.append(place := (buffer, offset))
         number = self._numbers[place if offset else buffer] = -len(self.inputs)
         return number
-
-    def _add(
-        self,
-        first: int,
-        label: str,
-        op: Lowering,
-        attributes: tuple[Any, ...],
-        count: int,
-        refs: list[Any],
-    ) -> None:
-        device = None
-        for spec in refs[1::3]:
-            if spec is not None and spec[0] is not device:
-                if device is not None:
-                    require_one_device(label, op, refs[1::3])
-                device = spec[0]
-        self.entries.append((first, label, op, attributes, self.barrier, count, tuple(refs)))
 
     def _when_due(self, label: str, specs: Sequence[Spec | None]) -> None:
         """The graph has grown to `_due` ops, and here comes another."""

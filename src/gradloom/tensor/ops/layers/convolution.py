@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,7 +25,7 @@ from gradloom.tensor.ops.layers.windows import (
 )
 from gradloom.tensor.ops.layouts import laid_out_like
 from gradloom.tensor.ops.matmul import autocast
-from gradloom.tensor.primitive import Grads, Needs, Primitive
+from gradloom.tensor.primitive import Grads, Needs, Primitive, prepared, specs_of
 
 __all__ = [
     "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d",
@@ -39,7 +40,7 @@ class Geometry(NamedTuple):
 
     @property
     def reversed(self) -> Geometry:
-        return self._replace(transposed=not self.transposed)
+        return Geometry(self.windows, self.groups, not self.transposed)
 
     def times(self, count: int) -> Geometry:
         """For `count` examples side by side in the channels, each with weights of its own."""
@@ -58,20 +59,21 @@ def _side_by_side(x: Tensor) -> Tensor:
     return x.transpose(0, 1).flatten(1, 2)
 
 
+@lru_cache(maxsize=4096)
+def _per_channel(bias: Spec, shape: Shape) -> Spec:
+    return bias.viewed(shape, (0, *bias.strides, *[0] * len(shape[2:])))
+
+
 class _Convolution(Primitive):
     def __init__(self, label: str, x: Spec, weight: Spec, shape: Shape, geometry: Geometry) -> None:
         self.label, self.geometry, self.specs = label, geometry, (laid_out_like(shape, x, weight),)
-        self.attributes = *geometry, _by_library(x)
         self.shape, self.x_shape, self.weight_shape = shape, x.shape, weight.shape
-
-    def _per_channel(self, bias: Tensor) -> Spec:
-        return bias._spec.viewed(self.shape, (0, *bias._spec.strides, *[0] * len(self.shape[2:])))
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if bias is not None:
-            bias = wrap(cell_of(bias), self._per_channel(bias), bias._offset)
-        operands = x, weight, bias
-        return launch(self.label, lower_convolution, self.attributes, operands, self.specs)[0]
+            bias = wrap(cell_of(bias), _per_channel(bias._spec, self.shape), bias._offset)
+        attributes = *self.geometry, _by_library(x._spec)
+        return launch(self.label, lower_convolution, attributes, (x, weight, bias), self.specs)[0]
 
     def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
         return inputs[0] if needs[1] else None, inputs[1] if needs[0] else None
@@ -118,18 +120,20 @@ def convolve(
     label: str, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape, geometry: Geometry
 ) -> Tensor:
     """The result of `shape`, for operands that have been checked."""
-    return _Convolution(label, x._spec, weight._spec, shape, geometry).apply(x, weight, bias)
+    return _convolution_op(label, x._spec, weight._spec, shape, geometry).apply(x, weight, bias)
 
 
 class _WeightGradient(Primitive):
     """From the input `x` of a convolution that is not transposed, and its result's gradient `y`."""
 
-    lowering = lower_weight_gradient
-
     def __init__(self, label: str, x: Spec, y: Spec, shape: Shape, geometry: Geometry) -> None:
         self.label, self.geometry = label, geometry._replace(transposed=False)
         self.shape, self.x_shape, self.y_shape = shape, x.shape, y.shape
-        self.attributes, self.specs = (*geometry[:2], _by_library(x)), (laid_out_like(shape, x, y),)
+        self.specs = (laid_out_like(shape, x, y),)
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        attributes = *self.geometry[:2], _by_library(x._spec)
+        return launch(self.label, lower_weight_gradient, attributes, (x, y), self.specs)[0]
 
     def save(self, needs: Needs, output: Tensor, inputs: Sequence[Any]) -> Sequence[Any]:
         return inputs
@@ -154,24 +158,27 @@ class _WeightGradient(Primitive):
         return out.view(count, *self.shape)
 
 
+_convolution_op = lru_cache(maxsize=4096)(_Convolution)
+_weight_gradient_op = lru_cache(maxsize=4096)(_WeightGradient)
+
+
 def _weight_gradient(label: str, x: Tensor, y: Tensor, shape: Shape, geometry: Geometry) -> Tensor:
-    return _WeightGradient(label, x._spec, y._spec, shape, geometry).apply(x, y)
+    return _weight_gradient_op(label, x._spec, y._spec, shape, geometry).apply(x, y)
 
 
 def _output_channels(
-    op: str, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int, transposed: bool
+    op: str, x: Spec, weight: Spec, bias: Spec | None, groups: int, transposed: bool
 ) -> int:
     """Check that the operands suit one another."""
     operands = (x, weight) if bias is None else (x, weight, bias)
-    require_tensor(op, *operands)
-    if not x.is_floating_point() or any(each.dtype is not x.dtype for each in operands):
+    if not x.dtype.is_floating_point or any(each.dtype is not x.dtype for each in operands):
         found = ", ".join(str(each.dtype) for each in operands)
         raise DTypeError(f"{op}: expected operands of one floating type, got {found}")
-    (groups,), shape = per_axis(op, "groups", groups, 1), weight._spec.shape
-    if len(shape) != x.ndim or 0 in shape[2:] or shape[0] % groups:
+    (groups,), shape = per_axis(op, "groups", groups, 1), weight.shape
+    if len(shape) != len(x.shape) or 0 in shape[2:] or shape[0] % groups:
         raise ShapeError(
-            f"{op}: expected a weight of {x.ndim} dimensions, with a non-empty kernel and a first "
-            f"size that is a multiple of groups={groups}, got {list(shape)}"
+            f"{op}: expected a weight of {len(x.shape)} dimensions, with a non-empty kernel and a "
+            f"first size that is a multiple of groups={groups}, got {list(shape)}"
         )
     inputs, outputs = (shape[1] * groups, shape[0])[:: -1 if transposed else 1]
     if x.shape[1] != inputs:
@@ -179,7 +186,7 @@ def _output_channels(
             f"{op}: expected {inputs} input channels for a weight of {list(shape)} with "
             f"groups={groups}, got an input of {list(x.shape)}"
         )
-    if bias is not None and bias._spec.shape != (outputs,):
+    if bias is not None and bias.shape != (outputs,):
         raise ShapeError(f"{op}: expected a bias of [{outputs}], got {list(bias.shape)}")
     return outputs
 
@@ -196,6 +203,56 @@ def padding_pairs(
         raise ShapeError(f"{op}: expected a stride of 1 with padding='same', got {list(stride)}")
     totals = ((taps - 1) * step * (padding == "same") for taps, step in zip(kernel, dilation))
     return [(total // 2, total - total // 2) for total in totals]
+
+
+@prepared
+def _checked(op: str, x: Spec, weight: Spec, bias: Spec | None, *options: Any) -> _Convolution:
+    stride, padding, dilation, groups = options
+    outputs = _output_channels(op, x, weight, bias, groups, transposed=False)
+    kernel, sizes = weight.shape[2:], x.shape[2:]
+    strides = per_axis(op, "stride", stride, len(sizes))
+    dilations = per_axis(op, "dilation", dilation, len(sizes))
+    pairs = padding_pairs(op, padding, kernel, strides, dilations)
+    windows = tuple(map(Window, kernel, strides, (before for before, _ in pairs), dilations))
+    counts = tuple(
+        (size + sum(pair) - window.reach) // window.stride + 1
+        for size, pair, window in zip(sizes, pairs, windows)
+    )
+    check_extents(op, windows, sizes, counts)
+    shape = x.shape[0], outputs, *counts
+    return _Convolution(op, x, weight, shape, Geometry(windows, int(groups)))
+
+
+@prepared
+def _checked_transposed(
+    op: str, x: Spec, weight: Spec, bias: Spec | None, *options: Any
+) -> _Convolution:
+    (stride, padding, output_padding, dilation, groups), sizes = options, x.shape[2:]
+    outputs = _output_channels(op, x, weight, bias, groups, transposed=True)
+    extras = per_axis(op, "output_padding", output_padding, len(sizes), 0)
+    strides = per_axis(op, "stride", stride, len(sizes))
+    dilations = per_axis(op, "dilation", dilation, len(sizes))
+    if any(extra >= max(*steps) for extra, *steps in zip(extras, strides, dilations)):
+        raise ShapeError(
+            f"{op}: expected an output_padding below the stride {list(strides)} or the "
+            f"dilation {list(dilations)}, got {list(extras)}"
+        )
+    paddings = per_axis(op, "padding", padding, len(sizes), 0)
+    windows = tuple(map(Window, weight.shape[2:], strides, paddings, dilations))
+    counts = tuple(
+        window.covers(size) + extra for size, extra, window in zip(sizes, extras, windows)
+    )
+    check_extents(op, windows, sizes, counts)
+    shape = x.shape[0], outputs, *counts
+    return _Convolution(op, x, weight, shape, Geometry(windows, int(groups), True))
+
+
+def _applied(
+    op: str, rank: int, checked: Any, input: Tensor, weight: Tensor, bias: Any, options: Any
+) -> Tensor:
+    require_tensor(op, weight)
+    operands = autocast(batched(op, input, rank), weight, bias)
+    return batched_like(checked(op, *specs_of(op, *operands), *options).apply(*operands), input)
 
 
 def _convolution(rank: int) -> Callable[..., Tensor]:
@@ -216,20 +273,8 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         `input` is `[batch, in, ...]`, where the batch may be left out, and `weight` is
         `[out, in / groups, kernel...]`. `padding` may also be "same" or "valid".
         """
-        x, weight, bias = autocast(batched(op, input, rank), weight, bias)
-        outputs = _output_channels(op, x, weight, bias, groups, transposed=False)
-        kernel, sizes = weight._spec.shape[2:], x._spec.shape[2:]
-        strides = per_axis(op, "stride", stride, rank)
-        dilations = per_axis(op, "dilation", dilation, rank)
-        pairs = padding_pairs(op, padding, kernel, strides, dilations)
-        windows = tuple(map(Window, kernel, strides, (before for before, _ in pairs), dilations))
-        counts = tuple(
-            (size + sum(pair) - window.reach) // window.stride + 1
-            for size, pair, window in zip(sizes, pairs, windows)
-        )
-        check_extents(op, windows, sizes, counts)
-        shape, geometry = (len(x), outputs, *counts), Geometry(windows, int(groups))
-        return batched_like(convolve(op, x, weight, bias, shape, geometry), input)
+        options = stride, padding, dilation, groups
+        return _applied(op, rank, _checked, input, weight, bias, options)
 
     return named(op, function)
 
@@ -252,24 +297,8 @@ def _transposed_convolution(rank: int) -> Callable[..., Tensor]:
         `weight` is `[in, out / groups, kernel...]`. A size `n` becomes
         `(n - 1) * stride - 2 * padding + (kernel - 1) * dilation + 1 + output_padding`.
         """
-        x, weight, bias = autocast(batched(op, input, rank), weight, bias)
-        outputs = _output_channels(op, x, weight, bias, groups, transposed=True)
-        sizes, extras = x._spec.shape[2:], per_axis(op, "output_padding", output_padding, rank, 0)
-        strides = per_axis(op, "stride", stride, rank)
-        dilations = per_axis(op, "dilation", dilation, rank)
-        if any(extra >= max(*steps) for extra, *steps in zip(extras, strides, dilations)):
-            raise ShapeError(
-                f"{op}: expected an output_padding below the stride {list(strides)} or the "
-                f"dilation {list(dilations)}, got {list(extras)}"
-            )
-        paddings = per_axis(op, "padding", padding, rank, 0)
-        windows = tuple(map(Window, weight._spec.shape[2:], strides, paddings, dilations))
-        counts = tuple(
-            window.covers(size) + extra for size, extra, window in zip(sizes, extras, windows)
-        )
-        check_extents(op, windows, sizes, counts)
-        shape, geometry = (len(x), outputs, *counts), Geometry(windows, int(groups), True)
-        return batched_like(convolve(op, x, weight, bias, shape, geometry), input)
+        options = stride, padding, output_padding, dilation, groups
+        return _applied(op, rank, _checked_transposed, input, weight, bias, options)
 
     return named(op, function)
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gradloom.graph.dtypes import DType, float32, float64
+from gradloom.graph.dtypes import float32, float64
 from gradloom.graph.scalar import fma
 from gradloom.graph.spec import Shape, Spec, dense, memory_order, reshaped
 from gradloom.kernels.norm import Roles, lower_statistics
 from gradloom.kernels.norm_backward import lower_norm_backward
 from gradloom.tensor.autograd.fused import FusedOp
-from gradloom.tensor.core import Tensor
-from gradloom.tensor.dispatch import launch
-from gradloom.tensor.ops.layers.fused import mapped, shaped
-from gradloom.tensor.primitive import Grads, Needs, Primitive
+from gradloom.tensor.core import Tensor, wrap
+from gradloom.tensor.dispatch import cell_of, launch
+from gradloom.tensor.ops.layers.fused import mapped
+from gradloom.tensor.primitive import Grads, Needs, Primitive, specs_of
 
 
 class Layout(NamedTuple):
@@ -82,14 +82,30 @@ def _split(spec: Spec, shape: Shape) -> Spec:
     return split
 
 
+def _seen(spec: Spec | None, shape: Shape) -> Spec | None:
+    """How a kernel sees an operand, unless that is as it is."""
+    return None if spec is None or spec.shape == shape else _split(spec, shape)
+
+
+def _as_seen(operands: Sequence[Any], specs: Sequence[Spec | None]) -> list[Any]:
+    return [
+        x if spec is None else wrap(cell_of(x), spec, x._offset) for x, spec in zip(operands, specs)
+    ]
+
+
 class _Normalize(FusedOp):
     """The results are those of `Normalized`."""
 
     def __init__(
-        self, label: str, layout: Layout, eps: float, centred: bool, with_variance: bool
+        self, label: str, layout: Layout, eps: float, wanted: tuple[bool, bool], *operands: Any
     ) -> None:
-        self.label, self.layout, self.eps = label, layout, float(eps)
-        self.centred, self.with_variance = centred, with_variance
+        """`wanted` says whether to take the mean, and whether to give the variance."""
+        self.label, self.layout, self.eps, self.centred = label, layout, eps, wanted[0]
+        self.spec, self.split, each = _specs(operands[0], layout)
+        self.seen = [*map(_seen, operands, (layout.shape, layout.parameters, layout.parameters))]
+        self.launched = [each if want else None for want in (*wanted, True)]
+        self.statistics = each.viewed(layout.statistics, each.strides)
+        self.parameter_shape = next((each.shape for each in operands[1:] if each), ())
 
     def definition(self, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Any]:
         layout = self.layout
@@ -105,27 +121,26 @@ class _Normalize(FusedOp):
         return [y.to(x.dtype).reshape(x.shape), *statistics]
 
     def forward(self, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Any]:
-        op, layout = self.label, self.layout
-        spec, split_spec, each = _specs(x._spec, layout)
-        split, wanted = shaped(x, layout.shape), (self.centred, self.with_variance, True)
-        specs = [each if want else None for want in wanted]
-        statistics = launch(op, lower_statistics, (layout.roles, self.eps), [split], specs)
-        parameters = shaped(weight, layout.parameters), shaped(bias, layout.parameters)
-        out = mapped(op, affine, split_spec, split, statistics[0], statistics[2], *parameters)
-        out._spec = spec
+        x, weight, bias = _as_seen((x, weight, bias), self.seen)
+        attributes = self.layout.roles, self.eps
+        statistics = launch(self.label, lower_statistics, attributes, (x,), self.launched)
+        out = mapped(self.label, affine, self.split, x, statistics[0], statistics[2], weight, bias)
+        out._spec = self.spec
         for tensor in statistics:
-            if tensor is not None and each.shape != layout.statistics:
-                tensor._spec = each.viewed(layout.statistics, each.strides)
+            if tensor is not None:
+                tensor._spec = self.statistics
         return [out, *statistics]
 
     def kept(self, results: Sequence[Any]) -> Sequence[Any]:
         return results[1], results[3]
 
     def backward(self, grad: Tensor, needs: Needs, *saved: Any) -> Grads:
-        x, weight, bias, mean, rstd = saved
-        shape = next((each._spec.shape for each in (weight, bias) if each is not None), ())
-        op = NormGradients(self.backward_label, self.layout, needs, shape)
-        return op.run(grad, x, weight, mean, rstd)
+        x, weight, _, mean, rstd = saved
+        settings = self.backward_label, self.layout, needs, self.parameter_shape
+        return norm_gradients(*settings, grad, x, weight, mean, rstd)
+
+
+_normalize = lru_cache(maxsize=4096)(_Normalize)
 
 
 def normalize(
@@ -139,33 +154,46 @@ def normalize(
     with_variance: bool = False,
 ) -> Normalized:
     """The statistics have the shape `layout.statistics`, and no gradient."""
-    return Normalized(*_Normalize(op, layout, eps, centred, with_variance).apply(x, weight, bias))
+    specs = specs_of(op, x, weight, bias)
+    primitive = _normalize(op, layout, float(eps), (centred, with_variance), *specs)
+    return Normalized(*primitive.apply(x, weight, bias))
 
 
-class NormGradients(Primitive):
-    """Those of the gradients of the input, the weight and the bias that `needs` asks for."""
-
-    def __init__(self, label: str, layout: Layout, needs: Needs, parameter_shape: Shape) -> None:
-        self.label, self.layout = label, layout
-        self.needs, self.parameter_shape = needs, parameter_shape
-
-    def forward(self, grad: Tensor, x: Tensor, weight: Any, mean: Any, rstd: Tensor) -> list[Any]:
-        layout, needs = self.layout, self.needs
-        inputs = [
-            *(shaped(each, layout.shape) for each in (grad, x)),
-            shaped(weight, layout.parameters),
-            *(shaped(each, layout.statistics) for each in (mean, rstd)),
-        ]
-        wide = any(each is not None and each._spec.dtype is float64 for each in inputs)
-        dtype: DType = float64 if wide else float32
-        spec, split_spec, _ = _specs(x._spec, layout)
-        specs = [
-            split_spec if needs[0] else None,
-            weight._spec.like(layout.parameters) if weight is not None and needs[1] else None,
+class _NormGradients(Primitive):
+    def __init__(
+        self, label: str, layout: Layout, needs: Needs, parameter_shape: Shape, *operands: Any
+    ) -> None:
+        _, x, weight, _, _ = operands
+        shapes = *[layout.shape] * 2, layout.parameters, *[layout.statistics] * 2
+        dtype = float64 if any(each and each.dtype is float64 for each in operands) else float32
+        spec, split, _ = _specs(x, layout)
+        self.label, self.attributes = label, (layout.roles, dtype)
+        self.seen = [*map(_seen, operands, shapes)]
+        self.launched = [
+            split if needs[0] else None,
+            weight.like(layout.parameters) if weight and needs[1] else None,
             spec.like(layout.parameters, dtype) if needs[2] else None,
         ]
-        grads = launch(self.label, lower_norm_backward, (layout.roles, dtype), inputs, specs)
-        for place, tensor in enumerate(grads):
+        self.results = spec, *[each and each.like(parameter_shape) for each in self.launched[1:]]
+
+    def forward(self, *operands: Any) -> list[Any]:
+        inputs = _as_seen(operands, self.seen)
+        grads = launch(self.label, lower_norm_backward, self.attributes, inputs, self.launched)
+        for tensor, spec in zip(grads, self.results):
             if tensor is not None:
-                tensor._spec = tensor._spec.like(self.parameter_shape) if place else spec
+                tensor._spec = spec
         return grads
+
+
+_gradients = lru_cache(maxsize=4096)(_NormGradients)
+
+
+def norm_gradients(
+    op: str, layout: Layout, needs: Needs, parameter_shape: Shape, *operands: Tensor | None
+) -> list[Any]:
+    """Those of the gradients of the input, the weight and the bias that `needs` asks for.
+
+    The operands are the output's gradient, the input, the weight, the mean and `rstd`.
+    """
+    settings = op, layout, tuple(map(bool, needs)), tuple(parameter_shape)
+    return _gradients(*settings, *specs_of(op, *operands)).run(*operands)

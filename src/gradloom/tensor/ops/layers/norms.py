@@ -13,23 +13,25 @@ import numpy as np
 from gradloom.graph.dtypes import DType
 from gradloom.graph.expr import Expr, argument
 from gradloom.graph.scalar import sqrt
-from gradloom.graph.spec import Shape, ShapeError, dense
+from gradloom.graph.spec import Shape, ShapeError, Spec, dense
 from gradloom.kernels.pointwise import lower_map
+from gradloom.tensor.autograd.graph import tracks
 from gradloom.tensor.batching import live_levels
-from gradloom.tensor.core import Tensor, require_tensor
+from gradloom.tensor.core import DTypeError, Tensor, require_tensor
 from gradloom.tensor.dispatch import constant, snapshot, update
 from gradloom.tensor.mode import switched
-from gradloom.tensor.ops.layers.fused import require_floats, shaped
+from gradloom.tensor.ops.layers.fused import shaped
 from gradloom.tensor.ops.layers.normalization import (
     Layout,
     Normalized,
-    NormGradients,
     affine,
     layout_of,
+    norm_gradients,
     normalize,
 )
 from gradloom.tensor.ops.pointwise import Elementwise, typed
 from gradloom.tensor.ops.views import integers
+from gradloom.tensor.primitive import prepared, specs_of
 
 __all__ = [
     "batch_norm",
@@ -42,32 +44,44 @@ __all__ = [
 ]
 
 
-def _require_shape(op: str, shape: Shape, **tensors: Tensor | None) -> None:
-    require_floats(op, **tensors)
-    for name, tensor in tensors.items():
-        if tensor is not None and tensor._spec.shape != shape:
+def _require_shape(op: str, shape: Shape, **specs: Spec | None) -> None:
+    for name, spec in specs.items():
+        if spec is not None and not spec.dtype.is_floating_point:
+            raise DTypeError(f"{op}: expected {name} of a floating type, got {spec.dtype}")
+        if spec is not None and spec.shape != shape:
             raise ShapeError(
-                f"{op}: expected {name} of shape {list(shape)}, got {list(tensor.shape)}"
+                f"{op}: expected {name} of shape {list(shape)}, got {list(spec.shape)}"
             )
 
 
-def _channels_of(op: str, input: Tensor, **per_channel: Tensor | None) -> int:
+def _specs(op: str, input: Tensor, *others: Tensor | None) -> list[Any]:
     require_tensor(op, input)
-    require_floats(op, input=input)
-    shape = input._spec.shape
+    return specs_of(op, input, *others)
+
+
+@prepared
+def _channels_of(op: str, input: Spec, *per_channel: Spec | None) -> int:
+    _require_shape(op, shape := input.shape, input=input)
     if len(shape) < 2:
         raise ShapeError(f"{op}: expected input of [batch, channels, ...], got {list(shape)}")
     if prod(filter(None, shape)) >= 2**63:
         raise ShapeError(f"{op}: the size of an input of {list(shape)} overflows 64 bits")
-    _require_shape(op, shape[1:2], **per_channel)
+    names = "weight", "bias", "running_mean", "running_var"
+    _require_shape(op, shape[1:2], **dict(zip(names, per_channel)))
     return shape[1]
 
 
-def _grouped(op: str, input: Tensor, num_groups: int, **per_channel: Tensor | None) -> Layout:
-    channels = _channels_of(op, input, **per_channel)
+def channels_of(op: str, input: Tensor, *per_channel: Tensor | None) -> int:
+    """After checking the weight, the bias, the running mean and the running variance."""
+    return _channels_of(op, *_specs(op, input, *per_channel))
+
+
+@prepared
+def _grouped(op: str, num_groups: int, input: Spec, *per_channel: Spec | None) -> Layout:
+    channels = _channels_of(op, input, *per_channel)
     if not hasattr(num_groups, "__index__"):
         raise TypeError(f"{op}: expected an integer number of groups, got {num_groups!r}")
-    groups, (batch, _, *space) = operator.index(num_groups), input._spec.shape
+    groups, (batch, _, *space) = operator.index(num_groups), input.shape
     if groups <= 0:
         raise ShapeError(f"{op}: expected a positive number of groups, got {groups}")
     if channels % groups:
@@ -92,7 +106,7 @@ def group_norm(
     `input` is `[batch, channels, ...]` in any layout, and `weight` and `bias` are `[channels]`.
     The variance is biased and centred.
     """
-    layout = _grouped("group_norm", input, num_groups, weight=weight, bias=bias)
+    layout = _grouped("group_norm", num_groups, *_specs("group_norm", input, weight, bias))
     return normalize("group_norm", input, weight, bias, layout, eps).output
 
 
@@ -107,7 +121,7 @@ def group_norm_with_stats(
 
     Both are `[batch, groups]` in float32, or float64 for such input, and have no gradient.
     """
-    layout = _grouped("group_norm", input, num_groups, weight=weight, bias=bias)
+    layout = _grouped("group_norm", num_groups, *_specs("group_norm", input, weight, bias))
     out, mean, _, rstd = normalize("group_norm", input, weight, bias, layout, eps)
     mean, rstd = (snapshot(each).reshape(layout.shape[:2]).contiguous() for each in (mean, rstd))
     return out, mean, rstd
@@ -132,28 +146,27 @@ def group_norm_backward(
         raise ValueError(f"{op}: expected a mask of three flags (input, weight, bias), got {mask}")
     if not any(mask):
         return None, None, None
-    layout = _grouped(op, input, num_groups, weight=weight)
+    layout = _grouped(op, num_groups, *_specs(op, input, weight))
     require_tensor(op, grad, mean, rstd)
-    _require_shape(op, input._spec.shape, grad=grad)
-    _require_shape(op, layout.shape[:2], mean=mean, rstd=rstd)
+    _require_shape(op, input._spec.shape, grad=grad._spec)
+    _require_shape(op, layout.shape[:2], mean=mean._spec, rstd=rstd._spec)
     if mask[1] and weight is None:
         raise ValueError(f"{op}: expected a weight, since its gradient is asked for, got None")
-    gradients = NormGradients(op, layout, mask, input._spec.shape[1:2])
-    dx, dw, db = gradients.run(grad, input, weight, mean, rstd)
+    dx, dw, db = norm_gradients(op, layout, mask, input.shape[1:2], grad, input, weight, mean, rstd)
     return dx, dw, db
 
 
-def _trailing(op: str, input: Tensor, features: Any, **parameters: Tensor | None) -> Layout:
-    require_tensor(op, input)
-    require_floats(op, input=input)
-    shape, features = input._spec.shape, integers(op, (features,))
+@prepared
+def _trailing(op: str, features: Any, input: Spec, *parameters: Spec | None) -> Layout:
+    _require_shape(op, shape := input.shape, input=input)
+    features = integers(op, (features,))
     cut = len(shape) - len(features)
     if not features or shape[max(cut, 0) :] != features:
         raise ShapeError(
             f"{op}: expected input whose shape ends in {list(features)}, of at least one "
             f"dimension, got {list(shape)}"
         )
-    _require_shape(op, features, **parameters)
+    _require_shape(op, features, **dict(zip(("weight", "bias"), parameters)))
     return layout_of(shape, tuple(range(cut)), (), tuple(range(cut, len(shape))), ())
 
 
@@ -168,7 +181,7 @@ def layer_norm(
 
     Those dimensions, `weight` and `bias` all have `normalized_shape`.
     """
-    layout = _trailing("layer_norm", input, normalized_shape, weight=weight, bias=bias)
+    layout = _trailing("layer_norm", normalized_shape, *_specs("layer_norm", input, weight, bias))
     return normalize("layer_norm", input, weight, bias, layout, eps).output
 
 
@@ -182,7 +195,7 @@ def rms_norm(
 
     `eps` defaults to the machine epsilon of the type that the arithmetic is done in.
     """
-    layout = _trailing("rms_norm", input, normalized_shape, weight=weight)
+    layout = _trailing("rms_norm", normalized_shape, *_specs("rms_norm", input, weight))
     if eps is None:
         eps = float(np.finfo(input.dtype.compute.numpy).eps)
     return normalize("rms_norm", input, weight, None, layout, eps, centred=False).output
@@ -206,10 +219,11 @@ def _with_running_statistics(
     if mean is None or variance is None:
         raise ValueError(f"{op}: expected running_mean and running_var in evaluation, got None")
     shape = (x._spec.shape[1], *[1] * (x.ndim - 2))
-    rstd = _reciprocal_deviation(variance.to(variance.dtype.compute), eps).view(shape)
-    weight = 1.0 if weight is None else weight.view(shape)
-    bias = 0.0 if bias is None else bias.view(shape)
-    return _affine(x, mean.view(shape), rstd, weight, bias).to(x.dtype)
+    view: Any = Tensor.view if live_levels or tracks(mean, variance, weight, bias) else shaped
+    rstd = _reciprocal_deviation(variance.to(variance.dtype.compute), eps)
+    weight = 1.0 if weight is None else view(weight, shape)
+    bias = 0.0 if bias is None else view(bias, shape)
+    return _affine(x, view(mean, shape), view(rstd, shape), weight, bias).to(x.dtype)
 
 
 def _track(found: Normalized, count: int, mean: Tensor, variance: Tensor, momentum: Any) -> None:
@@ -229,6 +243,18 @@ def _track(found: Normalized, count: int, mean: Tensor, variance: Tensor, moment
             running.copy_(_moved(running, new[0] if len(new) == 1 else new.mean(0), momentum))
 
 
+@lru_cache(maxsize=1024)
+def _per_channel(op: str, shape: Shape, per_sample: bool) -> tuple[Layout, int]:
+    """The layout, and how many values each statistic is taken over."""
+    positions = tuple(range(2, len(shape)))
+    batch, space = ((0,), positions) if per_sample else ((), (0, *positions))
+    if (count := prod(shape[axis] for axis in space)) == 1:
+        raise ShapeError(
+            f"{op}: expected more than 1 value per channel when training, got {list(shape)}"
+        )
+    return layout_of(shape, batch, (1,), (), space), count
+
+
 def _channel_norm(
     op: str,
     x: Tensor,
@@ -241,22 +267,14 @@ def _channel_norm(
     eps: float,
     per_sample: bool,
 ) -> Tensor:
-    running = {"running_mean": running_mean, "running_var": running_var}
-    _channels_of(op, x, weight=weight, bias=bias, **running)
+    channels_of(op, x, weight, bias, running_mean, running_var)
     if not measures:
         return _with_running_statistics(op, x, running_mean, running_var, weight, bias, eps)
     if (running_mean is None) != (running_var is None):
         raise ValueError(f"{op}: expected both running_mean and running_var or neither, got one")
-    shape, positions = x._spec.shape, tuple(range(2, x.ndim))
-    batch, space = ((0,), positions) if per_sample else ((), (0, *positions))
-    count = prod(shape[axis] for axis in space)
-    if count == 1:
-        raise ShapeError(
-            f"{op}: expected more than 1 value per channel when training, got {list(shape)}"
-        )
-    layout, tracked = layout_of(shape, batch, (1,), (), space), running_mean is not None
-    found = normalize(op, x, weight, bias, layout, eps, with_variance=tracked)
-    if running_mean is not None and running_var is not None and 0 not in shape:
+    layout, count = _per_channel(op, x._spec.shape, per_sample)
+    found = normalize(op, x, weight, bias, layout, eps, with_variance=running_mean is not None)
+    if running_mean is not None and running_var is not None and 0 not in layout.shape:
         _track(found, count, running_mean, running_var, momentum)
     return found.output
 

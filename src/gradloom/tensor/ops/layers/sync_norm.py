@@ -8,7 +8,7 @@ from typing import Any
 from gradloom.tensor.core import Tensor
 from gradloom.tensor.mode import switched
 from gradloom.tensor.ops.joining import cat
-from gradloom.tensor.ops.layers.norms import _channels_of, _moved, _with_running_statistics
+from gradloom.tensor.ops.layers.norms import _moved, _with_running_statistics, channels_of
 from gradloom.tensor.ops.logic import refuse_any
 from gradloom.tensor.primitive import Grads, LinearOp, Needs
 
@@ -41,8 +41,7 @@ def sync_batch_norm(
     group: Any,
 ) -> Tensor:
     """`batch_norm` in training, of this rank's rows of a batch. One collective goes each way."""
-    running = {"running_mean": running_mean, "running_var": running_var}
-    channels = _channels_of(_OP, x, weight=weight, bias=bias, **running)
+    channels = channels_of(_OP, x, weight, bias, running_mean, running_var)
     wide, axes = x.to(x.dtype.compute), (0, *range(2, x.ndim))
     count = prod(x.shape[axis] for axis in axes)
     # Sums of nothing are zeros that have a history, so an empty rank joins backward's collective.

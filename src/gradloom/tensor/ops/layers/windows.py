@@ -39,12 +39,12 @@ def per_axis(op: str, name: str, value: Sizes, rank: int, least: int = 1) -> Sha
 def batched(op: str, x: Tensor, rank: int) -> Tensor:
     """`x` as `[batch, channels, ...]` with `rank` further axes, none of them empty."""
     require_tensor(op, x)
-    if x.ndim not in (rank + 1, rank + 2) or 0 in x.shape[-rank:]:
+    if len(shape := x._spec.shape) not in (rank + 1, rank + 2) or 0 in shape[-rank:]:
         raise ShapeError(
             f"{op}: expected an input of [batch, channels] or [channels], then {rank} non-empty "
             f"spatial dimensions, got {list(x.shape)}"
         )
-    return x if x.ndim == rank + 2 else x.unsqueeze(0)
+    return x if len(shape) == rank + 2 else x.unsqueeze(0)
 
 
 def batched_like(out: Tensor, x: Tensor) -> Tensor:
