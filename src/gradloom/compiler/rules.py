@@ -19,7 +19,7 @@ from gradloom.graph.dtypes import float64, position
 from gradloom.graph.expr import RESULT, Expr, argument, cost, substitute, walk
 from gradloom.graph.nodes import Ref
 from gradloom.graph.scalar import cast, ceil_div
-from gradloom.graph.spec import Shape, dense
+from gradloom.graph.spec import Shape, dense, memory_order
 from gradloom.kernels.operand import Operand, StridedView, rebased
 from gradloom.kernels.pointwise import lower_map
 
@@ -113,6 +113,9 @@ def worth_inlining(indices: Shape, producer: StepTemplate, *consumers: StepTempl
         for view in sink.views
         if view.buffer.dtype is not position and view.footprint == size and not view.is_scalar
     ]
+    # A transposition is worth doing once.
+    if any(memory_order(view.strides) != memory_order(sink.targets[0].strides) for view in streams):
+        return False
     has_time = backends[producer.outline.device].target.is_gpu and loads <= _FEW_LOADS * size
     return cost(sink.formulas) <= (_CHEAP_ON_A_GPU if has_time else _CHEAP) and len(streams) <= 1
 

@@ -24,7 +24,7 @@ from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program, unravel
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand
-from gradloom.kernels.pointwise import fill
+from gradloom.kernels.pointwise import copy, fill
 from gradloom.kernels.rows import (
     Row,
     RowTiling,
@@ -51,6 +51,18 @@ def channels_last(x: Operand) -> bool:
     _, groups, channels, space = x.shape
     _, channel_stride, space_stride = x.grouped(0, (1, 2), 3).strides
     return space > 1 and groups * channels > 1 and channel_stride < space_stride
+
+
+def has_scattered_rows(launcher: Launcher, x: Operand) -> bool:
+    """Whether a CPU would gather the features of a norm without space, as of a permuted image."""
+    is_apart = (view.strides[2] > 1 for view in x.layouts if view.footprint == x.numel)
+    return not launcher.target.is_gpu and x.shape[3] == 1 and any(is_apart)
+
+
+def with_adjacent_rows(launcher: Launcher, x: Operand) -> Operand:
+    if has_scattered_rows(launcher, x):
+        copy(launcher, x, x := launcher.temporary(x.shape, x.dtype))
+    return x
 
 
 def in_pieces(launcher: Launcher, x: Operand, across: bool) -> tuple[Launcher, RowTiling]:
@@ -193,7 +205,7 @@ def lower_statistics(
         for out in filter(None, (mean, variance, rstd)):
             fill(launcher, out, 0)
         return
-    x = by_role(x, roles, x)
+    x = with_adjacent_rows(launcher, by_role(x, roles, x))
     batch, groups, channels, _ = x.shape
     kept, dtype, across = batch * groups, x.dtype.compute, channels_last(x)
     outputs = tuple(

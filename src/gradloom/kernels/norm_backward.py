@@ -13,7 +13,14 @@ from gradloom.kernels.gpu.bands import Band
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Fixed, Launcher, lowering
-from gradloom.kernels.norm import Roles, by_role, channels_last, in_pieces
+from gradloom.kernels.norm import (
+    Roles,
+    by_role,
+    channels_last,
+    has_scattered_rows,
+    in_pieces,
+    with_adjacent_rows,
+)
 from gradloom.kernels.operand import Operand, combined
 from gradloom.kernels.pointwise import copy, fill
 from gradloom.kernels.reduce import lower_reduce
@@ -316,7 +323,10 @@ def lower_norm_backward(
     grad, x_grad = by_role(grad, roles, x), x_grad and by_role(x_grad, roles, x)
     if grad.dtype is not dtype:
         grad = combined(lambda value: cast(value, dtype), dtype, grad)
-    x = by_role(x, roles, x)
+    grad, x = (with_adjacent_rows(launcher, each) for each in (grad, by_role(x, roles, x)))
+    wanted = x_grad
+    if x_grad is not None and has_scattered_rows(launcher, x_grad):
+        x_grad = launcher.temporary(x.shape, dtype).as_sink()
     count, size = x.shape[0] * x.shape[1], x.shape[2] * x.shape[3]
     too_large = size > (_LARGE_GROUP if count >= _FEW_GROUPS else _LARGE_GROUP // _FEW_GROUPS)
     by_channels = x.shape[3] > 1 and (too_large or channels_last(x))
@@ -326,3 +336,5 @@ def lower_norm_backward(
     statistics = mean and mean.grouped(batch, group), rstd.grouped(batch, group)
     weight = weight and weight.grouped(group, channel)
     lower(launcher, grad, x, weight, *statistics, x_grad, parameter_grads)
+    if x_grad is not None and wanted is not None and x_grad is not wanted:
+        copy(launcher, x_grad, wanted)

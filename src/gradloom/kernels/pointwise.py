@@ -8,14 +8,15 @@ from typing import Any
 
 from gradloom.graph.dtypes import position
 from gradloom.graph.expr import RESULT, Expr, as_expr, literal
-from gradloom.graph.scalar import ceil_div
+from gradloom.graph.scalar import ceil_div, round_up
 from gradloom.graph.spec import Shape, coalesce
-from gradloom.kernels.access import Access
+from gradloom.kernels.access import Access, BoundView
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand, StridedView
 from gradloom.kernels.target import Target
+from gradloom.kernels.tile import Tile
 
 # The side of the square blocks that keep a transposing pass within the cache.
 _TRANSPOSE_BLOCK = 64
@@ -54,6 +55,29 @@ def pointwise_pairs(
             out[row, column] = None
 
 
+def pointwise_transposing(
+    k: Program, out: Access, height: Value, width: Value, turned: tuple[bool, ...]
+) -> None:
+    """For a CPU, over `[matrix, row, column]`. The `turned` views have adjacent rows.
+
+    A block of each is transposed in registers, which beats gathering its columns lane by lane.
+    """
+    (matrix, row_block, column_block), views = k.position, list(out.views)
+    top, bottom = k.span(row_block, height, out.shape[1])
+    left, right = k.span(column_block, width, out.shape[2])
+    for place, view in enumerate(out.views):
+        if turned[place] and view.memory is not None:
+            source = Tile(k, view.memory, view.index((matrix, top, left)), 1, view.axes[2][0][1])
+            stage = k.flat_scratch(2 * k.target.grain, view.memory.dtype.compute)
+            k.copy(Tile(k, stage, 0, width, 1), source, bottom - top, right - left)
+            axes = [[(None, stride)] for stride in (0, width, 1)]
+            views[place] = BoundView(stage, -top * width - left, axes)
+    out = replace(out, views=views)
+    for row in k.range(top, bottom):
+        for column in k.lanes(left, right):
+            out[matrix, row, column] = None
+
+
 def elementwise(k: Program, out: Access, size: Value) -> None:
     """A GPU's threads find their elements by division, which keeps all lanes busy on any shape."""
     k.has_short_loops = True
@@ -78,6 +102,8 @@ def lower_map(launcher: Launcher, out: Operand) -> None:
         launcher.launch(pointwise_pairs, grid, out, height, width, alternating)
         return
     transposes = rows > 1 and any(view.strides[1] > 1 for view in out.all_views)
+    if transposes and _try_transposing(launcher, out):
+        return
     widest = max(launcher.target.grain // rows, _TRANSPOSE_BLOCK)
     width = min(columns, widest if transposes else launcher.target.grain)
     height = max(launcher.target.grain // width, 1)
@@ -85,6 +111,26 @@ def lower_map(launcher: Launcher, out: Operand) -> None:
     launcher.launch(
         pointwise, (ceil_div(rows, height), ceil_div(columns, width)), out, height, width
     )
+
+
+def _try_transposing(launcher: Launcher, out: Operand) -> bool:
+    """If a source whose columns are apart has whole vectors along some run of the rows."""
+    target, out = launcher.target, out.grouped(0, (), 1)
+    while out.shape[2] >= target.lanes and (run := out.straight_run(0)) > 1:
+        split = out.split(0, out.shape[0] // run, run)
+        matrices, out = split.grouped((0, 2), 1, 3), split.grouped(0, (1, 2), 3)
+        turned = tuple(
+            view.buffer.dtype.is_floating_point and view.strides[1] == 1 < view.strides[2]
+            for view in matrices.views
+        )
+        if any(turned) and run >= target.lanes:
+            count, rows, columns = matrices.shape
+            height = min(rows, _TRANSPOSE_BLOCK)
+            width = round_up(min(columns, target.grain // height), target.panel)
+            grid = count, ceil_div(rows, height), ceil_div(columns, width)
+            launcher.launch(pointwise_transposing, grid, matrices, height, width, turned)
+            return True
+    return False
 
 
 def _stores_pairs(out: Operand) -> bool:

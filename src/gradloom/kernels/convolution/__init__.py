@@ -84,8 +84,10 @@ def _convolve(
     result = out
     if len(reached) < len(phases):
         fill(launcher, result := launcher.temporary(out.shape, out.dtype.compute), 0)
-    for stencils in reached:
-        method = _method(launcher, source, stencils, *weight.shape[1:3])
+    methods = [_method(launcher, source, stencils, *weight.shape[1:3]) for stencils in reached]
+    if transposed and methods.count(unfolded) > 1:
+        weight = unfolded.with_adjacent_inputs(launcher, weight)
+    for method, stencils in zip(methods, reached):
         method.correlate(launcher, source, weight, result, stencils)
     if result is not out:
         copy(launcher, result, out)

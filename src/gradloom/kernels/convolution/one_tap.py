@@ -18,13 +18,17 @@ def _has_channels_last(x: Operand) -> bool:
     return x.strides[1] == 1
 
 
+def is_identity(x: Operand, stencils: Stencils) -> bool:
+    """Whether each result reads just its own pixel."""
+    pairs = zip(stencils, x.shape[2:])
+    return all((*s[:4], s.first, s.step) == (size, 1, 0, 1, 0, 1) for s, size in pairs)
+
+
 def suits(x: Operand, stencils: Stencils, outputs: int, inputs: int) -> bool:
     pixels = x.numel // (x.shape[0] * x.shape[1])
     # The weight's gradient for each image should take no more memory than the images do.
     is_wide = pixels >= _MIN_PIXELS and pixels * (outputs + inputs) >= outputs * inputs
-    pairs = zip(stencils, x.shape[2:])
-    is_identity = all((*s[:4], s.first, s.step) == (size, 1, 0, 1, 0, 1) for s, size in pairs)
-    return is_identity and inputs == x.shape[1] and (is_wide or _has_channels_last(x))
+    return is_identity(x, stencils) and inputs == x.shape[1] and (is_wide or _has_channels_last(x))
 
 
 def _by_pixel(x: Operand) -> Operand:

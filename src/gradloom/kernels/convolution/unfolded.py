@@ -14,6 +14,7 @@ from typing import Any
 from gradloom.graph.dtypes import DType
 from gradloom.graph.scalar import at_most, ceil_div, round_up, where
 from gradloom.kernels.access import Access
+from gradloom.kernels.convolution import one_tap
 from gradloom.kernels.convolution.strips import (
     CACHE_LINE_BYTES,
     GRADIENT_PROGRAMS,
@@ -226,6 +227,13 @@ def _cut(
     return strips, room // strips.pitch
 
 
+def with_adjacent_inputs(launcher: Launcher, weight: Operand) -> Operand:
+    """Transposed once, for the phases of a strided gradient, which each pick some of its taps."""
+    turned = weight.grouped(0, 1, 3, 4, 5, 2)
+    copy(launcher, turned, turned := launcher.temporary(turned.shape, weight.dtype))
+    return turned.grouped(0, 1, 5, 2, 3, 4)
+
+
 def ordered(launcher: Launcher, weight: Operand, chunk: int, dtype: DType) -> Operand:
     """In `dtype`, with each chunk of input channels in the order of the ring's rows."""
     (groups, outputs, inputs), taps = weight.shape[:3], prod(weight.shape[3:])
@@ -268,6 +276,9 @@ def correlate(
 def weight_gradient(
     launcher: Launcher, x: Operand, y: Operand, out: Operand, stencils: Stencils, groups: int
 ) -> None:
+    if groups == 1 and one_tap.is_identity(x, stencils):
+        # The sums come out transposed, so this puts them in the weight's own order.
+        x, y, out = y, x, out.grouped(1, 0, 2, 3, 4)
     target, down, capacity = launcher.target, stencils[1], _sums_size(launcher.target, x.dtype)
     outputs, inputs, taps = out.shape[0] // groups, out.shape[1], _taps(stencils)
     strips, room = _cut(target, x, stencils, min(_COLUMNS, capacity // target.panel // 4), 1)
