@@ -39,6 +39,8 @@ _GRADIENT_OUTPUTS = 64
 _FEWEST_PATCHES = 12
 # The inputs of a block of weights that one program transforms ahead.
 _SLICE = 16
+# So many inputs have taps for a whole number of vectors, which are transposed at once.
+_TOGETHER = 16
 # A cache line between the points keeps them in different cache sets.
 _GAP = 16
 # With fewer, the transforms cost more than they save.
@@ -178,24 +180,29 @@ class _Source(NamedTuple):
 
 
 def _transform_weights(
-    weight: Access, at: Any, counts: Any, flipped: Value, filtering: Filtering, to: _Points
+    weight: Access, at: Any, counts: Any, order: Any, filtering: Filtering, to: _Points
 ) -> None:
-    """`weight` is `[groups, inputs, taps, outputs]`, and `at` a group, an input and an output."""
+    """`weight` is `[groups, inputs, taps, outputs]`, and `at` a group, an input and an output.
+
+    `order` says whether the taps are flipped, and how many inputs' taps lie one after another.
+    """
     k, (group, front, first), (inputs, outputs) = weight.k, at, counts
-    taps = k.scratch(_TAPS, _OUTPUTS, float32)
+    (flipped, together), taps = order, k.scratch(_TOGETHER * _TAPS, _OUTPUTS + _GAP, float32)
     rows = [taps.at(tap + flipped * (_TAPS - 1 - 2 * tap), 0) for tap in range(_TAPS)]
-    for channel in k.range(inputs):
-        ahead = weight.tile(group, front + channel + 2).at(0, first)
-        for output in k.range(outputs):
-            ahead.prefetch(0, output)
-        k.copy(taps, weight.tile(group, front + channel).at(0, first), _TAPS, outputs)
-        for output in k.range(0, outputs, k.width):
-            square = [row[0, output + k.lane] for row in rows]
-            to.store(both_ways(filtering.taps_to_points, square), channel, output)
+    for start in k.range(0, inputs, together):
+        count = at_most(together, inputs - start)
+        k.copy(taps, weight.tile(group, front + start).at(0, first), count * _TAPS, outputs)
+        for channel in k.range(count):
+            ahead = weight.tile(group, front + start + channel + together + 1).at(0, first)
+            for output in k.range(0, outputs, k.width):
+                for each in range(k.width):
+                    ahead.prefetch(0, output + each)
+                square = [row[channel * _TAPS, output + k.lane] for row in rows]
+                to.store(both_ways(filtering.taps_to_points, square), start + channel, output)
 
 
 def transform_weights(
-    k: Program, weight: Access, out: Access, sizes: Any, flipped: Value, filtering: Filtering
+    k: Program, weight: Access, out: Access, sizes: Any, order: Any, filtering: Filtering
 ) -> None:
     *place, piece = group, output_block, input_block, _ = k.position
     front, back = k.span(input_block, sizes[0], weight.shape[1])
@@ -203,7 +210,7 @@ def transform_weights(
     start, stop = k.span(piece, _SLICE, back - front)
     to = _Points(out.tile(*place), back - front, last - first, packed=True).at(start, 0)
     counts = stop - start, last - first
-    _transform_weights(weight, (group, front + start, first), counts, flipped, filtering, to)
+    _transform_weights(weight, (group, front + start, first), counts, order, filtering, to)
 
 
 def transform_images(
@@ -243,7 +250,7 @@ def winograd(
     frames: Any,
     blocks: Any,
     channels: Any,
-    flipped: Value,
+    order: Any,
     filtering: Filtering,
 ) -> None:
     (group, output_block, index), (inputs, outputs, chunk, most) = k.position, channels
@@ -257,7 +264,7 @@ def winograd(
         left = inputs_at(block, (group, index, input_block), group * inputs + front, counts[0])
         if frames[0] is None:
             right = _Points(_scratch(k, filtering, _INPUTS * _OUTPUTS), *counts, packed=True)
-            _transform_weights(weight, (group, front, first), counts, flipped, filtering, right)
+            _transform_weights(weight, (group, front, first), counts, order, filtering, right)
         else:
             right = _Points(weight.tile(group, output_block, input_block), *counts, packed=True)
         for point in k.range(filtering.points):
@@ -363,9 +370,9 @@ def correlate(
 ) -> None:
     target, (groups, outputs, inputs) = launcher.target, weight.shape[:3]
     filtering, frames = _cheapest(x, stencils), _frames(x, stencils)
-    flipped = int(stencils[1].spacing < 0)
     patches, chunk = _patches(x, stencils, filtering), even_size(inputs, _INPUTS, target.lanes)
     weight = with_single_runs(launcher, weight.narrow(3, 0, 1).grouped(0, 2, (3, 4, 5), 1))
+    order = int(stencils[1].spacing < 0), _TOGETHER if weight.strides[1:3] == (_TAPS, 1) else 1
     x, wanted = flattened(launcher, x), ceil_div(4 * target.parallelism, groups)
     # Cutting the patches and the outputs changes no sum, so that may follow the thread count.
     if prod(patches) < outputs:
@@ -390,7 +397,7 @@ def correlate(
             weight,
             points,
             (chunk, most),
-            flipped,
+            order,
             filtering,
         )
         weight = points
@@ -398,7 +405,7 @@ def correlate(
         winograd,
         (groups, ceil_div(outputs, most), prod(blocks.counts)),
         *(x, weight, out.grouped(0, 1, (2, 3, 4)), frames, tuple(blocks)),
-        *((inputs, outputs, chunk, most), flipped, filtering),
+        *((inputs, outputs, chunk, most), order, filtering),
         flops=2 * filtering.points * prod(patches) * groups * inputs * outputs,
     )
 
