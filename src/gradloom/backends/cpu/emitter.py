@@ -95,6 +95,9 @@ class Emitter:
         self.block = "entry"
         # The bfloat16 that each float was widened from, which spares rounding it again.
         self.widened: dict[Register, Register] = {}
+        # The line at which each open loop starts, and what `as_vector` has moved out of loops.
+        self.loop_starts = [0]
+        self.hoisted: dict[Register, Register] = {}
 
     def emit(self, text: str, like: Register, element: str | None = None) -> Register:
         name = f"%v{len(self.lines)}"
@@ -133,11 +136,26 @@ class Emitter:
         runs = self.binary("icmp slt", start, stop)
         self.enter(body, f"br {runs}, label %{body}, label %{after}")
         phi, index = len(self.lines), self.emit(f"phi i64 [{start.name}, %{before}]", start)
+        self.loop_starts.append(phi)
         yield index
+        self.loop_starts.pop()
         following = self.binary("add nsw", index, step)
         self.lines[phi] += f", [{following.name}, %{self.block}]"
         again = self.binary("icmp slt", following, stop)
         self.enter(after, f"br {again}, label %{body}, label %{after}")
+
+    def as_vector(self, x: Register, width: int) -> Register:
+        """`x` in all lanes. LLVM would broadcast it, or widen a mask, in each turn of a loop."""
+        line = int(x.name[2:]) if x.name.startswith("%v") else len(self.lines)
+        is_mask = x.element == "i1"
+        if line >= self.loop_starts[-1] or x.element == "i64" or (x.width and not is_mask):
+            return x if x.width else self.splat(x, width)
+        if x not in self.hoisted:
+            start, wide = len(self.lines), self.convert("sext", x, "i32") if is_mask else x
+            self.hoisted[x] = wide if wide.width else self.splat(wide, width)
+            self.lines[line] = "\n".join([self.lines[line], *self.lines[start:]])
+            self.lines[start:] = [""] * (len(self.lines) - start)
+        return self.binary("icmp slt", self.hoisted[x], 0) if is_mask else self.hoisted[x]
 
     def binary(self, instruction: str, a: Register, b: Register | float) -> Register:
         b = b if isinstance(b, Register) else constant(b, a.element, a.width)

@@ -111,7 +111,7 @@ class _Printer(Emitter):
             base, step = (self.get(arg, varying=True) for arg in value.args)
             return self.binary("add", base, self.binary("mul", step, vector(range(width), "i64")))
         register = self.program if value.op == "program" else self.registers[value]
-        return register if register.width == width else self.splat(register, width)
+        return self.as_vector(register, width) if width else register
 
     def offset(self, pointer: Register, element: str, index: Register) -> Register:
         return self.emit(f"getelementptr {element}, {pointer}, {index}", index, "ptr")
