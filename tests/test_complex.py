@@ -3,6 +3,8 @@
 import copy
 import io
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -301,3 +303,12 @@ def test_a_scatter_has_no_complex_extreme():
     z = gl.tensor([1 + 2j, 2 + 1j])
     with pytest.raises(NotImplementedError, match="scatter_reduce"):
         z.scatter_reduce(0, gl.tensor([0, 0]), z, "amax")
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["gl.fft.rfft(x)", "gl.linalg.eigvals(x)", "x.to(gl.complex64)", "gl.view_as_complex(x)"],
+)
+def test_any_op_may_make_the_first_complex_tensor_of_a_program(first):
+    program = f"import gradloom as gl; x = gl.eye(2); print({first}.abs().max().item())"
+    assert float(subprocess.check_output([sys.executable, "-c", program])) == 1

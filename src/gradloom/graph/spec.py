@@ -9,7 +9,7 @@ from operator import ge, mul
 from typing import NamedTuple
 
 from gradloom.graph.device import Device
-from gradloom.graph.dtypes import DType
+from gradloom.graph.dtypes import DType, complex_types
 
 Shape = tuple[int, ...]
 # One logical axis as nested (size, stride) runs, outermost first. A plain axis has one run; axes
@@ -89,6 +89,8 @@ def dense_size(spec: Spec) -> int | None:
 @lru_cache(maxsize=4096)
 def dense(device: Device, dtype: DType, shape: Shape, order: Shape | None = None) -> Spec:
     """A spec without gaps. `order` lists the axes from outermost to innermost in memory."""
+    if dtype.is_complex:
+        complex_types.add(dtype)
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step

@@ -434,7 +434,6 @@ def literal(number: float, dtype: DType, device: Device) -> Tensor:
     if dtype.is_complex:
         both = uploaded_numbers([number.real, number.imag], dtype.to_real(), device)
         cell = _ConstantCell(Buffer(device, dtype.to_real(), 2, both))
-        complex_types.add(dtype)
         return wrap(cell, dense(device, dtype, ()))
     buffer = Buffer(device, dtype, 1)
     buffer.literal = float(number) if dtype.is_floating_point else _as_integer(number, dtype)

@@ -193,8 +193,6 @@ def _refusal(label: str, inputs: Sequence[Any], specs: Sequence[Any]) -> Excepti
 
 def seen_as(spec: Spec, output: Tensor) -> Tensor:
     """A new tensor of pairs under the complex `spec`. A real one stays as it is."""
-    if spec.dtype.is_complex:
-        complex_types.add(spec.dtype)
     return wrap(output._cell, spec)
 
 

@@ -17,7 +17,6 @@ from gradloom.graph.dtypes import (
     DType,
     bool_,
     can_cast,
-    complex_types,
     float64,
     int64,
     promote_types,
@@ -347,7 +346,7 @@ def joined(re: Tensor, im: Tensor) -> Tensor:
 
 
 def of_two_parts(label: str, formula: Expr, a: Tensor, b: Tensor) -> Tensor:
-    complex_types.add(dtype := a.dtype.to_complex())
+    dtype = a.dtype.to_complex()
     spec = result_spec(label, [a._spec, b._spec], dtype)
     return apply_formula(label, cast(formula, dtype), spec, [a, b])
 
