@@ -307,7 +307,7 @@ def test_a_scatter_has_no_complex_extreme():
 
 @pytest.mark.parametrize(
     "first",
-    ["gl.fft.rfft(x)", "gl.linalg.eigvals(x)", "x.to(gl.complex64)", "gl.view_as_complex(x)"],
+    ["gl.fft.rfft(x)", "gl.linalg.eigvals(x)", "x.to(gl.complex64)", "x.view(gl.complex64)"],
 )
 def test_any_op_may_make_the_first_complex_tensor_of_a_program(first):
     program = f"import gradloom as gl; x = gl.eye(2); print({first}.abs().max().item())"

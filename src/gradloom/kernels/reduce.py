@@ -13,14 +13,14 @@ from gradloom.kernels.access import Access
 from gradloom.kernels.gpu.bands import Band, in_bands
 from gradloom.kernels.ir import Value
 from gradloom.kernels.language import Program, identity
-from gradloom.kernels.launch import Launcher, lowering
+from gradloom.kernels.launch import Fixed, Launcher, lowering
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.pointwise import fill
 from gradloom.kernels.rows import RowTiling, grid_of
 
 _PART_VECTORS, _GPU_PART_VECTORS = 512, 16
 _PART_ROWS = 64
-_ROWS_AT_ONCE = 8
+_ROWS_AT_ONCE, _FEW_ROWS = 8, 4
 _COLUMN_BLOCK = 1024
 
 
@@ -65,6 +65,16 @@ def reduce_columns(k: Program, x: Access, out: Access, op: str, height: Value) -
             totals[0, column] = total
     for column in k.lanes(last - first):
         out[part, outer, first + column] = totals[0, column]
+
+
+def reduce_few_rows(k: Program, x: Access, out: Access, op: str, rows: int) -> None:
+    """As `reduce_columns`, in one pass."""
+    (_, outer, block), dtype = k.position, x.dtype.compute
+    for column in k.lanes(*k.span(block, _COLUMN_BLOCK, x.shape[2])):
+        total = k.constant(identity(op, dtype), dtype)
+        for row in range(rows):
+            total = combine(op, total, x[row, outer, column])
+        out[0, outer, column] = total
 
 
 def reduce_band(k: Program, tiling: RowTiling, x: Access, out: Access, op: str) -> None:
@@ -132,6 +142,9 @@ def _by_columns(launcher: Launcher, x: Operand, out: Operand, op: str, columns: 
     grid = (parts, outer, ceil_div(columns, _COLUMN_BLOCK))
     x = x.grouped(1, 0).split(1, outer, columns)
     sums = partial.split(1, outer, columns)
+    if rows <= _FEW_ROWS:
+        launcher.launch(reduce_few_rows, grid, x, sums, op, Fixed(rows))
+        return
     launcher.wide(columns).launch(reduce_columns, grid, x, sums, op, _PART_ROWS)
     if parts > 1:
         lower_reduce(launcher, partial, out, op, (0,))

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from gradloom.backends import backends
+from gradloom.graph.device import CPU
+from gradloom.graph.scalar import ceil_div, round_up
 from gradloom.graph.spec import Shape, ShapeError, Spec
 from gradloom.tensor.core import DTypeError, Tensor, axis_of, require_tensor
 from gradloom.tensor.mode import mode
@@ -19,23 +23,42 @@ from gradloom.tensor.primitive import Grads, LinearOp, Needs
 # The power of the signal's size by which a forward transform is divided. The inverse has the rest.
 _POWERS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
 _MANY = 4096
+# NumPy transforms several signals at once, with one in each lane.
+_BLOCK_BYTES, _SIGNALS_IN_A_VECTOR = 512 << 10, 4
+
+
+def _in_blocks(x: np.ndarray, result: Spec, axes: Shape, *options: Any) -> list[np.ndarray]:
+    """Many signals are cut into blocks that stay in the cache, and threads share those."""
+    if not x.size:
+        return [np.zeros(())]
+    signals = x.reshape(-1, *x.shape[min(axes) :])
+    height = round_up(ceil_div(_BLOCK_BYTES, signals[0].nbytes), _SIGNALS_IN_A_VECTOR)
+    if len(signals) <= height:
+        return [_computed(x, axes, *options)]
+    out = np.empty((len(signals), *result.shape[min(axes) :]), result.dtype.numpy)
+
+    @np.errstate(all="ignore")
+    def transform_block(start: int) -> None:
+        out[start : start + height] = _computed(signals[start : start + height], axes, *options)
+
+    with ThreadPoolExecutor(backends[CPU].target.parallelism) as pool:
+        list(pool.map(transform_block, range(0, len(signals), height)))
+    return [out.reshape(result.shape)]
 
 
 def _computed(
     x: np.ndarray, axes: Shape, sizes: Shape, inverse: bool, scale: float, paired: float | None
-) -> list[np.ndarray]:
-    if not x.size:
-        return [np.zeros(())]
+) -> np.ndarray:
     # Unless NumPy has to divide by the size it works in float64, which is several times slower.
     divides = x.real.itemsize == 4 and x.size >= _MANY
     scale *= prod(sizes) if divides else 1
     how: Any = {"s": sizes, "axes": axes, "norm": "backward" if inverse == divides else "forward"}
     if paired is None:
-        return [(np.fft.ifftn if inverse else np.fft.fftn)(x, **how) * scale]
+        return (np.fft.ifftn if inverse else np.fft.fftn)(x, **how) * scale
     weights = np.full(sizes[-1] // 2 + 1, scale, x.real.dtype)
     weights[1 : (sizes[-1] + 1) // 2] *= paired
     weights = weights.reshape(-1, *[1] * (-1 - axes[-1]))
-    return [np.fft.irfftn(x * weights, **how) if inverse else np.fft.rfftn(x, **how) * weights]
+    return np.fft.irfftn(x * weights, **how) if inverse else np.fft.rfftn(x, **how) * weights
 
 
 class _Fourier(LinearOp):
@@ -66,7 +89,8 @@ class _Fourier(LinearOp):
         return x.like(tuple(shape), x.dtype.to_real() if inverse else x.dtype.to_complex())
 
     def forward(self, x: Tensor) -> Tensor:
-        return on_host(self.label, _computed, [x], [self._result(x._spec)], *self.options)[0]
+        result = self._result(x._spec)
+        return on_host(self.label, _in_blocks, [x], [result], result, *self.options)[0]
 
     def vjp(self, grad: Tensor, needs: Needs) -> Grads:
         axes, sizes, inverse, scale, paired = self.options
