@@ -22,10 +22,11 @@ from gradloom.kernels.launch import Launcher, lowering
 from gradloom.kernels.operand import Operand, combined
 from gradloom.kernels.pointwise import fill
 from gradloom.kernels.reduce import lower_reduce
+from gradloom.kernels.rows import prefetch
 from gradloom.kernels.scores import AttentionOperands, finite, masked, reciprocal_or_zero
 from gradloom.kernels.target import Target
 
-_BLOCK = 128
+_BLOCK, _ROWS_AHEAD = 128, 4
 # With fewer key heads than this, backward deals the keys of each out to several programs.
 _ENOUGH_PROGRAMS = 32
 # What an exponential and the arithmetic around it cost, for one score.
@@ -121,6 +122,7 @@ def attend(
     for i in k.range(last - first):
         reciprocal = running[1, i]
         for feature in k.lanes(value_features):
+            prefetch(out, head, first + i + _ROWS_AHEAD, feature)
             out[head, first + i, feature] = results[i, feature] * reciprocal
 
 
@@ -225,6 +227,8 @@ def attend_backward(
     def score_row(head: Value, row: Value, i: Value, start: Value, seen: Value) -> None:
         """Turn row `i` of both tiles from products into weights and the scores' gradient."""
         shift, reciprocal = statistics[head, 0, row], statistics[head, 1, row]
+        for f in k.lanes(value_features):
+            prefetch(out, head, row + _ROWS_AHEAD, f)
         mean = k.sum(d_outs[i, f] * out[head, row, f] for f in k.lanes(value_features))
         for j in k.lanes(seen):
             score = masked(weights[i, j], scale, mask, (head, row, start + j))

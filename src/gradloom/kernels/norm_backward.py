@@ -76,11 +76,17 @@ def norm_backward(
         totals = [k.variable(0, dtype, uniform=True) for _ in sums]
         for run in k.range(runs):
             tilt, level = k.variable(0, dtype), k.variable(0, dtype)
+            # A batch norm's runs lie an image apart, too far for the processor to follow.
+            is_late = run + 2 >= runs
+            ahead = sample, where(is_late, group + 1, group), run + where(is_late, 2 - runs, 2)
             for i in k.lanes(length):
                 at = sample, group, run, i
                 change, unit = cache.keep(run * length + i, grad[at]), normalised(*at)
                 if x_grad is not None and capacity:
                     prefetch(x_grad, *at)
+                if not per_element:
+                    prefetch(grad, *ahead, i)
+                    prefetch(x, *ahead, i)
                 if per_element:
                     for out, term in zip(sums, (change * unit, change)):
                         if out is not None:

@@ -29,6 +29,15 @@ def pointwise(k: Program, out: Access, height: Value, width: Value) -> None:
             out[row, column] = None
 
 
+def pointwise_stacked(k: Program, out: Access, block: tuple[Value, ...]) -> None:
+    """For a CPU, over `[matrix, row, column]`. Only a matrix is found by division, and not a row."""
+    matrices, rows, columns = map(k.span, k.position, block, out.shape)
+    for matrix in k.range(*matrices):
+        for row in k.range(*rows):
+            for column in k.lanes(*columns):
+                out[matrix, row, column] = None
+
+
 def pointwise_pairs(
     k: Program, out: Access, height: Value, width: Value, alternating: tuple[bool, ...]
 ) -> None:
@@ -108,9 +117,12 @@ def lower_map(launcher: Launcher, out: Operand) -> None:
     width = min(columns, widest if transposes else launcher.target.grain)
     height = max(launcher.target.grain // width, 1)
     launcher = launcher if transposes else launcher.wide_for(out, width)
-    launcher.launch(
-        pointwise, (ceil_div(rows, height), ceil_div(columns, width)), out, height, width
-    )
+    if 1 < (run := out.straight_run(0)) < rows:
+        out, block = out.split(0, rows // run, run), (ceil_div(height, run), height, width)
+        launcher.launch(pointwise_stacked, [*map(ceil_div, out.shape, block)], out, block)
+        return
+    grid = ceil_div(rows, height), ceil_div(columns, width)
+    launcher.launch(pointwise, grid, out, height, width)
 
 
 def _try_transposing(launcher: Launcher, out: Operand) -> bool:

@@ -21,12 +21,15 @@ from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Launcher
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.reduce import lower_reduce
+from gradloom.kernels.rows import prefetch
 from gradloom.kernels.tile import Tile
 
 if TYPE_CHECKING:
     from gradloom.backends.cpu.target import CpuTarget
 
 SLAB = 256
+# An epilogue touches short stretches of cold rows, so it asks for them this many rows ahead.
+EPILOGUE_AHEAD = 2
 _SLAB_BYTES = 256 << 10
 _PACKED_BYTES = 1024 << 10
 _SUMS_BYTES = 1536 << 10
@@ -117,6 +120,7 @@ def matmul(
             with k.when(not variant.direct and start + slab >= back):
                 for i in k.range(rows):
                     for j in k.lanes(columns):
+                        prefetch(out, part, batch, row + i + EPILOGUE_AHEAD, left + j)
                         out[part, batch, row + i, left + j] = totals[i, j]
 
 

@@ -5,7 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from gradloom.backends.cpu import unit_dot
-from gradloom.backends.cpu.matmul import SLAB, cut_depth, even_blocks, unpack, with_factor
+from gradloom.backends.cpu.matmul import (
+    EPILOGUE_AHEAD,
+    SLAB,
+    cut_depth,
+    even_blocks,
+    unpack,
+    with_factor,
+)
 from gradloom.backends.cpu.matrix_units import MatrixUnit
 from gradloom.backends.cpu.unit_dot import BAND, COLUMNS, ROUNDED, SPLIT, Terms
 from gradloom.graph.dtypes import bfloat16, float32
@@ -17,6 +24,7 @@ from gradloom.kernels.language import Program
 from gradloom.kernels.launch import Fixed, Launcher
 from gradloom.kernels.operand import Operand
 from gradloom.kernels.reduce import lower_reduce
+from gradloom.kernels.rows import prefetch
 
 if TYPE_CHECKING:
     from gradloom.backends.cpu.target import CpuTarget
@@ -58,6 +66,7 @@ def unit_matmul(
         unit_dot.dot(k, unit, terms, tiles, (rows, columns, depth), start > front)
     for i in () if direct else k.range(rows):
         for j in k.lanes(columns):
+            prefetch(out, part, batch, top + i + EPILOGUE_AHEAD, left + j)
             out[part, batch, top + i, left + j] = sums[i, j]
 
 

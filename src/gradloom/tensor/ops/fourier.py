@@ -24,7 +24,7 @@ from gradloom.tensor.primitive import Grads, LinearOp, Needs
 _POWERS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
 _MANY = 4096
 # NumPy transforms several signals at once, with one in each lane.
-_BLOCK_BYTES, _SIGNALS_IN_A_VECTOR = 512 << 10, 4
+_BLOCK_BYTES, _SIGNALS_IN_A_VECTOR = 1 << 20, 4
 
 
 def _in_blocks(x: np.ndarray, result: Spec, axes: Shape, *options: Any) -> list[np.ndarray]:

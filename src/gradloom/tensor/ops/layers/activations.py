@@ -72,7 +72,12 @@ _TAIL_ROOT = (
 
 
 def _polynomial(x: Expr, coefficients: Sequence[Any]) -> Expr:
-    return reduce(lambda total, next_lower: s.fma(total, x, next_lower), reversed(coefficients))
+    """As its even and its odd terms, which are two short chains in place of a long one."""
+    even, odd = (
+        reduce(lambda total, lower: s.fma(total, x * x, lower), coefficients[n::2][::-1])
+        for n in (0, 1)
+    )
+    return s.fma(odd, x, even)
 
 
 def _gelu_by_fit(x: Expr) -> Expr:
