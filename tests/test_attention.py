@@ -78,6 +78,34 @@ def test_one_gradient_alone_with_causal_and_additive_masks(wanted):
     assert_close(ours[wanted].grad, inputs[wanted].grad)
 
 
+def structured_mask(pattern, length):
+    query, key = torch.arange(length)[:, None], torch.arange(length)
+    lengths = torch.tensor([length, length // 2, 1]).view(3, 1, 1, 1)
+    return {
+        "right padding": key < lengths,
+        "left padding": (key >= length - lengths) & (key <= query),
+        "window": (query - key).abs() < 9,
+        "whole queries": query < lengths,
+    }[pattern]
+
+
+@pytest.mark.parametrize("length", [40, 270])
+@pytest.mark.parametrize("pattern", ["right padding", "left padding", "window", "whole queries"])
+def test_skipping_hidden_keys_changes_no_result(pattern, length):
+    mask, past = structured_mask(pattern, length), torch.ones(length, length).tril().bool()
+    inputs = [torch.randn(3, heads, length, 8, requires_grad=True) for heads in (2, 1, 1)]
+    ours, seed = [*map(from_torch, inputs)], torch.randn(3, 2, length, 8)
+    by_columns = from_torch(mask.float().log()).mT.contiguous().mT
+    for given, causal in (from_torch(mask), False), (by_columns, True):
+        both = mask & past if causal else mask
+        expected = torch.nn.functional.scaled_dot_product_attention(*inputs, both, enable_gqa=True)
+        out = attention(*ours, given, is_causal=causal, enable_gqa=True)
+        assert_close(out, expected)
+        grads = gl.autograd.grad(out, ours, from_torch(seed))
+        for actual, wanted in zip(grads, torch.autograd.grad(expected, inputs, seed)):
+            assert_close(actual, wanted)
+
+
 def test_the_scores_are_never_stored():
     q = gl.randn(2048, 8, requires_grad=True)
     before = gl.counters("cpu").live_bytes

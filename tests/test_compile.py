@@ -75,6 +75,13 @@ def test_elementwise_work_fuses_into_products_and_reductions():
     assert launches(gl.compile(lambda x: ((x - 1) * x.exp()).sum(-1).sqrt()), x) == 1
 
 
+def test_an_evaluating_batch_norm_fuses_into_its_convolution():
+    model = nn.Sequential(nn.Conv2d(4, 8, 1), nn.BatchNorm2d(8), nn.ReLU()).eval()
+    with gl.no_grad():
+        # The norm's scale, and all the rest.
+        assert launches(gl.compile(model), gl.randn(2, 4, 16, 16)) == 2
+
+
 def test_dead_and_repeated_work_is_dropped():
     @gl.compile
     def f(x):

@@ -181,3 +181,44 @@ def test_a_margin_loss_takes_many_classes():
     found = F.multilabel_margin_loss(from_torch(scores), from_torch(labels), reduction="none")
     loss = torch.nn.functional.multilabel_margin_loss
     assert_close(found, loss(scores.double(), labels, reduction="none"))
+
+
+@modes
+@pytest.mark.parametrize("shape", [(7, 9), (2, 8, 8), (3, 70, 131), (500, 9)])
+def test_transposing_passes(shape, mode):
+    def call(lib, x, y, z):
+        return (x + y.mT * z.to(lib.bfloat16).mT.detach()).contiguous() + z.mT
+
+    x = torch.randn(shape)
+    compare(call, x, *(torch.randn(x.mT.shape) for _ in "yz"), mode=mode)
+
+
+@modes
+@pytest.mark.parametrize("channels", [5, 24])
+def test_a_layer_norm_over_the_channels_of_an_image(channels, mode):
+    def call(lib, x, weight):
+        y = lib.nn.functional.layer_norm(x.sin().permute(0, 2, 3, 1), [channels], weight)
+        return y.permute(0, 3, 1, 2) * x
+
+    compare(call, torch.randn(2, channels, 5, 7), torch.randn(channels), mode=mode)
+
+
+@pytest.mark.parametrize("rows", [2, 4, 5])
+def test_sums_and_extremes_of_few_rows(rows):
+    compare(lambda lib, x: x.sum(1) + x.amax(1) + x.prod(1), torch.randn(3, rows, 1100))
+
+
+@pytest.mark.parametrize("rows", [25, 26])
+def test_distances_are_right_for_close_points_far_from_the_origin(rows):
+    def call(lib, a, b):
+        exact = {"compute_mode": "donot_use_mm_for_euclid_dist"} if lib is torch else {}
+        return lib.cdist(a, b, **exact)
+
+    a = 1000 + torch.randn(2, rows, 12)
+    compare(call, a, torch.cat([a[0, :3], a[0, 3:6] + 0.05]))
+    assert not gl.cdist(x := from_torch(a), x).diagonal(0, 1, 2).any()
+
+
+def test_many_signals_are_transformed_in_blocks():
+    x = torch.randn(5, 61, 32, 33)
+    compare(lambda lib, x: lib.fft.irfft2(lib.fft.rfft2(x)[:, :, 2:], (30, 33)), x)

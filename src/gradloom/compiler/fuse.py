@@ -28,7 +28,7 @@ def fuse(nodes: Sequence[Step], inputs: int, outputs: Collection[int], ask: Ask)
     fusion, likely = _Fusion(ask), _likely_outputs(nodes, inputs)
     steps = [Step(node.template, node.buffers, node.origins, node.barrier) for node in nodes]
     steps = fusion.into_loads(steps, likely, _prefers_prologue)
-    steps = fusion.without_dead_code(fusion.into_stores(steps), likely)
+    steps = fusion.without_dead_code(fusion.into_stores(fusion.hoisted(steps)), likely)
     steps = fusion.into_updates(fusion.into_loads(steps, likely, lambda user: True))
     steps = fusion.without_dead_code(steps, likely)
 
@@ -123,6 +123,19 @@ class _Fusion:
             user.become(fused, buffers)
             user.origins = producer.origins + user.origins
         return True
+
+    def hoisted(self, steps: Sequence[Step]) -> list[Step]:
+        """Small work on the inputs alone goes first, so that no step waits for it last.
+
+        A batch norm's scale would otherwise keep the norm out of the convolution before it.
+        """
+        computed, first = {buffer for step in steps for buffer in step.writes}, dict[Step, None]()
+        for step in steps:
+            is_free = _is_movable(step) and not step.barrier and computed.isdisjoint(step.loads)
+            if is_free and self.ask(rules.is_small, None, step.template):
+                first[step] = None
+                computed.difference_update(step.writes)
+        return [*first, *(step for step in steps if step not in first)]
 
     def into_stores(self, steps: Sequence[Step]) -> list[Step]:
         kept: list[Step] = []

@@ -10,6 +10,7 @@ the first, or with the next index past the first one's end.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from math import prod
 from typing import Any
 
 from gradloom.backends import backends
@@ -30,6 +31,7 @@ _MAX_NODES = 400
 _CHEAP = 6
 # A GPU has time for an activation function, in a few consumers.
 _CHEAP_ON_A_GPU, _FEW_LOADS = 32, 3
+_MOST_CHANNELS = 1 << 13
 
 Stores = Sequence[tuple[Expr, StridedView]]
 Link = tuple[tuple[int, int], ...]
@@ -234,6 +236,13 @@ def with_stores(detail: tuple[Shape, bool], template: StepTemplate) -> StepTempl
         return None
     op, attributes, buffers = template.op, template.attributes, template.buffers
     return StepTemplate(op, attributes, buffers, template.sources, sinks, template.results)
+
+
+@remembered
+def is_small(_: None, template: StepTemplate) -> bool:
+    """Whether its results are one short vector at most, such as a number for each channel."""
+    shape = template.operands[0].shape
+    return prod(shape) == max(shape, default=1) <= _MOST_CHANNELS
 
 
 @remembered

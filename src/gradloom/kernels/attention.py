@@ -2,7 +2,8 @@
 
 Operands are `[head, token, feature]`, where `head` runs over the batch too, and each key head
 serves `group` consecutive query heads. A block is worked in strips one panel wide, so that causal
-attention skips nearly all that lies above the diagonal.
+attention skips nearly all that lies above the diagonal. The last keys of a block are skipped too if
+a mask hides them, as it does padding.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any, NamedTuple
 
-from gradloom.graph.dtypes import DType, float32, int32
+from gradloom.graph.dtypes import DType, bool_, float32, int32
 from gradloom.graph.expr import Expr
 from gradloom.graph.scalar import at_least, at_most, ceil_div, clamp, exp, fma, round_up, where
 from gradloom.kernels.access import Access
@@ -52,6 +53,20 @@ def _is_after(k: Program, key: Value, query: Value) -> Value:
     return k.value(key, int32) > k.value(query, int32)
 
 
+def _visible(
+    k: Program, mask: Access, corner: tuple[Value, ...], rows: Value, keys: Value
+) -> Value:
+    """How many of the `keys` from `corner` on hold all that its `rows` queries may see."""
+    (head, row, key), count = corner, k.variable(0, int32)
+    (_, row_stride), *_ = mask.views[0].axes[1]
+    for i in k.range(1 if type(row_stride) is int and not row_stride else rows):
+        for j in k.lanes(keys):
+            entry, place = mask[head, row + i, key + j], k.value(j - k.lane + 1, int32)
+            is_open = entry if mask.dtype is bool_ else entry != -inf
+            count.set(at_least(count, where(is_open, place + k.value(k.lane, int32), 0)))
+    return k.value(k.across("max", count), k.target.index)
+
+
 def attend(
     k: Program,
     inputs: AttentionOperands,
@@ -85,6 +100,8 @@ def attend(
         for left in k.range(0, last - first, panel):
             width, origin = at_most(panel, last - first - left), first + left
             seen = clamp(origin + width - start, 0, size) if causal else size
+            if mask is not None:
+                seen = at_least(_visible(k, mask, (head, origin, start), width, seen), 1)
             k.dot(scores, keys, queries.at(0, left), seen, width, features)
             if mask is not None and turned is not None:
                 k.copy(turned, mask.tile(head).at(origin, start).T, seen, width)
@@ -255,12 +272,16 @@ def attend_backward(
                     sums[j, f] = 0
         for head in k.range(key_head * group, (key_head + 1) * group):
             for first in k.range(start if causal else 0, query.shape[1], block):
-                count = at_most(block, query.shape[1] - first)
+                count, visible = at_most(block, query.shape[1] - first), size
+                if mask is not None and d_mask is None:
+                    visible = _visible(k, mask, (head, first, start), count, size)
+                    count = where(visible > 0, count, 0) if accumulates else count
+                    visible = visible if accumulates else at_least(visible, 1)
                 k.copy(queries, query.tile(head).at(first, 0), count, features)
                 k.copy(d_outs, d_out.tile(head).at(first, 0), count, value_features)
                 for top in k.range(0, count, strip):
                     rows = at_most(strip, count - top)
-                    seen = at_most(first + top + strip - start, size) if causal else size
+                    seen = at_most(first + top + strip - start, visible) if causal else visible
                     k.dot(weights.at(top, 0), queries.at(top, 0), turned_keys, rows, seen, features)
                     if through_scores:
                         tiles = d_scores.at(top, 0), d_outs.at(top, 0), turned_values
@@ -275,11 +296,11 @@ def attend_backward(
                         for f in k.lanes(features):
                             at, share = (part, head, first + i, f), query_sums[i, f] * scale
                             d_query[at] = d_query[at] + share if accumulates else share
-                for j in k.range(0, size, strip):
+                for j in k.range(0, visible, strip):
                     skipped = clamp(start + j - first, 0, count) if causal else 0
                     for _, sums, left, right, width, _ in totals:
                         tiles = sums.at(j, 0), left.at(skipped, j).T, right.at(skipped, 0)
-                        k.dot(*tiles, at_most(strip, size - j), width, count - skipped, add=True)
+                        k.dot(*tiles, at_most(strip, visible - j), width, count - skipped, add=True)
         k.barrier()
         for gradient, sums, _, _, width, factor in totals:
             for j in k.range(size):

@@ -30,7 +30,7 @@ def pointwise(k: Program, out: Access, height: Value, width: Value) -> None:
 
 
 def pointwise_stacked(k: Program, out: Access, block: tuple[Value, ...]) -> None:
-    """For a CPU, over `[matrix, row, column]`. Only a matrix is found by division, and not a row."""
+    """For a CPU, over `[matrix, row, column]`. It divides to find a matrix, but not a row."""
     matrices, rows, columns = map(k.span, k.position, block, out.shape)
     for matrix in k.range(*matrices):
         for row in k.range(*rows):

@@ -328,11 +328,13 @@ def broadcast_to(input: Tensor, shape: Sequence[int]) -> Tensor:
     return expand(input, shape)
 
 
+@lru_cache(maxsize=4096)
 def narrowed(spec: Spec, axis: int, start: int, length: int) -> tuple[Spec, int]:
     shape = (*spec.shape[:axis], length, *spec.shape[axis + 1 :])
     return spec.viewed(shape, spec.strides), start * spec.strides[axis] if length else 0
 
 
+@lru_cache(maxsize=4096)
 def selected(spec: Spec, axis: int, index: int) -> tuple[Spec, int]:
     shape, strides = (values[:axis] + values[axis + 1 :] for values in (spec.shape, spec.strides))
     return spec.viewed(shape, strides), index * spec.strides[axis]

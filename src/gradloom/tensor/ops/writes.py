@@ -266,7 +266,7 @@ def record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None:
         )
     if mode.trace is not None:
         mode.trace.before_history_change(base)
-    if base._spec.overlaps_itself:
+    if not base._spec.is_dense and base._spec.overlaps_itself:
         raise RuntimeError(f"{op}: cannot record a write to part of a tensor that overlaps itself")
     if base is target:
         record(_Overwrite(op, derived), base, (base, value))
