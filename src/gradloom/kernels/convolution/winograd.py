@@ -34,7 +34,7 @@ Square = Callable[..., Tile]
 
 _TAPS = 9
 # The most that a block may have.
-_PATCHES, _INPUTS, _OUTPUTS = 48, 64, 128
+_PATCHES, _INPUTS, _OUTPUTS = 64, 64, 128
 _GRADIENT_OUTPUTS = 64
 _FEWEST_PATCHES = 12
 # The inputs of a block of weights that one program transforms ahead.
