@@ -173,7 +173,7 @@ class LazyGraph:
                 refs += new.number, x._spec, 0 + x._offset
             self.entries.append((first, label, op, attributes, self.barrier, len(inputs), (*refs,)))
             for cell, new in moves.items():
-                cell.buffer, cell.claim = new, new.claim
+                cell.hold(new)
 
     def check(
         self, label: str, op: Lowering, attributes: tuple[Any, ...], inputs: Sequence[Any]

@@ -49,6 +49,8 @@ is_floating_point, numel = Tensor.is_floating_point, Tensor.numel
 def checked_type(op: str, dtype: Any) -> DType:
     """`dtype` as a tensor type. Python's `bool`, `int` and `float` name the widest of a kind."""
     if isinstance(dtype, DType) and dtype in TENSOR_TYPES:
+        if dtype.is_complex:
+            dtypes.complex_types.add(dtype)
         return dtype
     if isinstance(dtype, type) and dtype in _PYTHON_TYPES:
         return checked_type(op, _PYTHON_TYPES[dtype])

@@ -72,12 +72,12 @@ _TAIL_ROOT = (
 
 
 def _polynomial(x: Expr, coefficients: Sequence[Any]) -> Expr:
-    """As its even and its odd terms, which are two short chains in place of a long one."""
-    even, odd = (
+    """Odd and even powers are two short chains. The constant is added last, to round less."""
+    odd, even = (
         reduce(lambda total, lower: s.fma(total, x * x, lower), coefficients[n::2][::-1])
-        for n in (0, 1)
+        for n in (1, 2)
     )
-    return s.fma(odd, x, even)
+    return s.fma(s.fma(even, x, odd), x, coefficients[0])
 
 
 def _gelu_by_fit(x: Expr) -> Expr:
