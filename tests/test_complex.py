@@ -312,3 +312,9 @@ def test_a_scatter_has_no_complex_extreme():
 def test_any_op_may_make_the_first_complex_tensor_of_a_program(first):
     program = f"import gradloom as gl; x = gl.eye(2); print({first}.abs().max().item())"
     assert float(subprocess.check_output([sys.executable, "-c", program])) == 1
+
+
+def test_a_large_transform_runs_at_exit():
+    call = "lambda: print(gl.fft.rfft(gl.ones(600, 1024))[-1, 0].real.item())"
+    program = f"import atexit, gradloom as gl; atexit.register({call})"
+    assert float(subprocess.check_output([sys.executable, "-c", program])) == 1024

@@ -305,3 +305,12 @@ def test_a_recording_is_not_swept_and_the_collectors_threshold_comes_back(first)
         assert gc.get_threshold() == (first, *usual[1:])
     finally:
         gc.set_threshold(*usual)
+
+
+def test_long_graphs_that_differ_in_one_formula_have_plans_of_their_own():
+    for power in 2, 3:
+        with gl.defer():
+            y = (gl.ones(4) + 1) ** power
+            for _ in range(100):
+                y = y.abs()
+        assert y.tolist() == [2**power] * 4

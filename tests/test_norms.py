@@ -279,3 +279,9 @@ def test_both_running_statistics_move_in_one_launch():
 
     x = gl.randn(4, 3, 2, 2)
     assert launches(gl.zeros(3), gl.ones(3)) == launches(None, None) + 1
+
+
+def test_an_evaluating_batch_norm_has_a_gradient_for_its_epsilon():
+    eps = leaf(3.0)
+    F.batch_norm(gl.ones(2, 2), gl.zeros(2), gl.ones(2), eps=eps).sum().backward()
+    assert eps.grad.item() == pytest.approx(-0.25)

@@ -216,7 +216,10 @@ def test_distances_are_right_for_close_points_far_from_the_origin(rows):
 
     a = 1000 + torch.randn(2, rows, 12)
     compare(call, a, torch.cat([a[0, :3], a[0, 3:6] + 0.05]))
-    assert not gl.cdist(x := from_torch(a), x).diagonal(0, 1, 2).any()
+    assert not gl.cdist(x := gl.rand(rows, 1000), x).diagonal().any()
+    a[..., 0] = 1.7e9
+    a[0, 0, 1] = INF
+    assert_close(call(gl, from_torch(a[0]), from_torch(a[1])), call(torch, a[0], a[1]))
 
 
 def test_many_signals_are_transformed_in_blocks():

@@ -90,6 +90,7 @@ def dense_size(spec: Spec) -> int | None:
 def dense(device: Device, dtype: DType, shape: Shape, order: Shape | None = None) -> Spec:
     """A spec without gaps. `order` lists the axes from outermost to innermost in memory."""
     if dtype.is_complex:
+        # Nearly every new tensor gets its spec here, before any op is launched on it.
         complex_types.add(dtype)
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):

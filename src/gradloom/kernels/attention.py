@@ -56,7 +56,7 @@ def _is_after(k: Program, key: Value, query: Value) -> Value:
 def _visible(
     k: Program, mask: Access, corner: tuple[Value, ...], rows: Value, keys: Value
 ) -> Value:
-    """How many of the `keys` from `corner` on hold all that its `rows` queries may see."""
+    """In the block of the plain `mask` at `corner`: one past the last key that any row may see."""
     (head, row, key), count = corner, k.variable(0, int32)
     (_, row_stride), *_ = mask.views[0].axes[1]
     for i in k.range(1 if type(row_stride) is int and not row_stride else rows):
@@ -101,6 +101,7 @@ def attend(
             width, origin = at_most(panel, last - first - left), first + left
             seen = clamp(origin + width - start, 0, size) if causal else size
             if mask is not None:
+                # One key stays, so that the first block still sets the sums.
                 seen = at_least(_visible(k, mask, (head, origin, start), width, seen), 1)
             k.dot(scores, keys, queries.at(0, left), seen, width, features)
             if mask is not None and turned is not None:
@@ -275,6 +276,7 @@ def attend_backward(
                 count, visible = at_most(block, query.shape[1] - first), size
                 if mask is not None and d_mask is None:
                     visible = _visible(k, mask, (head, first, start), count, size)
+                    # A hidden block is passed over, unless it has to store the queries' zeros.
                     count = where(visible > 0, count, 0) if accumulates else count
                     visible = visible if accumulates else at_least(visible, 1)
                 k.copy(queries, query.tile(head).at(first, 0), count, features)

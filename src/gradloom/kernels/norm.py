@@ -60,9 +60,10 @@ def has_scattered_rows(launcher: Launcher, x: Operand) -> bool:
 
 
 def with_adjacent_rows(launcher: Launcher, x: Operand) -> Operand:
-    if has_scattered_rows(launcher, x):
-        copy(launcher, x, x := launcher.temporary(x.shape, x.dtype))
-    return x
+    if not has_scattered_rows(launcher, x):
+        return x
+    copy(launcher, x, rows := launcher.temporary(x.shape, x.dtype))
+    return rows
 
 
 def in_pieces(launcher: Launcher, x: Operand, across: bool) -> tuple[Launcher, RowTiling]:

@@ -74,10 +74,12 @@ def pointwise_transposing(
     (matrix, row_block, column_block), views = k.position, list(out.views)
     top, bottom = k.span(row_block, height, out.shape[1])
     left, right = k.span(column_block, width, out.shape[2])
+    # A block has a grain of elements, before its rows are rounded up to whole panels.
+    room = k.target.grain + _TRANSPOSE_BLOCK * k.target.panel
     for place, view in enumerate(out.views):
         if turned[place] and view.memory is not None:
             source = Tile(k, view.memory, view.index((matrix, top, left)), 1, view.axes[2][0][1])
-            stage = k.flat_scratch(2 * k.target.grain, view.memory.dtype.compute)
+            stage = k.flat_scratch(room, view.memory.dtype.compute)
             k.copy(Tile(k, stage, 0, width, 1), source, bottom - top, right - left)
             axes = [[(None, stride)] for stride in (0, width, 1)]
             views[place] = BoundView(stage, -top * width - left, axes)

@@ -146,8 +146,10 @@ class Emitter:
 
     def as_vector(self, x: Register, width: int) -> Register:
         """`x` in all lanes. LLVM would broadcast it, or widen a mask, in each turn of a loop."""
+        # A register is named after its line, so lines that move leave blank ones behind.
         line = int(x.name[2:]) if x.name.startswith("%v") else len(self.lines)
         is_mask = x.element == "i1"
+        # A vector of indices would hold too many registers through the loop.
         if line >= self.loop_starts[-1] or x.element == "i64" or (x.width and not is_mask):
             return x if x.width else self.splat(x, width)
         if x not in self.hoisted:

@@ -229,8 +229,8 @@ def _cut(
 
 def with_adjacent_inputs(launcher: Launcher, weight: Operand) -> Operand:
     """Transposed once, for the phases of a strided gradient, which each pick some of its taps."""
-    turned = weight.grouped(0, 1, 3, 4, 5, 2)
-    copy(launcher, turned, turned := launcher.temporary(turned.shape, weight.dtype))
+    source = weight.grouped(0, 1, 3, 4, 5, 2)
+    copy(launcher, source, turned := launcher.temporary(source.shape, weight.dtype))
     return turned.grouped(0, 1, 5, 2, 3, 4)
 
 

@@ -39,7 +39,7 @@ _GRADIENT_OUTPUTS = 64
 _FEWEST_PATCHES = 12
 # The inputs of a block of weights that one program transforms ahead.
 _SLICE = 16
-# So many inputs have taps for a whole number of vectors, which are transposed at once.
+# The inputs whose weights are transposed at once. One input's nine taps would waste most lanes.
 _TOGETHER = 16
 # A cache line between the points keeps them in different cache sets.
 _GAP = 16

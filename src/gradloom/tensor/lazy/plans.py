@@ -119,15 +119,7 @@ def _spans(entries: Sequence[Entry], graph: LazyGraph) -> dict[int, int]:
     return spans
 
 
-class _Key(tuple[Any, ...]):
-    """Hashed by some of its entries, since comparing them all is far quicker than hashing them."""
-
-    def __hash__(self) -> int:
-        entries, *_, outputs, _, settings = self
-        return hash((len(entries), entries[:: len(entries) // 64 + 1], outputs, settings))
-
-
-_cache: dict[_Key, CachedPlan] = {}
+_cache: dict[tuple[Any, ...], CachedPlan] = {}
 _clock = count(1)
 
 
@@ -144,7 +136,7 @@ def planned(
         if buffer.literal is not None or buffer in graph.pinned
     ]
     settings = graph.is_whole, backends[CPU].target.parallelism
-    key = _Key((*map(tuple, (entries, graph.facts, special, outputs, donated)), settings))
+    key = *map(tuple, (entries, graph.facts, special, outputs, donated)), settings
     if (cached := _cache.get(key)) is None:
         cached = CachedPlan(entries, graph, outputs, donated)
         _make_room(cached.op_count)

@@ -8,7 +8,7 @@ from gradloom.graph.device import CPU
 from gradloom.graph.dtypes import bool_, float32, float64
 from gradloom.graph.expr import Expr
 from gradloom.graph.scalar import sqrt, where
-from gradloom.graph.spec import ShapeError
+from gradloom.graph.spec import ShapeError, broadcast_shapes
 from gradloom.tensor.core import Tensor, axis_of, method, require_tensor
 from gradloom.tensor.ops.joining import cat
 from gradloom.tensor.ops.limits import check_count
@@ -48,24 +48,35 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return (input - other).norm(p)
 
 
-# With fewer, a product saves nothing.
-_FEW_ROWS, _FEW_FEATURES = 25, 8
+# PyTorch takes a product from this many rows on. With fewer features, it would save nothing.
+_MANY_ROWS, _MANY_FEATURES = 26, 8
 
 
 @elementwise()
-def _distance(product: Expr, first: Expr, second: Expr) -> Expr:
-    """From two rows' product and their squared norms. Rounding must not part equal rows."""
-    square = first + second - 2 * product
-    is_zero = (square <= (first + second) * 2.0**-48) & (square < inf)
+def _distance(product: Expr, first: Expr, second: Expr, rounding: Expr) -> Expr:
+    """From two rows' product and squared norms. A square within their `rounding` counts as 0."""
+    norms = first + second
+    square = where(norms == inf, inf, norms - 2 * product)
+    is_zero = (square <= norms * rounding) & (norms < inf)
     return where(is_zero, 0, sqrt(where(is_zero, 1, square)))
+
+
+def _by_product(x1: Tensor, x2: Tensor) -> Tensor:
+    a, b = x1.to(float64), x2.to(float64)
+    # An offset that all the rows share would take the digits of their differences.
+    centre = b.detach().mean(-2, keepdim=True).nan_to_num(0, 0, 0)
+    a, b = a - centre, (b - centre).mT
+    squares = (a * a).sum(-1, keepdim=True), (b * b).sum(-2, keepdim=True)
+    return _distance(a @ b, *squares, x1.shape[-1] * 2.0**-52).to(x1.dtype)
 
 
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
     """The `p`-norm distances [..., m, n] between the rows of [..., m, d] and of [..., n, d].
 
     On the CPU, Euclidean distances between many rows come from a matrix product in float64, and
-    those under 1e-7 of the rows' norms are 0. Other distances, those in float64, and all with
-    `compute_mode="donot_use_mm_for_euclid_dist"` form every difference, in m * n * d of memory.
+    are 0 if under `2e-8 * sqrt(d)` of the rows' distance from the mean of `x2`. Other distances,
+    those in float64, and all with `compute_mode="donot_use_mm_for_euclid_dist"` form every
+    difference, which takes m * n * d of memory.
     """
     require_tensor("cdist", x1, x2)
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
@@ -75,10 +86,9 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = Non
         )
     if p < 0:
         raise ValueError(f"cdist: expected a p of at least 0, got {p}")
-    is_many = max(x1.shape[-2], x2.shape[-2]) > _FEW_ROWS and x1.shape[-1] >= _FEW_FEATURES
+    broadcast_shapes("cdist", [x1._spec.shape[:-2], x2._spec.shape[:-2]])
+    is_many = max(x1.shape[-2], x2.shape[-2]) >= _MANY_ROWS and x1.shape[-1] >= _MANY_FEATURES
     is_narrow = x1.dtype is x2.dtype and x1.dtype.compute is float32 and x1.device is CPU
     if p == 2 and is_many and is_narrow and compute_mode != "donot_use_mm_for_euclid_dist":
-        a, b = x1.to(float64), x2.to(float64).mT
-        squares = (a * a).sum(-1, keepdim=True), (b * b).sum(-2, keepdim=True)
-        return _distance(a @ b, *squares).to(x1.dtype)
+        return _by_product(x1, x2)
     return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import prod
@@ -42,7 +43,9 @@ def _in_blocks(x: np.ndarray, result: Spec, axes: Shape, *options: Any) -> list[
         out[start : start + height] = _computed(signals[start : start + height], axes, *options)
 
     with ThreadPoolExecutor(backends[CPU].target.parallelism) as pool:
-        list(pool.map(transform_block, range(0, len(signals), height)))
+        # Python starts no more threads once the main one has ended.
+        each = pool.map if threading.main_thread().is_alive() else map
+        list(each(transform_block, range(0, len(signals), height)))
     return [out.reshape(result.shape)]
 
 

@@ -219,8 +219,8 @@ def _with_running_statistics(
     if mean is None or variance is None:
         raise ValueError(f"{op}: expected running_mean and running_var in evaluation, got None")
     shape = (x._spec.shape[1], *[1] * (x.ndim - 2))
-    view: Any = Tensor.view if live_levels or tracks(mean, variance, weight, bias) else shaped
     rstd = _reciprocal_deviation(variance.to(variance.dtype.compute), eps)
+    view: Any = Tensor.view if live_levels or tracks(mean, rstd, weight, bias) else shaped
     weight = 1.0 if weight is None else view(weight, shape)
     bias = 0.0 if bias is None else view(bias, shape)
     return _affine(x, view(mean, shape), view(rstd, shape), weight, bias).to(x.dtype)
