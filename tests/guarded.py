@@ -68,4 +68,4 @@ def confine_launches():
         for launch, places in zip(executable.launches, executable.places):
             run_confined(executable, launch, places, memories, offsets)
 
-    CpuExecutable.run = run
+    CpuExecutable.run, CpuExecutable.head_start = run, lambda *_: None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,6 +49,35 @@ class Executable(ABC):
 
     def overlap(self) -> None:  # noqa: B027
         """It runs often, and a slot that it writes overlaps no other: launches may run at once."""
+
+    def head_start(self, slots: Sequence[int] | None = None) -> HeadStart | None:
+        """A run that begins in the background, if the device has such a thing.
+
+        It takes its memories from the places `slots` of the lists that it is given.
+        """
+        return None
+
+
+class HeadStart(Executable):
+    """One run, whose first launches go ahead while Python works. After `stop`, `run` ends it."""
+
+    launches: Sequence[Launch]
+
+    @abstractmethod
+    def give(self, slots: Iterable[int], memories: Sequence[Any], offsets: Sequence[int]) -> None:
+        """Say where these slots are. `memories` is kept until it stops."""
+
+    @abstractmethod
+    def allow(self, count: int) -> None:
+        """Let the first `count` launches run. All their slots have been given."""
+
+    @abstractmethod
+    def backlog(self) -> int:
+        """The estimated cycles of the launches that are allowed and have not finished."""
+
+    @abstractmethod
+    def stop(self) -> bool:
+        """Finish the launch in progress and no more. False if what was done has been lost."""
 
 
 class Backend(ABC):

@@ -36,7 +36,7 @@ def fuse(nodes: Sequence[Step], inputs: int, outputs: Collection[int], ask: Ask)
     steps = fusion.without_dead_code(fusion.with_outputs(steps, nodes, outputs), outputs)
     steps = fusion.into_loads(steps, outputs, lambda user: user.op is lower_map)
     steps = fusion.without_dead_code(fusion.into_stores(steps), outputs)
-    return fusion.without_dead_code(fusion.into_updates(steps), outputs)
+    return fusion.postponed(fusion.without_dead_code(fusion.into_updates(steps), outputs), inputs)
 
 
 def _prefers_prologue(user: Step) -> bool:
@@ -78,6 +78,8 @@ class _Fusion:
         self.ask = ask
         # From then on, only elementwise steps may have their loops changed.
         self.settled = False
+        # The steps that were hoisted.
+        self.first: dict[Step, None] = {}
 
     def into_loads(
         self, steps: Sequence[Step], outputs: Collection[int], accepts: Callable[[Step], bool]
@@ -129,13 +131,32 @@ class _Fusion:
 
         A batch norm's scale would otherwise keep the norm out of the convolution before it.
         """
-        computed, first = {buffer for step in steps for buffer in step.writes}, dict[Step, None]()
+        computed, first = {buffer for step in steps for buffer in step.writes}, self.first
         for step in steps:
             is_free = _is_movable(step) and not step.barrier and computed.isdisjoint(step.loads)
             if is_free and self.ask(rules.is_small, None, step.template):
                 first[step] = None
                 computed.difference_update(step.writes)
         return [*first, *(step for step in steps if step not in first)]
+
+    def postponed(self, steps: Sequence[Step], inputs: int) -> list[Step]:
+        """On the CPU, small work on the inputs goes as late as it can, once fusion is done.
+
+        A plan can then start early: its first steps need only the first ops, and change no input.
+        """
+        wall, read_at, updated_at = len(steps), dict[int, int](), dict[int, int]()
+        places: dict[Step, tuple[int, int]] = {}
+        for number, step in reversed(list(enumerate(steps))):
+            place = number
+            changes_input = step.op is lower_map and min(step.updates, default=inputs) < inputs
+            is_hoisted = step in self.first and _is_movable(step)
+            if (is_hoisted or changes_input) and self.ask(rules.may_wait, None, step.template):
+                readers = (read_at.get(buffer, wall) for buffer in step.writes)
+                place = min(wall, *readers, *(updated_at.get(old, wall) for old in step.reads))
+            wall, places[step] = number if step.op.effect else wall, (place, number)
+            for uses, buffers in (read_at, step.reads), (updated_at, step.updates):
+                uses.update({buffer: min(uses.get(buffer, place), place) for buffer in buffers})
+        return sorted(steps, key=places.__getitem__)
 
     def into_stores(self, steps: Sequence[Step]) -> list[Step]:
         kept: list[Step] = []

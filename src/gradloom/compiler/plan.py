@@ -6,7 +6,8 @@ import gc
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
+from itertools import accumulate
 from typing import Any
 
 from gradloom.backends import backends
@@ -16,13 +17,16 @@ from gradloom.compiler.lowering import lower, lowered
 from gradloom.compiler.schedule import scheduled
 from gradloom.compiler.steps import Graph
 from gradloom.compiler.templates import Placeholder, template_of
-from gradloom.graph.device import Device
+from gradloom.graph.device import CPU, Device
 from gradloom.graph.nodes import Buffer, Node, Ref
 from gradloom.graph.spec import Spec
 from gradloom.kernels.launch import Launch, Lowering
 
 # Finding which launches can run at once takes longer than it saves in a few runs.
 _RUNS_BEFORE_OVERLAP = 3
+
+# What is left of a run that has begun: its stages, and what the slots after the inputs hold.
+Progress = tuple[list[Stage], list[Any]]
 
 
 class Plan:
@@ -43,14 +47,27 @@ class Plan:
         self.unshared_bytes = self.arena_bytes = 0
         # Stays 0 for an eager op, whose operands may share memory.
         self.runs_before_overlap = 0
+        # For each of the first launches, which change no input and have no effect: how many of the
+        # graph's nodes it and the launches before it come from.
+        self.node_counts: list[int] = []
 
-    def run(self, memories: list[Any], offsets: list[int]) -> Sequence[Any]:
+    @cached_property
+    def early_cycles(self) -> int:
+        """The estimated work of those launches, or 0 if the plan uses any device but the CPU."""
+        if any(launch.device is not CPU for launch in self.launches):
+            return 0
+        return sum(launch.cycles for launch in self.launches[: len(self.node_counts)])
+
+    def run(
+        self, memories: list[Any], offsets: list[int], progress: Progress | None = None
+    ) -> Sequence[Any]:
         """Given each input's memory and its start in bytes, run and give the memories of `fresh`.
 
         Both lists are used up. A donated input's entry is cleared once it is no longer needed.
         """
         count = len(memories)
-        memories += self.initial
+        stages, rest = progress or (self.stages, self.initial)
+        memories += rest
         offsets += [0] * (len(memories) - len(offsets))
         for device, reason in self.fallbacks:
             backends[device].counters.host_fallbacks += 1
@@ -59,7 +76,7 @@ class Plan:
             self.runs_before_overlap -= 1
             for stage in () if self.runs_before_overlap else self.stages:
                 stage.executable.overlap()
-        for allocations, executable, releases in self.stages:
+        for allocations, executable, releases in stages:
             for slot, allocate, size in allocations:
                 memories[slot] = allocate(size)
             executable.run(memories, offsets)
@@ -99,7 +116,7 @@ def compile_graph(
     """
     graph = Graph(nodes, inputs)
     wanted = [graph.number(buffer) for buffer in outputs]
-    (_, steps, copies, roots), templates = scheduled(graph, wanted)
+    (_, steps, copies, roots, last_nodes), templates = scheduled(graph, wanted)
     buffers = graph.buffers
     for like in map(buffers.__getitem__, copies):
         buffers.append(Buffer(like.device, like.dtype, like.size))
@@ -107,8 +124,11 @@ def compile_graph(
     linker.aliases = {number: (root, 0) for number, root in roots.items()}
     for (whole, offset), number in graph.elements.items():
         linker.aliases[number] = whole, offset * buffers[whole].dtype.itemsize
+    node_counts = (graph.places[last] + 1 for last in accumulate(last_nodes, max))
     for kind, own, label in steps:
-        linker.add(lowered(templates[kind], label), own)
+        linker.add(work := lowered(templates[kind], label), own)
+        if count := next(node_counts, 0):
+            plan.node_counts += [count] * len(work.launches)
     homes = [roots.get(number, number) for number in wanted]
     linker.link(homes, None if donated is None else [graph.numbers[each] for each in donated])
     plan.runs_before_overlap = _RUNS_BEFORE_OVERLAP

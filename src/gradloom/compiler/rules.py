@@ -246,6 +246,13 @@ def is_small(_: None, template: StepTemplate) -> bool:
 
 
 @remembered
+def may_wait(_: None, template: StepTemplate) -> bool:
+    """Whether it is the CPU's, and would keep little alive. A GPU merges such steps instead."""
+    is_light = all(buffer.size <= _MOST_CHANNELS for buffer in template.buffers)
+    return is_light and not backends[template.outline.device].target.is_gpu
+
+
+@remembered
 def worth_delaying(_: None, producer: StepTemplate, update: StepTemplate) -> bool:
     """Waiting keeps the producer's inputs alive, so they should be the smaller side."""
     sizes = (producer.buffers[index].size for index in producer.outline.loads)

@@ -30,6 +30,8 @@ class Schedule(NamedTuple):
     copies: list[int]
     # For each buffer that an update defines, the first of the chain whose memory it shares.
     roots: dict[int, int]
+    # For each step before the first that changes an input or has an effect, its last node.
+    last_nodes: list[int]
 
 
 def scheduled(graph: Graph, outputs: Sequence[int]) -> tuple[Schedule, list[StepTemplate]]:
@@ -91,4 +93,14 @@ def _run_passes(
         return " + ".join(dict.fromkeys(graph.nodes[n][3] for n in step.origins)) or "copy"
 
     ordered = [(numbers[step.template], step.buffers, label(step)) for step in steps]
-    return Schedule(questions, ordered, copies, roots), templates
+    return Schedule(questions, ordered, copies, roots, _last_nodes(steps, roots, graph)), templates
+
+
+def _last_nodes(steps: Sequence[Step], roots: dict[int, int], graph: Graph) -> list[int]:
+    found: list[int] = []
+    for number, step in enumerate(steps):
+        if step.op.effect or any(roots.get(new, new) < graph.inputs for new in step.writes):
+            break
+        # A copy has no node: it is made for the update that follows it.
+        found.append(max(step.origins or next(x.origins for x in steps[number:] if x.origins)))
+    return found

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from gradloom.backends import backends
-from gradloom.backends.base import Executable, Places
+from gradloom.backends.base import Executable, HeadStart, Places
 from gradloom.graph.device import Device
 from gradloom.kernels.host import HostCall, Transfer
 from gradloom.kernels.launch import Launch
@@ -43,6 +43,13 @@ class _InTurn(Executable):
         for split in self.splits:
             split.run(memories, offsets)
 
+    def overlap(self) -> None:
+        for split in self.splits:
+            split.overlap()
+
+    def head_start(self, slots: Sequence[int] | None = None) -> HeadStart | None:
+        return self.splits[0].head_start() if len(self.splits) == 1 else None
+
 
 class _OnDevice(Executable):
     """Hands a backend only the slots that its launches use."""
@@ -59,6 +66,9 @@ class _OnDevice(Executable):
 
     def overlap(self) -> None:
         self.executable.overlap()
+
+    def head_start(self, slots: Sequence[int] | None = None) -> HeadStart | None:
+        return self.executable.head_start(self.slots)
 
 
 class _OnHost(Executable):

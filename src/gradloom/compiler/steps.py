@@ -52,12 +52,14 @@ class Graph:
         self.elements: dict[tuple[int, int], int] = {}
         self.templates: dict[StepTemplate, int] = {}
         self.nodes: list[Wiring] = []
+        # The place of each of those among the nodes that were given.
+        self.places: list[int] = []
         results = [ref.buffer for node in nodes for ref in node.outputs if ref]
         self._changing = {*results, *[buffer.replaces for buffer in results]}
         self._barriers: dict[object, int] = {None: 0}
         self._seen: dict[Any, list[int]] = {}
-        for node in nodes:
-            self._add(node)
+        for place, node in enumerate(nodes):
+            self._add(node, place)
 
     def number(self, buffer: Buffer) -> int:
         if (number := self.numbers.get(buffer)) is None:
@@ -71,7 +73,7 @@ class Graph:
             self.buffers.append(self.buffers[number])
         return self.elements[number, offset]
 
-    def _add(self, node: Node) -> None:
+    def _add(self, node: Node, place: int) -> None:
         """This runs for every node at every new size, so it avoids calls."""
         numbers, buffers = self.numbers, self.buffers
         own: list[int] = []
@@ -114,6 +116,7 @@ class Graph:
             return
         kind = self.templates.setdefault(template, len(self.templates))
         self.nodes.append((kind, tuple(own), barrier, node.label))
+        self.places.append(place)
 
 
 @remembered

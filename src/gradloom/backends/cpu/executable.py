@@ -7,12 +7,13 @@ import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from operator import add, attrgetter
 from typing import TYPE_CHECKING, Any
 
 from gradloom.backends.allocator import Allocation
-from gradloom.backends.base import Event, Executable, Places
+from gradloom.backends.base import Event, Executable, HeadStart, Places
+from gradloom.backends.cpu.head_start import CpuHeadStart
 from gradloom.backends.cpu.waves import pieces_of, waves_of
 from gradloom.kernels.ir import KernelFunction
 from gradloom.kernels.launch import Launch
@@ -57,6 +58,12 @@ def _slice(table: array.array[int], start: int, stop: int) -> _Slice:
     return words.buffer_info()[0], words, start, table
 
 
+def _after(done: int, slices: list[_Slice]) -> list[_Slice]:
+    """What is left of them after so many rows."""
+    ends = ((table, start, start + words[3]) for _, words, start, table in slices)
+    return [_slice(table, max(start, done), stop) for table, start, stop in ends if stop > done]
+
+
 def _slices(table: array.array[int], cycles: list[int]) -> list[_Slice]:
     starts, total = [], _SLICE_CYCLES
     for number, own in enumerate(cycles):
@@ -94,6 +101,8 @@ class CpuExecutable(Executable):
         # The first launch of each row of the table that `slices` cut.
         self.leaders = launches
         self.pieces: list[array.array[int]] = []
+        # For a head start: for each wave, how many launches it and those before it are taken from.
+        self.slot_count, self.launch_counts = slots, list[int]()
 
     def overlap(self) -> None:
         """A row of the new table is a launch, or the kernel `wave` on the pieces of several."""
@@ -121,15 +130,26 @@ class CpuExecutable(Executable):
                 [self.launches[n] for n, *_ in waves],
             )
             self.is_parallel = max(table[3::_LAUNCH_WORDS]) > 1
+            self.table, self.cycles_before = table, [0, *accumulate(cycles)]
+            if not any(launch.error for launch in self.launches):
+                self.launch_counts = list(accumulate((max(wave) + 1 for wave in waves), max))
 
-    def run(self, memories: Sequence[Allocation], offsets: Sequence[int]) -> None:
+    def head_start(self, slots: Sequence[int] | None = None) -> HeadStart | None:
+        if not self.launch_counts or self.pool.threads == 1 or self.backend.timeline is not None:
+            return None
+        return CpuHeadStart(self, range(self.slot_count) if slots is None else slots)
+
+    def run(self, memories: Sequence[Allocation], offsets: Sequence[int], done: int = 0) -> None:
+        """`done` counts the waves that a head start has run."""
         pool, timeline = self.pool, self.backend.timeline
         self.counters.launches += len(self.launches)
         with pool.lock:
             if self.is_parallel and pool.staffed != pool.threads:
                 pool.staff()
             slices, leaders, replay = self.slices, self.leaders, self.replay
-            if timeline is not None:
+            if done:
+                slices = _after(done, slices)
+            elif timeline is not None:
                 slices = [_slice(self.records, n, n + 1) for n in range(len(self.launches))]
                 leaders, replay = self.launches, partial(self._timed, timeline, iter(self.launches))
             for address, words, start, _ in slices:

@@ -22,7 +22,8 @@ _SPINS_BEFORE_SLEEP = 16384
 # Where processor time is scarce, only long enough to bridge two launches of a replay.
 _RATIONED_SPINS = 1024
 # Offsets, in words, into `%Pool` and `%Seat`.
-_THREADS, _SEATS, _SEAT_WORDS, _LOCK, _SCRATCH, _SPINS = 3, 32, 32, 17, 18, 19
+_THREADS, _SEATS, _SEAT_WORDS, _LOCK, _SCRATCH, _SPINS = 3, 48, 32, 17, 18, 19
+_HEAD_START, _HEAD_START_DONE = slice(32, 36), 33
 
 
 def pool_source(machine: Machine) -> str:
@@ -57,23 +58,32 @@ class Pool:
     """Whoever calls `replay` holds `lock`, and works as thread 0."""
 
     def __init__(self, jit: Jit, threads: int, scratch_bytes: int) -> None:
-        source, names = pool_source(jit.machine), ("replay", "work", "wave")
-        replay, work, self.wave = jit.load(source, names, _system_functions())
+        names = "replay", "work", "allow_head_start", "pause_head_start", "wave"
+        loaded = jit.load(pool_source(jit.machine), names, _system_functions())
+        replay, work, allow, pause, self.wave = loaded
         signature = c_int64, c_char_p
         self.replay = ctypes.CFUNCTYPE(*signature)(replay)
         # For short work: winning the GIL back from a busy thread takes milliseconds.
         self.replay_keeping_gil = ctypes.PYFUNCTYPE(*signature)(replay)
         self._work = ctypes.CFUNCTYPE(None, c_void_p, c_int64)(work)
+        self._allow = ctypes.PYFUNCTYPE(None, c_void_p, c_int64)(allow)
+        self._pause = ctypes.CFUNCTYPE(None, c_void_p)(pause)
         self._scratch_bytes = scratch_bytes
         self.threads = threads
         self._start_afresh()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_afresh)
-        # Memory must not be torn down under a replay that a daemon thread is still in.
-        atexit.register(lambda: self.lock.acquire(timeout=10))
+        atexit.register(self._shut_down)
+
+    def _shut_down(self) -> None:
+        """Memory must not be torn down under a daemon thread's replay, or under a head start."""
+        if self.lock.acquire(timeout=10):
+            self.pause()
 
     def _start_afresh(self) -> None:
         self.lock = threading.RLock()
+        # The head start that the workers serve, which keeps its memory alive.
+        self.borrower: object = None
         self._words = aligned_bytes(8 * (_SEATS + MAX_THREADS * _SEAT_WORDS)).view(np.int64)
         self._words[:] = 0
         keep_forever(self._words)
@@ -92,6 +102,7 @@ class Pool:
 
     def staff(self) -> None:
         """Bring the workers to `threads`. They start only when there is work to share."""
+        self.pause()
         spins = _RATIONED_SPINS if is_rationed(self.threads) else _SPINS_BEFORE_SLEEP
         self._words[_SEATS + _SPINS :: _SEAT_WORDS] = spins
         while (thread := self._seated) < self.threads:
@@ -99,3 +110,21 @@ class Pool:
             arguments = self.address, thread
             threading.Thread(None, self._work, f"gradloom-{thread}", arguments, daemon=True).start()
         self._words[_THREADS] = self.staffed = self.threads
+
+    def lend(self, borrower: object, launches: int = 0, slots: int = 0) -> None:
+        """End the head start, and begin one with these addresses. A replay only pauses it."""
+        self.pause()
+        self.borrower = None
+        self._words[_HEAD_START] = 0, 0, launches, slots
+        self.borrower = borrower
+
+    def allow(self, count: int) -> None:
+        self._allow(self.address, count)
+
+    def pause(self) -> None:
+        self._pause(self.address)
+
+    @property
+    def done(self) -> int:
+        """How many launches of the head start have finished."""
+        return int(self._words[_HEAD_START_DONE])

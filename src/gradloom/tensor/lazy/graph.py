@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from math import prod
 from operator import itemgetter
 from typing import Any
 
 from gradloom.backends import backends
+from gradloom.compiler.plan import Progress
 from gradloom.graph.dtypes import position
 from gradloom.graph.nodes import Buffer, Node, claimed
 from gradloom.graph.spec import Spec
@@ -28,7 +30,7 @@ from gradloom.tensor.dispatch import (
     uploaded_numbers,
 )
 from gradloom.tensor.interrupts import uninterrupted
-from gradloom.tensor.lazy import collector
+from gradloom.tensor.lazy import collector, speculation
 from gradloom.tensor.lazy.plans import CachedPlan, Entry, GraphInput, decoded, planned
 
 _ABSENT = None, None, 0
@@ -56,7 +58,8 @@ class LazyGraph:
         self.recomputes, self.barrier = False, 0
         self.flushes, self.has_failed = 0, False
         self.latest: CachedPlan | None = None
-        self._due = _MANY_OPS
+        self._postpones = False
+        self._speculation: speculation.Speculation | None = None
         self._clear()
 
     def _clear(self) -> None:
@@ -75,17 +78,20 @@ class LazyGraph:
         # How many entries there were at the first upload of each kind.
         self._uploads: dict[Spec, int] = {}
         self._has_backward = False
+        # How many entries there will be when `_when_due` is next called.
+        self._due = _MANY_OPS if self.is_whole else speculation.STRIDE
+        self._stop_speculating()
         self._resume_collections()
 
     def postpone_collections(self) -> None:
         """Until the next flush, since many objects are about to be made."""
-        if self._due == _MANY_OPS:
-            self._due = 4 * _LIMIT if self.is_whole else _LONG_OPS
+        if not self._postpones:
+            self._postpones = True
             collector.postpone()
 
     def _resume_collections(self) -> None:
-        if self._due != _MANY_OPS:
-            self._due = _MANY_OPS
+        if self._postpones:
+            self._postpones = False
             collector.resume()
 
     def before_upload(self, spec: Spec) -> None:
@@ -234,6 +240,7 @@ class LazyGraph:
             if buffer.size * buffer.dtype.itemsize >= _DONATED_BYTES and buffer.holders == 1
         ]
         try:
+            self._speculate()
             numbers = [buffer.number for buffer in outputs]
             self.latest = cached = planned(self.entries, self, numbers, donated)
         except Exception:
@@ -248,7 +255,10 @@ class LazyGraph:
             kept = {place: memories[place] for place in cached.overwritten}
             for place in cached.donated:
                 self.inputs[cached.feeds[place]][0].memory = None
-            kept |= enumerate(cached.plan.run(memories, offsets), len(cached.feeds))
+            progress = self._stop_speculating(cached)
+            kept |= enumerate(cached.plan.run(memories, offsets, progress), len(cached.feeds))
+            if not self.is_whole:
+                speculation.remember(cached)
             for buffer, home in zip(outputs, cached.homes):
                 buffer.memory = kept[home]
             for place in cached.shared:
@@ -335,10 +345,38 @@ class LazyGraph:
 
     def _when_due(self, label: str, specs: Sequence[Spec | None]) -> None:
         """The graph has grown to `_due` ops, and here comes another."""
-        if self._due == _MANY_OPS:
+        count, long = len(self.entries), 4 * _LIMIT if self.is_whole else _LONG_OPS
+        if count >= long:
+            _, first_label, _, _, _, inputs, refs = self.entries[0]
+            repeats = label == first_label and tuple(specs) == refs[3 * inputs + 1 :: 3]
+            if repeats or count >= _LIMIT:
+                self.flush()
+                return
+        if count >= _MANY_OPS:
             self.postpone_collections()
-            return
-        _, first_label, _, _, _, count, refs = self.entries[0]
-        repeats = label == first_label and tuple(specs) == refs[3 * count + 1 :: 3]
-        if repeats or len(self.entries) >= _LIMIT:
-            self.flush()
+        if count == speculation.STRIDE and not self.is_whole:
+            self._stop_speculating()
+            self._speculation = speculation.guess(self)
+        if count < long or count % speculation.STRIDE == 0:
+            self._speculate()
+        usual = _MANY_OPS if count < _MANY_OPS else long
+        self._due = min(count + speculation.STRIDE, long) if self._speculation else usual
+
+    def _speculate(self) -> None:
+        """Any failure, such as too little memory or Ctrl-C, leaves the work to the flush."""
+        if self._speculation is not None:
+            holds = False
+            try:
+                with suppress(MemoryError):
+                    holds = self._speculation.follow(self)
+            finally:
+                if not holds:
+                    self._stop_speculating()
+
+    def _stop_speculating(self, cached: CachedPlan | None = None) -> Progress | None:
+        """What has been done of `cached`, if that was the guess."""
+        guessed, self._speculation = self._speculation, None
+        if guessed is None:
+            return None
+        progress = guessed.run.stop()
+        return progress if guessed.cached is cached else None

@@ -56,12 +56,12 @@ class CachedPlan:
     @without_collections()
     def __init__(
         self,
-        entries: Sequence[Entry],
+        entries: tuple[Entry, ...],
         graph: LazyGraph,
         outputs: Sequence[int],
         donated: Sequence[int],
     ) -> None:
-        self.op_count, self.last_use = len(entries), 0
+        self.entries, self.op_count, self.last_use = entries, len(entries), 0
         self.feeds: list[int] = []
         self.literals: defaultdict[tuple[Device, DType], list[int]] = defaultdict(list)
         spans = _spans(entries, graph)
@@ -88,6 +88,9 @@ class CachedPlan:
             old = old and (places[old.number][0] if old.graph is graph else pinned.get(old))
             places[number] = Buffer(real.device, real.dtype, real.size, None, old), 0
 
+        # The size of each feed that is a whole buffer, by its place.
+        whole = set(pinned.values())
+        self.pinned = {place: each.size for place, each in enumerate(fed) if each in whole}
         spent = set(donated)
         self.donated = [place for place, number in enumerate(self.feeds) if number in spent]
         self.plan = compile_graph(
@@ -136,7 +139,8 @@ def planned(
         if buffer.literal is not None or buffer in graph.pinned
     ]
     settings = graph.is_whole, backends[CPU].target.parallelism
-    key = *map(tuple, (entries, graph.facts, special, outputs, donated)), settings
+    entries = tuple(entries)
+    key = entries, tuple(graph.facts), tuple(special), tuple(outputs), tuple(donated), settings
     if (cached := _cache.get(key)) is None:
         cached = CachedPlan(entries, graph, outputs, donated)
         _make_room(cached.op_count)
