@@ -53,6 +53,9 @@ class _Graph(LazyGraph):
         self.lines |= {y._cell.buffer: user_line() for y in outputs if y is not None}
         return outputs
 
+    def producer(self, buffer: Buffer) -> None:
+        """No op is recognised: the file gets the program as it is written."""
+
 
 def _flattened(tree: Any) -> tuple[Any, list[Tensor]]:
     tensors: list[Tensor] = []

@@ -195,8 +195,8 @@ def drop_cheap_saved(graph: LazyGraph, nodes: Sequence[GradNode]) -> None:
     """What `recompute="balanced"` does to a backward graph before it is run."""
     saved = {entries[n].value._cell.buffer for entries, n in places_of_values(nodes)}
     producers = cheap_to_repeat(graph.nodes(), saved)
-    drop_saved(nodes, producers, lambda buffer: buffer, _tensor_at)
+    drop_saved(nodes, producers, lambda buffer: buffer, tensor_at)
 
 
-def _tensor_at(ref: Ref) -> Tensor:
+def tensor_at(ref: Ref) -> Tensor:
     return wrap(new_cell(ref.buffer), ref.spec, ref.offset)

@@ -218,6 +218,20 @@ class LazyGraph:
                 waiting += [n for n in operands[: 3 * count : 3] if n is not None and n >= 0]
         return None if waiting else [needed[place] for place in sorted(needed)]
 
+    def producer(self, buffer: Buffer) -> Node | None:
+        """The op that makes a pending buffer, unless that is an update or there is none."""
+        if buffer.graph is not self or buffer.replaces is not None:
+            return None
+        place = bisect_right(self.entries, buffer.number, key=itemgetter(0)) - 1
+        if place < 0:
+            return None
+        *_, count, refs = entry = self.entries[place]
+        if buffer.number not in refs[3 * count :: 3]:
+            return None
+        numbers = (n for n in refs[::3] if n is not None)
+        places = {n: self.inputs[-1 - n] if n < 0 else (self.buffers[n], 0) for n in numbers}
+        return decoded([entry], places)[0]
+
     def nodes(self) -> list[Node]:
         """The entries, over the buffers themselves."""
         places = [(each, 0) for each in self.buffers] + self.inputs[::-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Entry = tuple[int, str, Lowering, tuple[Any, ...], int, int, tuple[Any, ...]]
 # A buffer that is not pending, and the element where the tensors that are read start.
 GraphInput = tuple[Buffer, int]
+_Places = Sequence[tuple[Buffer, int]] | Mapping[int, tuple[Buffer, int]]
 
 # The cache lets go of the plans that were used longest ago when their ops add up to more.
 _MAX_CACHED_OPS = 200_000
@@ -30,7 +31,7 @@ _MAX_CACHED_OPS = 200_000
 _PLAN_OPS = 50
 
 
-def decoded(entries: Sequence[Entry], places: Sequence[tuple[Buffer, int]]) -> list[Node]:
+def decoded(entries: Sequence[Entry], places: _Places) -> list[Node]:
     """`places[number]` is the buffer that an entry means, and an offset to add to the entry's."""
     nodes = []
     for _, label, op, attributes, barrier, inputs, flat in entries:

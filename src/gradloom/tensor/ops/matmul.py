@@ -14,12 +14,15 @@ from gradloom.kernels.matmul import lower_matmul
 from gradloom.tensor.batching import aligned, first, is_shared, live_levels
 from gradloom.tensor.compile.trace import guard
 from gradloom.tensor.core import DTypeError, Tensor, method, require_tensor, wrap
-from gradloom.tensor.dispatch import cell_of, launch
+from gradloom.tensor.dispatch import cell_of, launch, lock
 from gradloom.tensor.mode import mode
 from gradloom.tensor.ops.mixed_precision import autocast_type
 from gradloom.tensor.primitive import Grads, Needs, Primitive, record
 
 __all__ = ["matmul"]
+
+# Attention that is spelled in primitives gains from the fused op at these sizes.
+_LEAST_QUERIES, _LEAST_KEYS, _MOST_FEATURES = 128, 256, 128
 
 
 def _precision_of(switches: Any) -> str:
@@ -52,6 +55,8 @@ def _is_column_major(spec: Spec) -> bool:
 class _Matmul(Primitive):
     """`a @ b + addend`. It transposes a factor itself, which spares the graph a view."""
 
+    lowering = lower_matmul
+
     def __init__(
         self, label: str, a: Spec, b: Spec, addend: Spec | None, flip_a: bool, flip_b: bool
     ) -> None:
@@ -61,6 +66,12 @@ class _Matmul(Primitive):
         spec = dense(a.device, a.dtype, (*batch, left.shape[-2], right.shape[-1]))
         self.specs, self.column_major = (spec,), (_is_column_major(left), _is_column_major(right))
         self.has_precision = a.dtype is float32 and a.device.type == "cpu"
+        (queries, keys), is_plain = a.shape[-2:], not (addend or flip_a or flip_b)
+        self.may_end_attention = (
+            (is_plain and batch == a.shape[:-2] == b.shape[:-2] != () and spec.numel > 0)
+            and (queries >= _LEAST_QUERIES and keys >= _LEAST_KEYS)
+            and b.shape[-1] <= _MOST_FEATURES
+        )
         if batch:
             left, right = (broadcast(each, batch + each.shape[-2:]) for each in (left, right))
         # How the kernel sees each operand, unless that is as it is.
@@ -68,8 +79,20 @@ class _Matmul(Primitive):
         self.seen = [None if new == old else new for new, old in zip(seen, (a, b, addend))]
 
     def apply(self, a: Tensor, b: Tensor, addend: Any) -> Tensor:
+        if self.may_end_attention and (found := self._as_attention(a, b)) is not None:
+            return found
         out = self.run(a, b, addend) if live_levels else self.forward(a, b, addend)
         return record(self, out, (a, b, addend)) if mode.grad_enabled else out
+
+    def _as_attention(self, weights: Tensor, value: Tensor) -> Tensor | None:
+        """A tape or a transform would have to know of both ways to the result."""
+        # That module is built on this one.
+        from gradloom.tensor.ops.layers.recognition import attention_in
+
+        if mode.graph is None or mode.tape is not None or mode.transforms or live_levels:
+            return None
+        with lock:
+            return attention_in(mode.graph, self, weights, value)
 
     def forward(self, a: Tensor, b: Tensor, addend: Any) -> Tensor:
         left, right, spread = self.seen
@@ -79,7 +102,7 @@ class _Matmul(Primitive):
             b = wrap(cell_of(b), right, b._offset)
         if spread is not None:
             addend = wrap(cell_of(addend), spread, addend._offset)
-        return launch(self.label, lower_matmul, self._precision(), (a, b, addend), self.specs)[0]
+        return launch(self.label, self.lowering, self._precision(), (a, b, addend), self.specs)[0]
 
     def _precision(self) -> tuple[str, ...]:
         if not self.has_precision or mode.exact_products:

@@ -208,7 +208,7 @@ def _keep_retaining(tensor: Tensor) -> None:
         tensor.retain_grad()
 
 
-class _Overwrite(Primitive):
+class Overwrite(Primitive):
     """The history of a write to all of a tensor. The inputs are that tensor and the value."""
 
     def __init__(self, label: str, derived: bool) -> None:
@@ -269,7 +269,7 @@ def record_write(op: str, target: Tensor, value: Tensor, derived: bool) -> None:
     if not base._spec.is_dense and base._spec.overlaps_itself:
         raise RuntimeError(f"{op}: cannot record a write to part of a tensor that overlaps itself")
     if base is target:
-        record(_Overwrite(op, derived), base, (base, value))
+        record(Overwrite(op, derived), base, (base, value))
     else:
         history = _placed(_WriteToView(op, *_placement(target, base)), base, base, target)
         record(history, base, (base, value))

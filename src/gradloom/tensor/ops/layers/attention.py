@@ -120,23 +120,24 @@ class _FusedAttention(FusedOp):
         return [*gradients, None, None, None]
 
 
-def _attention(
+def fused_attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
-    dropout_p: float,
+    drawn: Sequence[Any] | None,
     causal: bool,
     scale: float,
 ) -> Tensor:
-    """For operands of one batch shape, where each key head serves a run of query heads."""
+    """For operands of one batch shape, where each key head serves a run of query heads.
+
+    `drawn` has dropout's positions, counter and probability.
+    """
     op = _FusedAttention(query._spec, key._spec, scale, causal)
-    device, dtype, shape, _ = op.scores
-    drawn: tuple[Any, ...] = (None,) * 3
-    if dropout_p:
-        drawn = *random_operands(device, shape), constant(dropout_p, dtype, device)
     is_empty = not (op.scores.numel and query.numel() and value.numel())
-    return (op.definition if is_empty else op.apply)(query, key, value, mask, *drawn)[0]
+    return (op.definition if is_empty else op.apply)(query, key, value, mask, *drawn or [None] * 3)[
+        0
+    ]
 
 
 @lru_cache(maxsize=1024)
@@ -215,5 +216,9 @@ def scaled_dot_product_attention(
         _check_mask(attn_mask, query, (*leading * has_heads, query.size(-2), key.size(-2)))
     scale = max(query._spec.shape[-1], 1) ** -0.5 if scale is None else float(scale)
     operands = _brought_to(query, leading), _brought_to(key, for_keys), _brought_to(value, for_keys)
-    out = _attention(*operands, attn_mask, float(dropout_p), bool(is_causal), scale)
+    drawn = None
+    if dropout_p:
+        p = constant(float(dropout_p), query.dtype.compute, query.device)
+        drawn = *random_operands(query.device, (*leading, query.size(-2), key.size(-2))), p
+    out = fused_attention(*operands, attn_mask, drawn, bool(is_causal), scale)
     return out if has_heads else out.squeeze(0)
