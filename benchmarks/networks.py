@@ -1,7 +1,7 @@
 """Times unmodified PyTorch programs under `gradloom run` and under PyTorch.
 
-python -m benchmarks.networks [--pretrained] [--task train infer] [--dtype float32 bfloat16]
-    [--device cuda]
+python -m benchmarks.networks [--pretrained | --written-out] [--task train infer]
+    [--dtype float32 bfloat16] [--device cuda]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -28,6 +29,10 @@ KINDS = {
     "llama": "Llama, width 576",
 }
 PRETRAINED = {"bert-base": "BERT-base", "smollm2": "SmolLM2-135M", "resnet18": "ResNet-18"}
+# With attention spelled in primitives.
+WRITTEN_OUT = {"llama-256": "Llama, 4 x 256 tokens", "llama-1024": "Llama, 1 x 1,024 tokens"}
+SETS = {"networks": KINDS, "pretrained": PRETRAINED, "written out": WRITTEN_OUT}
+NAMES = KINDS | PRETRAINED | WRITTEN_OUT
 CONVOLUTIONAL = "resnet", "mobilenet", "unet", "resnet18"
 OURS = "gradloom", "gradloom-compile"
 PEERS = "torch", "torch-compile"
@@ -93,7 +98,7 @@ def table(title, results):
         times = [report.time_cell(row[each]) if each in row else "" for each in OURS + PEERS]
         memory = " / ".join(f"{row[each]['peak']:.0f}" for each in ("gradloom", "torch"))
         ratios = (f"**{ratio:.2f}x**" for ratio in speedups(row))
-        lines.append([(KINDS | PRETRAINED)[name], *times, *ratios, memory])
+        lines.append([NAMES[name], *times, *ratios, memory])
     means = map(geometric_mean, zip(*map(speedups, results.values())))
     lines.append(["Geometric mean", *[""] * 4, *(f"**{mean:.2f}x**" for mean in means), ""])
     header = [f"{title}, ms", *TITLES, "Unchanged", "Best against best", "Peak MB"]
@@ -102,8 +107,10 @@ def table(title, results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--pretrained", action="store_true", help="fine-tune the Hub's models")
-    parser.add_argument("--only", nargs="+", choices=KINDS | PRETRAINED)
+    choose = partial(parser.add_argument, dest="set", action="store_const", default="networks")
+    choose("--pretrained", const="pretrained", help="fine-tune the Hub's models")
+    choose("--written-out", const="written out", help="attention in primitives")
+    parser.add_argument("--only", nargs="+", choices=NAMES)
     parser.add_argument("--task", nargs="+", choices=("train", "infer"), default=["train"])
     parser.add_argument("--dtype", nargs="+", choices=("float32", "bfloat16"), default=["float32"])
     parser.add_argument("--no-compile", action="store_true", help="PyTorch's takes minutes")
@@ -114,14 +121,12 @@ def main():
     options = parser.parse_args()
     runners = [each for each in OURS + PEERS if not (options.no_compile and "compile" in each)]
     for task, dtype in itertools.product(options.task, options.dtype):
-        networks = options.only or [*(PRETRAINED if options.pretrained else KINDS)]
+        networks = options.only or [*SETS[options.set]]
         results = dict(measure(networks, runners, task, dtype, options))
         title = f"{'Training' if task == 'train' else 'Inference'} in {dtype}"
         print(text := table(title, results), end="\n\n", flush=True)
         if not options.only and options.device == "cpu":
-            report.publish(
-                f"{'pretrained' if options.pretrained else 'networks'} {task} {dtype}", text
-            )
+            report.publish(f"{options.set} {task} {dtype}", text)
 
 
 if __name__ == "__main__":

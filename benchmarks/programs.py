@@ -65,11 +65,11 @@ def bert(batch, length):
     return with_own_loss(model, sentences(batch, length, config.vocab_size))
 
 
-def llama(batch, length):
+def llama(batch, length, attention="sdpa"):
     sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 4}
     heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
     config = transformers.LlamaConfig(vocab_size=8192, tie_word_embeddings=True, **sizes, **heads)
-    model = transformers.LlamaForCausalLM(config)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
     return with_own_loss(model, text(batch, length, config.vocab_size), use_cache=False)
 
 
@@ -92,6 +92,8 @@ NETWORKS = {
     "vit": lambda: classifier("vit_tiny_patch16_224", 4, 224),
     "bert": lambda: bert(8, 96),
     "llama": lambda: llama(3, 180),
+    "llama-256": lambda: llama(4, 256, "eager"),
+    "llama-1024": lambda: llama(1, 1024, "eager"),
     "bert-base": pretrained_bert,
     "smollm2": pretrained_smollm,
     "resnet18": lambda: classifier("resnet18.a1_in1k", 16, 224, pretrained=True),

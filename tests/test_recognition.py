@@ -61,6 +61,24 @@ def with_written_weights(q, k):
     return weights
 
 
+def filled_behind_autograd(q, k):
+    scores = q @ k.mT / 4
+    scores.data.masked_fill_(~seen(), -inf)
+    return scores.softmax(-1)
+
+
+def straight_through(q, k):
+    scores = q @ k.mT
+    scores.data = q.data.round() @ k.data.round().mT
+    return scores.masked_fill(~seen(), -inf).softmax(-1)
+
+
+def patched(q, k):
+    weights = weights_of(q, k)
+    with gl.no_grad():
+        return weights.copy_(weights_of(k, q))
+
+
 class Doubled(gl.autograd.Function):
     forward = staticmethod(lambda ctx, x: x.view_as(x))
     backward = staticmethod(lambda ctx, grad: 2 * grad)
@@ -91,6 +109,9 @@ LEFT_ALONE = {
     "trained bias": lambda q, k: (q @ k.mT + k[0, 0, :, 0]).softmax(-1),
     "trained scale": lambda q, k: (q @ k.mT * k[0, 0, 0, 0] + additive(-inf)).softmax(-1),
     "own gradient": lambda q, k: Doubled.apply(weights_of(q, k)),
+    "filled behind autograd": filled_behind_autograd,
+    "straight through": straight_through,
+    "patched": patched,
     "written weights": with_written_weights,
 }
 
@@ -160,6 +181,15 @@ def test_in_autocast():
     assert "softmax" not in compared(step, tolerance=3e-2)
 
 
+@pytest.mark.parametrize("scale", [0.25, 400])
+def test_a_scale_does_not_take_a_float16_query_out_of_range(scale):
+    def attend(q, k, v):
+        scores = (q * 1000).half() @ (k / 1000).half().mT * scale
+        return [scores.masked_fill(~seen(), -inf).softmax(-1) @ v.half()]
+
+    assert ("attention" in compared(attend, tolerance=5e-3)) == (scale < 1)
+
+
 @pytest.mark.parametrize("kind", ["fill", "add"])
 def test_a_query_that_sees_no_key_still_gives_nan(kind):
     def attend(q, k, v):
@@ -169,6 +199,14 @@ def test_a_query_that_sees_no_key_still_gives_nan(kind):
         return out.isnan(), out.nan_to_num()
 
     assert "softmax" not in compared(attend)
+
+
+def test_the_nan_of_a_dropped_row_stays_out_of_the_scores_gradient():
+    def step(q, k, v):
+        out = (q @ k.mT).masked_fill(~seen(-1), -inf).softmax(-1) @ v.detach()
+        return gradients(loss_of(out[..., 1:, :].contiguous()), (q, k))
+
+    assert "softmax" not in compared(step)
 
 
 def test_a_read_before_backward_keeps_no_weights():
@@ -210,11 +248,12 @@ def test_backward_frees_it_unless_told_not_to():
 
 def test_second_and_forward_derivatives():
     def step(q, k, v):
-        (slope,) = gradients(loss_of(weights_of(q, k) @ v), q, create_graph=True)
+        weights = weights_of(q, k)
+        slopes = gradients((weights @ v).square().sum(), (q, v), create_graph=True)
         with gl.autograd.forward_ad.dual_level():
             dual = gl.autograd.forward_ad.make_dual(k, gl.ones_like(k).cumsum(-2))
             tangent = gl.autograd.forward_ad.unpack_dual(weights_of(q, dual) @ v).tangent
-        return tangent, *gradients(slope.square().sum(), (q, k, v))
+        return tangent, *gradients(gl.stack(slopes).square().sum(), (q, k, v, weights))
 
     assert "attention" in compared(step, tolerance=1e-4)
 

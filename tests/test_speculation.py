@@ -19,6 +19,7 @@ from test_random_programs import observe
 import gradloom as gl
 import gradloom.nn.functional as F
 from gradloom import nn, optim
+from gradloom.backends import backends
 from gradloom.backends.cpu.head_start import CpuHeadStart
 from gradloom.compiler.early import EarlyRun
 from gradloom.tensor.lazy import speculation
@@ -47,6 +48,7 @@ def outcomes(monkeypatch):
     monkeypatch.setattr(LazyGraph, "_stop_speculating", counted_guess)
     monkeypatch.setattr(EarlyRun, "stop", counted_run)
     monkeypatch.setattr(speculation, "_LEAST_CYCLES", 0)
+    monkeypatch.setattr(speculation, "_SHARE_OF_PEAK", 1)
     monkeypatch.setattr(speculation, "_latest", WeakValueDictionary())
     gl.set_num_threads(3)
     yield counts
@@ -135,6 +137,41 @@ def test_a_tensor_in_place_of_a_number_is_another_plan(keen):
 
     found, expected = train(10, factor=factor), on_one_thread(train, 10, lambda _: True, factor)
     assert found == expected and keen["dropped"]
+
+
+def test_another_formula_under_the_same_name_is_another_plan(keen):
+    x = gl.ones(8, 8)
+    with gl.defer():
+        for step in range(8):
+            y = x @ x @ x
+            assert y.add(y, alpha=1 + step // 7).sum().item() == 64 * 64 * (2 + step // 7)
+    assert keen["kept"] and keen["dropped"]
+
+
+@pytest.mark.parametrize("fixture", ["keen", "outcomes"])
+def test_the_peak_of_memory_does_not_rise(fixture, request, monkeypatch):
+    """A run begins only when the old gradients have gone."""
+    outcomes = request.getfixturevalue(fixture)
+    monkeypatch.setattr(speculation, "_SHARE_OF_PEAK", 1 << 60)
+
+    @gl.defer()
+    def peak():
+        model, x, peaks = (
+            nn.Sequential(*(nn.Linear(256, 256) for _ in range(4))),
+            gl.ones(512, 256),
+            [],
+        )
+        optimizer = optim.SGD(model.parameters(), 1e-6)
+        for _ in range(8):
+            backends[x.device].counters.peak_bytes = 0
+            start, loss = gl.counters().live_bytes, model(x).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            peaks.append(gl.counters().peak_bytes - start)
+        return peaks[-1]
+
+    assert peak() <= on_one_thread(peak) + 4096 and outcomes["kept"]
 
 
 def test_a_smaller_buffer_is_not_read_past_its_end(keen):

@@ -30,6 +30,10 @@ class EarlyRun:
         # What the stages before it would have released.
         self.held: list[int] = []
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.head_start or self.stage)
+
     def backlog(self) -> int:
         return self.head_start.backlog() if self.head_start else 0
 
@@ -67,12 +71,13 @@ class EarlyRun:
         return head_start
 
     def stop(self) -> Progress | None:
-        """What is left to do, unless the work was lost. It keeps no memory after this."""
-        is_whole = self.head_start is None or self.head_start.stop()
-        stages, rest = self.plan.stages[self.stage :], self.memories[self.inputs :]
+        """What is left to do, unless nothing was done or it was lost. It then keeps no memory."""
+        is_useful = self.head_start.stop() if self.head_start else self.has_begun
+        rest = self.memories[self.inputs :]
         self.memories.clear()
-        allocations, executable, releases = stages[0]
+        if not is_useful:
+            return None
+        (allocations, executable, releases), *later = self.plan.stages[self.stage :]
         if self.head_start:
             allocations, executable = [], self.head_start
-        stages[0] = Stage(allocations, executable, self.held + releases)
-        return (stages, rest) if is_whole else None
+        return [Stage(allocations, executable, self.held + releases), *later], rest

@@ -144,6 +144,7 @@ class _Fusion:
 
         A plan can then start early: its first steps need only the first ops, and change no input.
         """
+        # Going backwards: the place of the next effect, and of each buffer's next read and update.
         wall, read_at, updated_at = len(steps), dict[int, int](), dict[int, int]()
         places: dict[Step, tuple[int, int]] = {}
         for number, step in reversed(list(enumerate(steps))):
@@ -153,7 +154,9 @@ class _Fusion:
             if (is_hoisted or changes_input) and self.ask(rules.may_wait, None, step.template):
                 readers = (read_at.get(buffer, wall) for buffer in step.writes)
                 place = min(wall, *readers, *(updated_at.get(old, wall) for old in step.reads))
-            wall, places[step] = number if step.op.effect else wall, (place, number)
+            places[step] = place, number
+            if step.op.effect:
+                wall = number
             for uses, buffers in (read_at, step.reads), (updated_at, step.updates):
                 uses.update({buffer: min(uses.get(buffer, place), place) for buffer in buffers})
         return sorted(steps, key=places.__getitem__)

@@ -63,11 +63,13 @@ class Plan:
     ) -> Sequence[Any]:
         """Given each input's memory and its start in bytes, run and give the memories of `fresh`.
 
-        Both lists are used up. A donated input's entry is cleared once it is no longer needed.
+        All lists are used up. A donated input's entry is cleared once it is no longer needed.
         """
         count = len(memories)
         stages, rest = progress or (self.stages, self.initial)
         memories += rest
+        if progress:
+            rest.clear()
         offsets += [0] * (len(memories) - len(offsets))
         for device, reason in self.fallbacks:
             backends[device].counters.host_fallbacks += 1

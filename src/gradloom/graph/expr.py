@@ -56,6 +56,14 @@ def as_expr(value: Expr | float) -> Expr:
     return value if isinstance(value, Expr) else literal(value)
 
 
+def same(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+    """`a == b`, where they may hold formulas. `==` of two that differ is a formula, not a bool."""
+    try:
+        return a == b
+    except TypeError:
+        return False
+
+
 @lru_cache(maxsize=4096)
 def walk(roots: tuple[Expr, ...]) -> tuple[Expr, ...]:
     """Every node under `roots`, once, operands first."""

@@ -23,6 +23,8 @@ class CpuHeadStart(HeadStart):
         # Slot 0 is for a check's failure, and there is no check here.
         self.numbers = {slot: number for number, slot in enumerate(slots, 1)}
         self.addresses = array.array("Q", bytes(8 * (len(slots) + 1)))
+        # Held so that nothing is freed under the workers.
+        self.memories: Sequence[Allocation] = ()
         # Counted in waves. `done` is known once it has stopped.
         self.allowed = 0
         self.done: int | None = None

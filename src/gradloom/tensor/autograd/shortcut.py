@@ -8,13 +8,15 @@ from typing import Any
 from gradloom.tensor.autograd.engine import Subgraph, run_hooks
 from gradloom.tensor.autograd.graph import Edge, GradNode
 from gradloom.tensor.core import Tensor
+from gradloom.tensor.mode import mode
 from gradloom.tensor.primitive import Grads
 
 
 class Shortcut(Subgraph):
     """Its inputs are the fused result and the written one, which is never computed.
 
-    The gradient takes the fused way, unless a hook or `grad` asks for that of a `skipped` node.
+    The gradient takes the fused way, unless a hook or `grad` asks for that of a `skipped` node,
+    or could ask later, as after `create_graph`.
     """
 
     def __init__(self, label: str, skipped: Sequence[GradNode]) -> None:
@@ -35,7 +37,8 @@ class Shortcut(Subgraph):
         if needs is None:
             return ()
         if node.edges[0] and node.edges[1]:
-            way = int(any(each.hooks or (each, 0) in wanted for each in self.skipped))
+            is_asked = any(each.hooks or (each, 0) in wanted for each in self.skipped)
+            way = int(is_asked or mode.grad_enabled)
         else:
             way = int(node.edges[0] is None)
         if not retain_graph:

@@ -16,6 +16,7 @@ from typing import Any
 
 from gradloom.backends import backends
 from gradloom.compiler.plan import Progress
+from gradloom.graph.device import CPU
 from gradloom.graph.dtypes import position
 from gradloom.graph.nodes import Buffer, Node, claimed
 from gradloom.graph.spec import Spec
@@ -32,6 +33,7 @@ from gradloom.tensor.dispatch import (
 from gradloom.tensor.interrupts import uninterrupted
 from gradloom.tensor.lazy import collector, speculation
 from gradloom.tensor.lazy.plans import CachedPlan, Entry, GraphInput, decoded, planned
+from gradloom.tensor.mode import mode
 
 _ABSENT = None, None, 0
 # A long graph is cut where it starts to repeat itself, so that the turns of a loop share a plan.
@@ -80,6 +82,7 @@ class LazyGraph:
         self._has_backward = False
         # How many entries there will be when `_when_due` is next called.
         self._due = _MANY_OPS if self.is_whole else speculation.STRIDE
+        self._opening: speculation.Opening | None = None
         self._stop_speculating()
         self._resume_collections()
 
@@ -253,8 +256,8 @@ class LazyGraph:
             for number, (buffer, _) in enumerate(self.inputs if donates else ())
             if buffer.size * buffer.dtype.itemsize >= _DONATED_BYTES and buffer.holders == 1
         ]
+        self._speculate()
         try:
-            self._speculate()
             numbers = [buffer.number for buffer in outputs]
             self.latest = cached = planned(self.entries, self, numbers, donated)
         except Exception:
@@ -269,10 +272,11 @@ class LazyGraph:
             kept = {place: memories[place] for place in cached.overwritten}
             for place in cached.donated:
                 self.inputs[cached.feeds[place]][0].memory = None
-            progress = self._stop_speculating(cached)
+            if (progress := self._stop_speculating(cached)) is None:
+                cached.bytes_before = backends[CPU].counters.live_bytes
             kept |= enumerate(cached.plan.run(memories, offsets, progress), len(cached.feeds))
-            if not self.is_whole:
-                speculation.remember(cached)
+            if self._opening is not None:
+                speculation.remember(self._opening, cached)
             for buffer, home in zip(outputs, cached.homes):
                 buffer.memory = kept[home]
             for place in cached.shared:
@@ -370,14 +374,15 @@ class LazyGraph:
             self.postpone_collections()
         if count == speculation.STRIDE and not self.is_whole:
             self._stop_speculating()
-            self._speculation = speculation.guess(self)
+            self._opening = tuple(self.entries), mode.grad_enabled
+            self._speculation = speculation.guess(self._opening)
         if count < long or count % speculation.STRIDE == 0:
             self._speculate()
         usual = _MANY_OPS if count < _MANY_OPS else long
         self._due = min(count + speculation.STRIDE, long) if self._speculation else usual
 
     def _speculate(self) -> None:
-        """Any failure, such as too little memory or Ctrl-C, leaves the work to the flush."""
+        """Too little memory, or Ctrl-C, leaves all the work to the flush."""
         if self._speculation is not None:
             holds = False
             try:

@@ -63,6 +63,8 @@ class CachedPlan:
         donated: Sequence[int],
     ) -> None:
         self.entries, self.op_count, self.last_use = entries, len(entries), 0
+        # The host's memory that was in use when it last began at a flush.
+        self.bytes_before = 0
         self.feeds: list[int] = []
         self.literals: defaultdict[tuple[Device, DType], list[int]] = defaultdict(list)
         spans = _spans(entries, graph)
@@ -89,9 +91,9 @@ class CachedPlan:
             old = old and (places[old.number][0] if old.graph is graph else pinned.get(old))
             places[number] = Buffer(real.device, real.dtype, real.size, None, old), 0
 
-        # The size of each feed that is a whole buffer, by its place.
+        # The bytes of each feed that is a whole buffer, by its place.
         whole = set(pinned.values())
-        self.pinned = {place: each.size for place, each in enumerate(fed) if each in whole}
+        self.pinned = {place: each.nbytes for place, each in enumerate(fed) if each in whole}
         spent = set(donated)
         self.donated = [place for place, number in enumerate(self.feeds) if number in spent]
         self.plan = compile_graph(

@@ -15,6 +15,7 @@ import numpy as np
 from gradloom.backends import backends
 from gradloom.compiler.early import EarlyRun
 from gradloom.graph.device import CPU
+from gradloom.graph.expr import same
 from gradloom.tensor.lazy.plans import CachedPlan, Entry
 
 if TYPE_CHECKING:
@@ -26,23 +27,26 @@ STRIDE = 8
 _LEAST_CYCLES = 20_000
 # While each thread has this much to do, the recording need not be compared yet.
 _AMPLE_CYCLES = 1_000_000
+# Beginning early may add one part in this many to the peak of memory.
+_SHARE_OF_PEAK = 32
 
+# The first ops, and whether gradients were on: evaluation often opens as training does.
+Opening = tuple[tuple[Entry, ...], bool]
 # For each opening, its latest plan. For each plan, the next that had the same opening.
-_latest: WeakValueDictionary[tuple[Entry, ...], CachedPlan] = WeakValueDictionary()
+_latest: WeakValueDictionary[Opening, CachedPlan] = WeakValueDictionary()
 _followers: WeakKeyDictionary[CachedPlan, ref[CachedPlan]] = WeakKeyDictionary()
 
 
-def remember(cached: CachedPlan) -> None:
-    """Note that it has run."""
-    if cached.op_count > STRIDE and (_is_worthwhile(cached) or _latest):
-        if previous := _latest.get(opening := cached.entries[:STRIDE]):
+def remember(opening: Opening, cached: CachedPlan) -> None:
+    if _is_worthwhile(cached) or _latest:
+        if previous := _latest.get(opening):
             _followers[previous] = ref(cached)
         if previous or _is_worthwhile(cached):
             _latest[opening] = cached
 
 
-def guess(graph: LazyGraph) -> Speculation | None:
-    previous = _latest.get(tuple(graph.entries[:STRIDE])) if _latest else None
+def guess(opening: Opening) -> Speculation | None:
+    previous = _latest.get(opening) if _latest else None
     follower = previous and _followers.get(previous)
     cached = follower() if follower else None
     if cached is None or cached.plan.runs_before_overlap or not _is_worthwhile(cached):
@@ -70,12 +74,17 @@ class Speculation:
 
     def follow(self, graph: LazyGraph) -> bool:
         """Allow what has been recorded since the last call. False if the guess was wrong."""
+        counters = backends[CPU].counters
+        spare = counters.peak_bytes // _SHARE_OF_PEAK
+        if not self.run.has_begun and counters.live_bytes > self.cached.bytes_before + spare:
+            # The program is about to free memory, as by `zero_grad` after the forward pass.
+            return True
         if self.run.backlog() > _AMPLE_CYCLES * backends[CPU].target.parallelism:
             # Another op may have paused it.
             self.run.advance(self.entries)
             return True
         start, stop = self.entries, len(graph.entries)
-        if tuple(graph.entries[start:]) != self.cached.entries[start:stop]:
+        if not same(tuple(graph.entries[start:]), self.cached.entries[start:stop]):
             return False
         if (slots := self._feed(graph)) is None:
             return False
@@ -92,7 +101,7 @@ class Speculation:
         slots, pinned = [], self.cached.pinned
         for number, (buffer, offset) in enumerate(graph.inputs[self.inputs :], self.inputs):
             if (slot := self.slots.get(number)) is not None:
-                if buffer.literal is not None or pinned.get(slot, buffer.size) != buffer.size:
+                if buffer.literal is not None or (slot in pinned and pinned[slot] != buffer.nbytes):
                     return None
                 self.run.memories[slot] = buffer.memory
                 self.run.offsets[slot] = 0 if slot in pinned else offset * buffer.dtype.itemsize

@@ -11,21 +11,22 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from math import inf, nan
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from gradloom.compiler.recompute import producers_of
-from gradloom.graph.dtypes import bool_, float32
-from gradloom.graph.expr import Expr
+from gradloom.graph.dtypes import bool_, float16, float32
+from gradloom.graph.expr import Expr, same
 from gradloom.graph.nodes import Node, Ref
+from gradloom.graph.spec import broadcast
 from gradloom.kernels.matmul import lower_matmul
 from gradloom.kernels.pointwise import lower_map
 from gradloom.kernels.softmax import lower_softmax
-from gradloom.tensor.autograd.graph import Edge, GradNode, edge_of, tracks, with_history
+from gradloom.tensor.autograd.graph import Edge, GradNode, Saved, edge_of, tracks, with_history
 from gradloom.tensor.autograd.recompute import drop_saved, tensor_at
 from gradloom.tensor.autograd.shortcut import Shortcut
 from gradloom.tensor.core import Tensor, wrap
 from gradloom.tensor.dispatch import cell_of, snapshot
-from gradloom.tensor.ops.arithmetic import where
+from gradloom.tensor.ops.conversion import finfo
 from gradloom.tensor.ops.layers.attention import fused_attention
 from gradloom.tensor.ops.writes import Overwrite
 from gradloom.tensor.primitive import IdentityOp, Primitive, record
@@ -38,13 +39,13 @@ _CAST = "(cast |widen )"
 _PATTERN = re.compile(
     f"{_CAST}*(dropout )?{_CAST}*softmax (widen )?(where|fill|add) ({_CAST}|mul |div )*matmul "
 )
-_MOST_STEPS = 10
-# A score that is lower than another by this much has no weight, as if it were -inf.
+_MOST_STEPS, _MOST_DIVISOR = 10, 32
+# A mask that is lower by this much leaves no weight, as -inf does, if the scores are far smaller.
 _FAR = 1e9
 
 
 class _Step(NamedTuple):
-    # Its formula's op. "where" keeps the scores where its mask holds, and "fill" elsewhere.
+    # A word of the pattern. "where" keeps the scores where its mask holds, and "fill" elsewhere.
     kind: str
     node: Node
     # The place among the node's inputs of the step before it, and the other inputs.
@@ -88,6 +89,10 @@ def _classified(node: Node) -> _Step | None:
         fits = operands[0].spec.numel < out.numel
     else:
         fits = not operands[0].spec.shape and (kind == "mul" or at == 0)
+        if fits and out.dtype is float16:
+            # The query takes the scale, and must stay in range.
+            number = operands[0].buffer.literal or inf
+            fits = 1 <= (1 / number if kind == "mul" else number) <= _MOST_DIVISOR
     return _Step(kind, node, leaves[at].attribute, operands) if fits else None
 
 
@@ -110,6 +115,28 @@ def _passes_on(op: Primitive) -> bool:
     return type(op) is IdentityOp or (type(op) is Overwrite and op.derived)
 
 
+def _is_history_of(history: GradNode, node: Node) -> bool:
+    """Whether it has the node's gradient. After a write to `.data`, it may have another's."""
+    op: Any = history.op
+    if getattr(op, "lowering", None) is not node.op or history.saved is None:
+        return False
+    if any(op.flips) if node.op is lower_matmul else not same(op.attributes, node.attributes):
+        return False
+    refs = node.outputs if node.op is lower_softmax else node.inputs + node.outputs
+    return all(
+        saved is None or _has_value_at(saved, ref) for saved, ref in zip(history.saved, refs)
+    )
+
+
+def _has_value_at(saved: Saved, ref: Any) -> bool:
+    if type(saved) is not Saved or saved.value._cell.buffer is not ref.buffer:
+        return False
+    # A product sees its factors broadcast.
+    x, shape = saved.value, ref.spec.shape
+    fits = x.ndim <= len(shape) and all(n in (1, m) for n, m in zip(x.shape[::-1], shape[::-1]))
+    return fits and x._offset == ref.offset and ref.spec in (x._spec, broadcast(x._spec, shape))
+
+
 def _history(edge: Edge | None, steps: list[_Step]) -> tuple[list[GradNode], Any] | None:
     """The steps' autograd nodes and the two factors' edges, unless autograd has seen otherwise."""
     nodes: list[GradNode] = []
@@ -120,29 +147,36 @@ def _history(edge: Edge | None, steps: list[_Step]) -> tuple[list[GradNode], Any
         if edge is None:
             return nodes, (None, None)
         nodes.append(node := edge[0])
-        if getattr(node.op, "lowering", None) is not step.node.op or node.saved is None:
+        if not _is_history_of(node, step.node):
             return None
         if step.kind == "matmul":
-            return None if any(node.op.flips) else (nodes, node.edges[:2])  # type: ignore[attr-defined]
-        edge = node.edges[step.place]
-        if node.op.attributes != step.node.attributes or [*filter(None, node.edges)] != [edge]:
+            return nodes, node.edges[:2]
+        if [*filter(None, node.edges)] != [edge := node.edges[step.place]]:
             return None
     return None
 
 
-def _mask_and_query(step: _Step, query: Tensor, mask: Tensor, *fill: Tensor) -> tuple[Any, Any]:
-    """For the fused op, which would give zeros for a query that sees no key.
+def _attend(
+    step: _Step, mask: Tensor, query: Tensor, key: Tensor, value: Tensor, drawn: Any
+) -> Tensor:
+    """The fused op, under the mask of `step`.
 
-    The written softmax gives NaN after -inf, and equal weights after a finite fill. A query of NaN
-    or of zeros does the same.
+    For a *blind* query, which sees no key, the fused op gives zeros. The written softmax gives NaN
+    after -inf. After a finite fill it gives equal weights, as a query of zeros would.
     """
     if step.kind == "add":
         top = mask.amax(-1, keepdim=True)
         # The kernels skip the keys that have -inf.
-        return where(top - mask > _FAR, -inf, mask), where(top == -inf, nan, query)
-    visible = mask if step.kind == "where" else ~mask
-    is_blind = ~visible.any(-1, keepdim=True)
-    return visible | is_blind, where(is_blind, fill[0] - fill[0], query)
+        mask, is_blind = mask.masked_fill(top - mask > _FAR, -inf), top == -inf
+    else:
+        mask = mask if step.kind == "where" else ~mask
+        is_blind = ~mask.any(-1, keepdim=True)
+        fill, scores = cast(float, step.others[1].buffer.literal), cast(Ref, step.node.outputs[0])
+        if fill >= finfo(scores.spec.dtype).min:
+            query = query.masked_fill(is_blind, 0).contiguous()
+            return fused_attention(query, key, value, mask | is_blind, drawn, False, 1.0)
+    out = fused_attention(query.contiguous(), key, value, mask, drawn, False, 1.0)
+    return out.masked_fill(is_blind, nan)
 
 
 def attention_in(graph: LazyGraph, product: Primitive, weights: Tensor, value: Tensor) -> Any:
@@ -167,9 +201,8 @@ def attention_in(graph: LazyGraph, product: Primitive, weights: Tensor, value: T
     for step in steps:
         if step.kind in ("mul", "div"):
             query = getattr(query, step.kind)(*others[step.node])
-    mask, query = _mask_and_query(masking, query, *others[masking.node])
     drawn = others[by_kind["dropout"].node][:3] if "dropout" in by_kind else None
-    out = fused_attention(query.contiguous(), key.mT, value, mask, drawn, False, 1.0)
+    out = _attend(masking, others[masking.node][0], query, key.mT, value, drawn)
     if written is None:
         return out
     return record(Shortcut(product.label, skipped), [snapshot(out)], (out, written))[0]
