@@ -29,6 +29,16 @@ def by_replay(function):
 MODES = {"eager": lambda function: function, "deferred": deferred, "compiled": gl.compile}
 
 
+def on_one_thread(program, *arguments):
+    """Which makes no waves, and begins no plan early."""
+    threads = gl.get_num_threads()
+    gl.set_num_threads(1)
+    try:
+        return program(*arguments)
+    finally:
+        gl.set_num_threads(threads)
+
+
 def python_runs(compiled):
     """How many calls were no replays. A counter in the function would itself prevent them."""
     return getattr(compiled, "_compiled", compiled)._misses.total()

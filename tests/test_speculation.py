@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import pytest
 from guarded import guarded_memory
-from modes import MODES
+from modes import MODES, on_one_thread
 from random_programs import random_program
 from sampling import seeds
 from test_random_programs import observe
@@ -69,16 +69,6 @@ def keen(outcomes, monkeypatch):
     monkeypatch.setattr(CpuHeadStart, "allow", allow_and_wait)
     monkeypatch.setattr(speculation, "STRIDE", 1)
     return outcomes
-
-
-def on_one_thread(program, *arguments):
-    """Which guesses nothing."""
-    threads = gl.get_num_threads()
-    gl.set_num_threads(1)
-    try:
-        return program(*arguments)
-    finally:
-        gl.set_num_threads(threads)
 
 
 def network():

@@ -1,6 +1,7 @@
 """Launches that run at once give the bits of those that run in turn."""
 
 import pytest
+from modes import on_one_thread
 
 import gradloom as gl
 from gradloom import models, nn
@@ -21,16 +22,6 @@ def waves(monkeypatch):
     gl.set_num_threads(3)
     yield sizes
     gl.set_num_threads(threads)
-
-
-def on_one_thread(program):
-    """Which makes no waves."""
-    threads = gl.get_num_threads()
-    gl.set_num_threads(1)
-    try:
-        return program()
-    finally:
-        gl.set_num_threads(threads)
 
 
 def test_training_and_generation_keep_their_bits(waves):

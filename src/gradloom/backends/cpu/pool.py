@@ -114,6 +114,7 @@ class Pool:
     def lend(self, borrower: object, launches: int = 0, slots: int = 0) -> None:
         """End the head start, and begin one with these addresses. A replay only pauses it."""
         self.pause()
+        # First, so that after Ctrl-C the old one cannot take the new count for its own.
         self.borrower = None
         self._words[_HEAD_START] = 0, 0, launches, slots
         self.borrower = borrower

@@ -210,27 +210,28 @@ class LazyGraph:
             number = waiting.pop()
             if (old := self.buffers[number].replaces) is not None and old.graph is self:
                 waiting.append(old.number)
-            place = bisect_right(self.entries, number, key=itemgetter(0)) - 1
-            if place < 0 or place in needed:
+            if (place := self._place_of(number)) is None or place in needed:
                 continue
-            _, _, producer, _, _, count, operands = entry = self.entries[place]
-            if number in operands[3 * count :: 3]:
-                if producer.effect:
-                    return None
-                needed[place] = entry
-                waiting += [n for n in operands[: 3 * count : 3] if n is not None and n >= 0]
+            _, _, producer, _, _, count, operands = needed[place] = self.entries[place]
+            if producer.effect:
+                return None
+            waiting += [n for n in operands[: 3 * count : 3] if n is not None and n >= 0]
         return None if waiting else [needed[place] for place in sorted(needed)]
+
+    def _place_of(self, number: int) -> int | None:
+        """Of the entry that writes this pending buffer. None writes one that `empty` has made."""
+        if (place := bisect_right(self.entries, number, key=itemgetter(0)) - 1) < 0:
+            return None
+        *_, count, refs = self.entries[place]
+        return place if number in refs[3 * count :: 3] else None
 
     def producer(self, buffer: Buffer) -> Node | None:
         """The op that makes a pending buffer, unless that is an update or there is none."""
         if buffer.graph is not self or buffer.replaces is not None:
             return None
-        place = bisect_right(self.entries, buffer.number, key=itemgetter(0)) - 1
-        if place < 0:
+        if (place := self._place_of(buffer.number)) is None:
             return None
-        *_, count, refs = entry = self.entries[place]
-        if buffer.number not in refs[3 * count :: 3]:
-            return None
+        *_, refs = entry = self.entries[place]
         numbers = (n for n in refs[::3] if n is not None)
         places = {n: self.inputs[-1 - n] if n < 0 else (self.buffers[n], 0) for n in numbers}
         return decoded([entry], places)[0]

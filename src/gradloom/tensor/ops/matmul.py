@@ -86,11 +86,11 @@ class _Matmul(Primitive):
 
     def _as_attention(self, weights: Tensor, value: Tensor) -> Tensor | None:
         """A tape or a transform would have to know of both ways to the result."""
+        if mode.graph is None or mode.tape is not None or mode.transforms or live_levels:
+            return None
         # That module is built on this one.
         from gradloom.tensor.ops.layers.recognition import attention_in
 
-        if mode.graph is None or mode.tape is not None or mode.transforms or live_levels:
-            return None
         with lock:
             return attention_in(mode.graph, self, weights, value)
 

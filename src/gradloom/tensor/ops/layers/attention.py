@@ -135,9 +135,8 @@ def fused_attention(
     """
     op = _FusedAttention(query._spec, key._spec, scale, causal)
     is_empty = not (op.scores.numel and query.numel() and value.numel())
-    return (op.definition if is_empty else op.apply)(query, key, value, mask, *drawn or [None] * 3)[
-        0
-    ]
+    inputs = query, key, value, mask, *(drawn or [None] * 3)
+    return (op.definition if is_empty else op.apply)(*inputs)[0]
 
 
 @lru_cache(maxsize=1024)

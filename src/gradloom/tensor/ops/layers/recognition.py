@@ -184,7 +184,7 @@ def attention_in(graph: LazyGraph, product: Primitive, weights: Tensor, value: T
     steps = list(_steps_behind(graph, Ref(weights._cell.buffer, weights._spec, weights._offset)))
     if not _PATTERN.fullmatch("".join(f"{step.kind} " for step in steps)):
         return None
-    by_kind, dtype = {step.kind: step for step in steps}, value.dtype
+    dtype = value.dtype
     masking = next(step for step in steps if step.kind in ("where", "fill", "add"))
     _, mask_type, mask_shape, _ = masking.others[0].spec
     if steps[-1].others[0].spec.dtype is not dtype or not mask_shape:
@@ -201,7 +201,7 @@ def attention_in(graph: LazyGraph, product: Primitive, weights: Tensor, value: T
     for step in steps:
         if step.kind in ("mul", "div"):
             query = getattr(query, step.kind)(*others[step.node])
-    drawn = others[by_kind["dropout"].node][:3] if "dropout" in by_kind else None
+    drawn = next((others[step.node][:3] for step in steps if step.kind == "dropout"), None)
     out = _attend(masking, others[masking.node][0], query, key.mT, value, drawn)
     if written is None:
         return out
